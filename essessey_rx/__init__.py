@@ -1,0 +1,92 @@
+"""Stream a model's answer as numbered content blocks.
+
+source | thinking_block() | text_block() | tool_call() | to_sink(pub)
+"""
+
+from ._chunks import Finish, ProviderData, StopReason, Text, Thinking, ToolCall, ToolCallDelta, ToolResult
+from ._engine.pipeline import Operator, Pipeline, from_chunks
+from ._errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
+from ._events import (
+    Block,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    Ping,
+)
+from ._operators.blocks import block_operator, line_block, text_block, thinking_block
+from ._operators.coalesce import coalesce
+from ._operators.message import message
+from ._operators.run import Run, to_sink
+from ._operators.sse import decode_sse, encode_sse
+from ._operators.think_tags import think_tags
+from ._operators.tools import blocks, tool_call
+from ._providers.anthropic import anthropic_messages
+from ._providers.gemini import gemini
+from ._providers.openai_chat import openai_chat
+from ._providers.openai_responses import openai_responses
+from ._publisher import Publisher
+from ._reassemble import reassemble
+from ._sinks import MemorySink, MultiSink, Sink, SSESink
+from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
+from ._turn import Turn
+
+__all__ = [
+    "Block",
+    "ContentBlockDelta",
+    "ContentBlockStart",
+    "ContentBlockStop",
+    "EssesseyError",
+    "Event",
+    "Finish",
+    "LimitError",
+    "LineStreamer",
+    "MemorySink",
+    "MessageDelta",
+    "MessageError",
+    "MessageStart",
+    "MessageStop",
+    "MultiSink",
+    "Operator",
+    "Ping",
+    "Pipeline",
+    "PipelineError",
+    "ProtocolError",
+    "ProviderData",
+    "ProviderError",
+    "Publisher",
+    "Run",
+    "SSESink",
+    "Sink",
+    "StopReason",
+    "Text",
+    "TextStreamer",
+    "Thinking",
+    "ThinkingStreamer",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolResult",
+    "Turn",
+    "anthropic_messages",
+    "block_operator",
+    "blocks",
+    "coalesce",
+    "decode_sse",
+    "encode_sse",
+    "from_chunks",
+    "gemini",
+    "line_block",
+    "message",
+    "openai_chat",
+    "openai_responses",
+    "reassemble",
+    "text_block",
+    "think_tags",
+    "thinking_block",
+    "to_sink",
+    "tool_call",
+]

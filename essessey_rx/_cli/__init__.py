@@ -1,0 +1,51 @@
+"""The `essessey-rx` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .._dialects import DIALECTS
+from .._errors import EssesseyError
+from .commands import FORMATS, convert, demo, show
+from .terminal import printable
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="essessey-rx", description="Stream a model's answer as content blocks.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="run a scripted turn, with no key or network")
+    converting = commands.add_parser("convert", help="turn a provider's response into one message, as SSE")
+    showing = commands.add_parser("show", help="print a stream as a turn, or the rule that it breaks")
+    for command in (converting, showing):
+        command.add_argument("file", nargs="?", default="-", help="SSE or JSON Lines (default: standard input)")
+    converting.add_argument("--from", dest="format", choices=FORMATS, help="default: recognised from the first items")
+    converting.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
+    converting.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        if args.command == "demo":
+            demo()
+            return 0
+        with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
+            if args.command == "convert":
+                convert(file, args.format, args.dialect, args.think_tags)
+            else:
+                show(file)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except (EssesseyError, OSError) as error:
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"Cannot read {error.filename}: {error.strerror}. Give the path of a recorded stream."
+        print("essessey-rx:", printable(" ".join(cause.split())), file=sys.stderr)
+        return 1
+    return 0

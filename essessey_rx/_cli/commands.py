@@ -1,0 +1,84 @@
+"""What each command does."""
+
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import IO, Any
+
+from .._chunks import Finish, Thinking, ToolCallDelta, ToolResult
+from .._engine.pipeline import Operator, from_chunks
+from .._errors import EssesseyError, ProviderError
+from .._events import Event
+from .._operators.blocks import text_block, thinking_block
+from .._operators.message import message
+from .._operators.run import to_sink
+from .._operators.think_tags import think_tags
+from .._operators.tools import blocks, tool_call
+from .._providers.anthropic import anthropic_messages
+from .._providers.gemini import gemini
+from .._providers.items import error_in, format_of, read
+from .._providers.openai_chat import openai_chat
+from .._providers.openai_responses import openai_responses
+from .._publisher import Publisher
+from .._reassemble import reassemble
+from .._sinks import MemorySink, MultiSink, SSESink
+from .files import read_events
+from .terminal import print_turn
+
+FORMATS: dict[str, Callable[[], Operator[Any]]] = {
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+    "anthropic": anthropic_messages,
+    "gemini": gemini,
+}
+_LOOK_AHEAD = 100
+
+_SCRIPT = [
+    Thinking("Two cities, "),
+    Thinking("so two look-ups."),
+    "Checking both ",
+    "forecasts.",
+    ToolCallDelta(0, '{"city":', id="call_1", name="get_weather"),
+    ToolCallDelta(1, '{"city":', id="call_2", name="get_weather"),
+    ToolCallDelta(0, '"Paris"}'),
+    ToolCallDelta(1, '"Oslo"}'),
+    ToolResult("call_2", "4 C, sleet"),
+    ToolResult("call_1", "18 C, sunny"),
+    "Pack for both: sun in Paris, sleet in Oslo.",
+    Finish(output_tokens=42),
+]
+
+
+def demo() -> None:
+    memory = MemorySink()
+    pub = Publisher(MultiSink(SSESink(sys.stdout.buffer), memory))
+    _SCRIPT | thinking_block() | text_block() | tool_call() | message("msg_demo", model="script") | to_sink(pub)
+    print_turn(reassemble(memory.events))
+
+
+def convert(file: IO[Any], format: str | None, dialect: str, with_think_tags: bool) -> None:
+    chunks = from_chunks(_chunks(read_events(file), format))
+    if with_think_tags:
+        chunks |= think_tags()
+    chunks | blocks() | message() | to_sink(Publisher(SSESink(sys.stdout.buffer), dialect=dialect))
+
+
+def show(file: IO[Any]) -> None:
+    turn = reassemble(read_events(file))
+    print_turn(turn)
+    if turn.error is not None:
+        raise EssesseyError("The stream obeys the rules, but its turn failed.")
+
+
+def _chunks(events: Iterator[Event], format: str | None) -> Iterator[Any]:
+    seen = []
+    for event in islice(events, 0 if format else _LOOK_AHEAD):
+        seen.append(event)
+        item = read(event, len(seen)) or {}
+        if format := format_of(item):
+            break
+        if error := error_in(item):
+            raise error
+    if format is None:
+        raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a streamed response.")
+    yield from chain(seen, events) | FORMATS[format]()

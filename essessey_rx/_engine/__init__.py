@@ -1,0 +1,1 @@
+"""Subscription, backpressure, errors and clean-up, written once for all operators."""

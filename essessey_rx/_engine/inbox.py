@@ -1,0 +1,115 @@
+"""Makes an Observable a source that can be pulled. It cannot be slowed, so what it pushes waits here, up to a limit."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any
+
+from reactivex import Observable
+from reactivex.disposable import SingleAssignmentDisposable
+
+from .._errors import over_limit
+from .loops import call_on
+from .scheduler import RunScheduler
+
+
+class _Inbox:
+    def __init__(self, limit: int, wake: Callable[[], object], loop: asyncio.AbstractEventLoop | None) -> None:
+        self.items: deque[Any] = deque()
+        self.ended = False
+        self.error: Exception | None = None
+        self.on_overflow: Callable[[Exception], object] | None = None
+        self.scheduler = RunScheduler(loop, self.end)
+        self.subscription = SingleAssignmentDisposable()
+        self._limit, self._wake = limit, wake
+
+    def subscribe(self, source: Observable[Any]) -> None:
+        def subscribe() -> None:
+            self.subscription.disposable = source.subscribe(self._put, self.end, self.end, scheduler=self.scheduler)
+
+        self.scheduler.begin(subscribe)
+
+    def _put(self, item: Any) -> None:
+        if self.ended:
+            return
+        if len(self.items) < self._limit:
+            self.items.append(item)
+            self._wake()
+            return
+        error = over_limit("The backlog of a pushed source", "max_backlog", self._limit, "from_chunks()")
+        # Dropped, so that the error does not queue behind them. A new deque, as the reader may be in mid-pop.
+        self.items = deque()
+        self.end(error)
+        if self.on_overflow:
+            self.on_overflow(error)
+
+    def end(self, error: Exception | None = None) -> None:
+        if not self.ended:
+            self.error, self.ended = error, True
+            self.subscription.dispose()
+            self._wake()
+
+    def is_spent(self) -> bool:
+        if not self.ended or self.items:
+            return False
+        if self.error is not None:
+            raise self.error
+        return True
+
+
+def receive(source: Observable[Any], limit: int) -> Generator[Any, None, None]:
+    arrived = threading.Event()
+    inbox = _Inbox(limit, arrived.set, None)
+    steps = inbox.scheduler.steps = deque()
+    try:
+        inbox.subscribe(source)
+        yield None
+        while not inbox.is_spent():
+            if waiting := inbox.items:
+                yield waiting.popleft()
+            elif steps:
+                if (step := steps.popleft())():
+                    steps.append(step)
+            else:
+                # A timer may add a step, which wakes nobody.
+                arrived.wait(0.05)
+                arrived.clear()
+    finally:
+        inbox.end()
+
+
+async def receive_async(
+    source: Observable[Any], limit: int, on_overflow: Callable[[Exception], object] | None
+) -> AsyncGenerator[Any, None]:
+    loop = asyncio.get_running_loop()
+    arrived, room = asyncio.Event(), asyncio.Event()
+
+    def wake() -> None:
+        if not arrived.is_set():
+            call_on(loop, arrived.set)
+
+    async def wait_for_room() -> None:
+        while (arrived.is_set() or not room.is_set()) and not inbox.ended:
+            room.clear()
+            await room.wait()
+
+    inbox = _Inbox(limit, wake, loop)
+    inbox.on_overflow, inbox.scheduler.room = on_overflow, wait_for_room
+    try:
+        inbox.subscribe(source)
+        yield None
+        while True:
+            arrived.clear()
+            if waiting := inbox.items:
+                room.clear()
+                yield waiting.popleft()
+            elif inbox.is_spent():
+                return
+            elif not inbox.items:
+                room.set()
+                await arrived.wait()
+    finally:
+        inbox.end()
+        room.set()
+        await inbox.scheduler.settle()

@@ -1,0 +1,63 @@
+"""The scheduler that a run hands to Rx.
+
+Stock operators pass their scheduler upstream, so it is also how backpressure gets past them: a pipeline that is
+subscribed with this scheduler asks it when to pull.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from reactivex import abc, typing
+from reactivex.scheduler import CurrentThreadScheduler, TimeoutScheduler
+from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
+from reactivex.scheduler.periodicscheduler import PeriodicScheduler
+
+from .._sinks import Drain
+
+
+class RunScheduler(PeriodicScheduler):
+    def __init__(self, loop: asyncio.AbstractEventLoop | None, on_error: Callable[[Exception], None]) -> None:
+        super().__init__()
+        self._timers = AsyncIOThreadSafeScheduler(loop) if loop else TimeoutScheduler.singleton()
+        self._on_error = on_error
+        self._own = CurrentThreadScheduler()
+        # An async reader sets `room`, which pipelines await before each pull. A sync one takes their `steps` itself.
+        self.room: Drain | None = None
+        self.steps: deque[Callable[[], bool]] | None = None
+        self.tasks: dict[asyncio.Task[None], Callable[[], bool]] = {}
+
+    def begin(self, subscribe: Callable[[], None]) -> None:
+        """Subscribe on a queue of our own. Rx's would put it off, when we are called from an Rx callback."""
+        self._own.schedule(self._guarded(lambda *_: subscribe()))
+
+    async def settle(self) -> None:
+        """Wait for the pipelines upstream to close their sources. One that `share()` keeps alive is left alone."""
+        if closing := [task for task, has_ended in self.tasks.items() if has_ended()]:
+            await asyncio.wait(closing)
+
+    def schedule(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:
+        queue = CurrentThreadScheduler.singleton() if self._own.schedule_required() else self._own
+        return queue.schedule(self._guarded(action), state)
+
+    def schedule_relative(
+        self, duetime: typing.RelativeTime, action: typing.ScheduledAction[Any], state: Any = None
+    ) -> abc.DisposableBase:
+        return self._timers.schedule_relative(duetime, self._guarded(action), state)
+
+    def schedule_absolute(
+        self, duetime: typing.AbsoluteTime, action: typing.ScheduledAction[Any], state: Any = None
+    ) -> abc.DisposableBase:
+        return self.schedule_relative(self.to_datetime(duetime) - self.now, action, state)
+
+    def _guarded(self, action: typing.ScheduledAction[Any]) -> typing.ScheduledAction[Any]:
+        def run(_: abc.SchedulerBase, state: Any = None) -> abc.DisposableBase | None:
+            try:
+                return action(self, state)
+            except Exception as error:
+                # Lost in a timer, it would leave the run waiting for ever.
+                self._on_error(error)
+                return None
+
+        return run

@@ -1,0 +1,46 @@
+"""The errors we raise. Their text never quotes model output, except a provider's own error message."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+MIB = 1024 * 1024
+
+
+class EssesseyError(Exception):
+    """The base of every error that this library raises itself."""
+
+
+class PipelineError(EssesseyError, TypeError):
+    """The caller's fault: a wrong item, a missing operator, a bad argument."""
+
+
+class ProtocolError(EssesseyError):
+    """A stream that breaks the rules of SSE or of content blocks."""
+
+
+class ProviderError(EssesseyError):
+    """The provider reported an error, sent what its format does not allow, or stopped without finishing."""
+
+
+class LimitError(EssesseyError):
+    """Input went past a stated limit."""
+
+
+def over_limit(what: str, name: str, limit: int, owner: str) -> LimitError:
+    return LimitError(f"{what} went past {name}={limit}. If that is expected, pass a larger {name} to {owner}.")
+
+
+def require_positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not value > 0:
+            raise PipelineError(f"{name} must be above 0, not {value!r}.")
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"{error}. Install essessey-rx with its '{extra}' extra; in a checkout: pip install '.[{extra}]'"
+        ) from error

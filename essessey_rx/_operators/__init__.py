@@ -1,0 +1,1 @@
+"""Operators, from chunks to block events and on to a Publisher."""

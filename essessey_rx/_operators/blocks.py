@@ -1,0 +1,95 @@
+"""Text and thinking blocks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._chunks import Text, Thinking
+from .._engine.pipeline import Operator, Step
+from .._engine.stage import Stage, Tail
+from .._errors import PipelineError
+from .._events import ContentBlockDelta
+from .._rules.numbering import Numbering, is_content
+from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
+
+_MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
+_TYPES: dict[type, str] = {Text: "text", Thinking: "thinking"}
+
+
+class _BlockStage(Stage):
+    def __init__(self, takes: type[Text | Thinking], make: _MakeBlock, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self._takes = takes
+        self._numbering = Numbering(self.send)
+        self._block = make(self._numbering)
+
+    def on_next(self, item: Any) -> None:
+        # Every token passes here, so this does the work of `feed` and saves its call.
+        if self.ended:
+            return
+        try:
+            kind = type(item)
+            if kind is self._takes:
+                self._block.write(item.text)
+            elif kind is ContentBlockDelta and item.index == self._numbering.unchanged:
+                self.send(item)
+            elif isinstance(item, str) and self._takes is Text:
+                self._block.write(item)
+            elif isinstance(item, self._takes):
+                self._block.write(item.text)
+            else:
+                if is_content(item):
+                    self._block.close()
+                self._numbering.relay(item)
+        except Exception as error:
+            self.fail(error)
+
+    def flush(self, error: Exception | None) -> None:
+        self._block.close()
+
+    def close(self, error: Exception | None) -> None:
+        self._numbering.close()
+
+
+def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Any]:
+    return Operator(Step(name, partial(_BlockStage, takes, make)))
+
+
+def text_block() -> Operator[Any]:
+    """Turn `Text` and bare strings into text blocks.
+
+    a               b      ~hm        |
+    (0<text 0:a)    0:b    (0> ~hm)   |
+    """
+    return _operator("text_block", Text, lambda numbering: TextBlock(numbering, "text"))
+
+
+def thinking_block() -> Operator[Any]:
+    """Turn `Thinking` into thinking blocks.
+
+    ~a                  ~b     hi        |
+    (0<thinking 0:a)    0:b    (0> hi)   |
+    """
+    return _operator("thinking_block", Thinking, lambda numbering: TextBlock(numbering, "thinking"))
+
+
+def line_block(transform: Callable[[str], str] | None = None, *, max_line: int = MAX_LINE) -> Operator[Any]:
+    r"""Like `text_block`, but a whole line at a time, each through `transform`.
+
+    a    'b\nc'               |
+    -    (0<text 0:'AB\n')    (0:C 0> |)
+    """
+    check_line_settings(transform, max_line)
+    return _operator("line_block", Text, lambda numbering: LineBlock(numbering, transform, max_line))
+
+
+def block_operator(rewriter: Callable[[], Rewriter], *, takes: type[Text | Thinking] = Text) -> Operator[Any]:
+    """Make a block operator of your own from a class with `write(text)` and `flush()`.
+
+    Each block gets a new instance. Both methods return, or yield, the text to send, so `write` may hold some back.
+    """
+    if takes not in _TYPES or not callable(rewriter):
+        raise PipelineError("block_operator() needs a class, not an instance, and takes=Text or takes=Thinking.")
+    name = getattr(rewriter, "__name__", "")
+    name = name if name.isidentifier() else "block_operator"
+    return _operator(name, takes, lambda numbering: RewrittenBlock(numbering, _TYPES[takes], rewriter))

@@ -1,0 +1,87 @@
+"""Fewer, larger deltas. It needs a timer, so it is an ordinary Rx operator and not a fused stage."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from reactivex import Observable, abc
+from reactivex.disposable import CompositeDisposable, SerialDisposable
+from reactivex.scheduler import TimeoutScheduler
+
+from .._chunks import Text, Thinking
+from .._engine.pipeline import Operator, Step
+from .._errors import require_positive
+from .._events import ContentBlockDelta
+
+_MOST = 64 * 1024  # characters joined; more gains nothing
+
+
+class _Joiner:
+    def __init__(self, out: abc.ObserverBase[Any], scheduler: abc.SchedulerBase, seconds: float) -> None:
+        self._out, self._scheduler, self._wait = out, scheduler, timedelta(seconds=seconds)
+        self._lock, self.timer = threading.RLock(), SerialDisposable()
+        self._first: Text | Thinking | ContentBlockDelta | None = None
+        self._parts: list[str] = []
+        self._size, self._due = 0, scheduler.now
+
+    def on_next(self, item: Any) -> None:
+        item = Text(item) if isinstance(item, str) else item
+        with self._lock:
+            if _run_of(item) != _run_of(self._first):
+                self._flush()
+            if _run_of(item) is None:
+                self._out.on_next(item)
+                return
+            if self._first is None:
+                self._first, self._due = item, self._scheduler.now + self._wait
+                self.timer.disposable = self._scheduler.schedule_relative(self._wait, self._flush)
+            self._parts.append(item.text)
+            self._size += len(item.text)
+            # A source that blocks the loop keeps the timer from firing.
+            if self._size >= _MOST or self._scheduler.now > self._due:
+                self._flush()
+
+    def end(self, signal: Callable[..., None], *error: Exception) -> None:
+        with self._lock:
+            self._flush()
+            signal(*error)
+
+    def _flush(self, *_: object) -> None:
+        with self._lock:
+            first, parts = self._first, self._parts
+            self._first, self._parts, self._size = None, [], 0
+            if first is not None:
+                self._out.on_next(replace(first, text="".join(parts)))
+
+
+def _run_of(item: object) -> object:
+    """Items are joined while this stays the same. None is for those that are never joined."""
+    if isinstance(item, (ContentBlockDelta, Text, Thinking)) and isinstance(item.text, str):
+        return item.index if isinstance(item, ContentBlockDelta) else type(item)
+    return None
+
+
+def coalesce(seconds: float) -> Operator[Any]:
+    """Join deltas, or text chunks, for at most `seconds`, and never across a block's edge.
+
+    0:a    0:b    -       0:c    0>          |
+    -      -      0:ab    -      (0:c 0>)    |
+    """
+    require_positive(seconds=seconds)
+
+    def wrap(source: Observable[Any]) -> Observable[Any]:
+        def subscribe(out: abc.ObserverBase[Any], scheduler: abc.SchedulerBase | None = None) -> abc.DisposableBase:
+            joiner = _Joiner(out, scheduler or TimeoutScheduler.singleton(), seconds)
+            subscription = source.subscribe(
+                joiner.on_next,
+                lambda error: joiner.end(out.on_error, error),
+                lambda: joiner.end(out.on_completed),
+                scheduler=scheduler,
+            )
+            return CompositeDisposable(subscription, joiner.timer)
+
+        return Observable(subscribe)
+
+    return Operator(Step("coalesce", wrap=wrap))

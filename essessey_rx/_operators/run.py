@@ -1,0 +1,183 @@
+"""Starts a pipeline, and hands back a Run."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, cast
+
+from reactivex import Observable
+
+from .. import _html
+from .._engine.drivers import Pump, Push, no_loop, pull
+from .._engine.loops import call_on, resolve, running_loop
+from .._engine.pipeline import Pipeline, Terminal
+from .._engine.scheduler import RunScheduler
+from .._engine.stage import Chain
+from .._errors import PipelineError
+from .._log import log_failure
+from .._publisher import Publisher
+from .._turn import Turn
+from .writer import OnTurn, Writer, require_plain
+
+
+class Job:
+    """One pipeline running into one Publisher. A running job does not hold its Run, which can so be dropped."""
+
+    def __init__(self, pipeline: Pipeline[Any], pub: Publisher, place: str, *, owns_stream: bool = False) -> None:
+        self._pipeline, self.pub = pipeline, pub
+        self._chain = Chain([*pipeline._stages, partial(Writer, pub, place, owns_stream)], _nothing)
+        self.writer = cast(Writer, self._chain.stages[0])
+        self.done = False
+        self.stop: Callable[[], None] = self._chain.stop
+        self._callbacks: list[Callable[[], object]] = []
+        self._scheduler: RunScheduler | None = None
+
+    def start(self) -> None:
+        pipeline, chain, source = self._pipeline, self._chain, self._pipeline._source
+        if pipeline._is_async or self.pub._drain:
+            if running_loop() is None:
+                raise no_loop(pipeline._origin, "Build the pipeline in a coroutine, and `await` the run.")
+            drain = self.writer.drain if self.pub._drain else None
+            self.stop = Pump(source, chain, pipeline._max_backlog, drain, self._finish).stop
+        elif isinstance(source, Observable):
+            push = Push(chain, self._finish)
+            self.stop, self._scheduler = push.stop, RunScheduler(running_loop(), push.end)
+            self._scheduler.begin(partial(push.subscribe, source, self._scheduler))
+        else:
+            try:
+                for _ in pull(source, chain, pipeline._max_backlog):
+                    pass
+            finally:
+                self._finish()
+
+    @property
+    def error(self) -> Exception | None:
+        return self._chain.tail.error
+
+    @property
+    def turn(self) -> Turn:
+        return self.writer.turn(self.error, self._chain.stopped)
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """If this races with the end on another thread, the callback may run twice."""
+        self._callbacks.append(callback)
+        if self.done:
+            callback()
+
+    def abort(self, error: Exception | None = None) -> bool:
+        """Stop, with `error` as the cause. Says whether the pipeline was still running."""
+        was_running = not self._chain.tail.ended
+        if was_running:
+            self.stop()
+        self._chain.tail.end(error)
+        return was_running
+
+    def report(self, on_turn: Callable[[Turn], object]) -> None:
+        try:
+            on_turn(self.turn)
+        except Exception as error:
+            self._chain.end(error)
+
+    def log_failure(self) -> None:
+        if self.error is not None:
+            log_failure("stream failed", self.error, self.pub._logger)
+
+    async def wait(self) -> None:
+        if not self.done:
+            loop = asyncio.get_running_loop()
+            future = loop.create_future()
+            self.when_done(partial(call_on, loop, partial(resolve, future)))
+            await future
+        if self._scheduler:
+            await self._scheduler.settle()
+
+    def _finish(self) -> None:
+        self.done = True
+        for callback in self._callbacks:
+            callback()
+
+
+def _nothing(item: object) -> None:
+    """A writer to a sink passes nothing on."""
+
+
+class Run:
+    """A pipeline on its way to a sink. Await it, or call `result()`, for the Turn."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._collected = job, False
+
+    @property
+    def done(self) -> bool:
+        return self._job.done
+
+    @property
+    def turn(self) -> Turn:
+        """What has been sent so far. It is there after a failure too."""
+        return self._job.turn
+
+    def result(self, timeout: float | None = None) -> Turn:
+        """The Turn, or the run's exception. Waits for a source on another thread."""
+        if not self._job.done:
+            if running_loop():
+                raise PipelineError("The run is not over, and waiting here would block the loop. Use `await run`.")
+            over = threading.Event()
+            self._job.when_done(over.set)
+            if not over.wait(timeout):
+                raise TimeoutError(f"The run did not end within {timeout} s. It goes on until you dispose() it.")
+        self._collected = True
+        if self._job.error is not None:
+            raise self._job.error
+        return self._job.turn
+
+    def dispose(self) -> None:
+        """Send no more, and close the source. The Turn's `error` says that it was cancelled."""
+        self._job.stop()
+
+    def __await__(self) -> Generator[Any, None, Turn]:
+        try:
+            yield from self._job.wait().__await__()
+        except asyncio.CancelledError:
+            self._job.stop()
+            yield from self._job.wait().__await__()
+            raise
+        return self.result()
+
+    def __del__(self) -> None:
+        if not self._collected:
+            self._job.when_done(self._job.log_failure)
+
+    def __repr__(self) -> str:
+        turn = self.turn
+        return f"<Run {self._state(turn)}, {len(turn.blocks)} blocks>"
+
+    def _repr_html_(self) -> str:
+        turn = self.turn
+        return _html.captioned(f"Run, {self._state(turn)}", turn._repr_html_())
+
+    def _state(self, turn: Turn) -> str:
+        if turn.exception is not None:
+            return f"failed with {type(turn.exception).__name__}"
+        return "running" if not self.done else "finished" if turn.error is None else "cancelled"
+
+
+def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
+    """Start the pipeline, sending it through `pub`. `on_turn` gets the Turn at the end, whole or partial.
+
+    A synchronous source has finished, or raised, when the expression returns.
+    """
+    if not isinstance(pub, Publisher):
+        raise PipelineError(f"to_sink() takes a Publisher, not {type(pub).__name__}. Write to_sink(Publisher(sink)).")
+    require_plain(on_turn)
+
+    def start(pipeline: Pipeline[Any]) -> Run:
+        job = Job(pipeline, pub, "to_sink()")
+        if on_turn:
+            job.when_done(partial(job.report, on_turn))
+        job.start()
+        if job.done and job.error is not None:
+            raise job.error
+        return Run(job)
+
+    return Terminal(start)

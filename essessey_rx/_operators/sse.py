@@ -1,0 +1,72 @@
+"""Bytes to events, and protocol events to bytes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._dialects import dialect_named
+from .._engine.pipeline import Operator, Step
+from .._engine.stage import Stage, Tail
+from .._errors import PipelineError, require_positive
+from .._events import Event
+from .._publisher import Publisher
+from .._sse import MAX_EVENT, Parser, frame
+from .writer import OnTurn, Writer, require_plain
+
+
+class _Decoder(Stage):
+    def __init__(self, max_event: int, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self._parser = Parser(max_event)
+
+    def feed(self, item: Any) -> None:
+        if not isinstance(item, (bytes, bytearray, memoryview)):
+            raise PipelineError(f"decode_sse() takes bytes, not {type(item).__name__}. Read the body as bytes.")
+        for event in self._parser.feed(bytes(item)):
+            self.send(event)
+
+    def flush(self, error: Exception | None) -> None:
+        for event in self._parser.close():
+            self.send(event)
+
+
+class _Frames:
+    def __init__(self, send: Callable[[bytes], object]) -> None:
+        self._send = send
+
+    def emit(self, event: Event) -> None:
+        self._send(frame(event))
+
+
+class _Encoder(Writer):
+    def __init__(self, dialect: str, on_turn: OnTurn, out: Stage | Tail) -> None:
+        super().__init__(Publisher(_Frames(out.on_next), dialect=dialect), "encode_sse()", True, out)
+        self._on_turn = on_turn
+
+    def close(self, error: Exception | None) -> None:
+        try:
+            super().close(error)
+        finally:
+            self._report(error, stopped=False)
+
+    def stop(self) -> None:
+        super().stop()
+        self._report(None, stopped=True)
+
+    def _report(self, error: Exception | None, *, stopped: bool) -> None:
+        on_turn, self._on_turn = self._on_turn, None
+        if on_turn:
+            on_turn(self.turn(error, stopped))
+
+
+def decode_sse(*, max_event: int = MAX_EVENT) -> Operator[Event]:
+    """Turn the bytes of an SSE body, cut anywhere, into `Event`s."""
+    require_positive(max_event=max_event)
+    return Operator(Step("decode_sse", partial(_Decoder, max_event)))
+
+
+def encode_sse(dialect: str = "essessey", *, on_turn: OnTurn = None) -> Operator[bytes]:
+    """Turn protocol events into SSE frames. `on_turn` gets the Turn at the end, whole or partial."""
+    dialect_named(dialect)
+    require_plain(on_turn)
+    return Operator(Step("encode_sse", partial(_Encoder, dialect, on_turn)))

@@ -1,0 +1,27 @@
+"""What to tell someone whose item reached the end of the operators with no block around it."""
+
+from .._chunks import Text, Thinking, ToolCall, ToolCallDelta, ToolResult
+from .._errors import PipelineError
+from .._rules.numbering import is_content
+
+_TAKERS = [
+    ((str, Text), "text_block()"),
+    ((Thinking,), "thinking_block()"),
+    ((ToolCall, ToolCallDelta, ToolResult), "tool_call()"),
+]
+
+
+def refuse_content(item: object, place: str) -> None:
+    if not is_content(item):
+        return
+    kind = type(item).__name__
+    for types, operator in _TAKERS:
+        if isinstance(item, types):
+            raise PipelineError(f"No operator took a {kind} chunk. Add {operator} or blocks() before {place}.")
+    if isinstance(item, bytes | bytearray):
+        fix = "A provider's bytes need decode_sse() and its operator; our own need no encode_sse() here."
+    elif isinstance(item, dict) or hasattr(item, "model_dump"):
+        fix = "Start with your provider's operator, such as openai_chat()."
+    else:
+        fix = "Make it a str, Text, Thinking, ToolCall, ToolCallDelta or ToolResult, or leave it out."
+    raise PipelineError(f"{kind} is not a chunk, and it reached {place}. {fix}")

@@ -1,0 +1,89 @@
+"""What all formats share: errors, the wrong format, token counts and the sign of finishing."""
+
+from typing import Any, ClassVar
+
+from .._chunks import Finish, ProviderData, ToolCallDelta, arguments_text
+from .._engine.stage import Stage, Tail
+from .._errors import EssesseyError, ProviderError
+from .items import Fields, error_in, format_of, plain, read
+
+OPERATORS = {
+    "openai-chat": "openai_chat()",
+    "openai-responses": "openai_responses()",
+    "anthropic": "anthropic_messages()",
+    "gemini": "gemini()",
+}
+
+
+class Provider(Stage):
+    format: ClassVar[str]
+
+    def __init__(self, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self.count = 0
+        self.reason: str | None = None  # set by a sign of finishing
+        self.refused = self._called = self._recognised = False
+
+    def take(self, item: Fields) -> None:
+        """Send the item's chunks. Items of no known format come here too, and are passed over."""
+        raise NotImplementedError
+
+    def done(self) -> None:
+        """`[DONE]` came."""
+
+    def feed(self, item: Any) -> None:
+        self.count += 1
+        try:
+            content = read(item, self.count)
+            if content is None:
+                self.done()
+                return
+            found = format_of(content)
+            if found == self.format:
+                self._recognised = True
+            elif found:
+                raise ProviderError(
+                    f"This stream is in the {found} format, not {self.format}. "
+                    f"Use {OPERATORS[found]}, or --from {found}."
+                )
+            self.take(content)
+            if error := error_in(content):
+                raise error
+        except EssesseyError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise ProviderError(
+                f"Item {self.count} of the stream does not have the shape of the {self.format} format. "
+                "Pass the provider's response unchanged."
+            ) from error
+
+    def flush(self, error: Exception | None) -> None:
+        if error is not None:
+            return
+        if not self._recognised:
+            raise ProviderError(f"The stream has no item in the {self.format} format. Pass a streamed response.")
+        if self.reason is None:
+            raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
+        # Sent last, since some providers give a reason and then go on, or fail.
+        reason = "tool_use" if self._called and self.reason == "end_turn" else self.reason
+        self.send(Finish("refusal" if self.refused else reason))
+
+    def call(self, key: object, arguments: object = "", id: str | None = None, name: str | None = None) -> None:
+        self._called = self._called or bool(name)
+        hash(key)  # a key that cannot be one is the provider's fault, so it fails here
+        self.send(ToolCallDelta(key, arguments_text(plain(arguments)), id or None, name or None))
+
+    def data(self, kind: str, data: object) -> None:
+        self.send(ProviderData(kind, plain(data)))
+
+    def usage(self, output_tokens: Any, input_tokens: Any) -> None:
+        if output_tokens is not None or input_tokens is not None:
+            self.send(Finish(None, _count(output_tokens), _count(input_tokens)))
+
+
+def _count(tokens: Any) -> int | None:
+    return None if tokens is None else int(tokens)
+
+
+def failed_with(reason: str) -> ProviderError:
+    return ProviderError(f"The provider gave up, with the finish reason {reason}. Ask again.")

@@ -1,0 +1,62 @@
+"""Follows one call's JSON as it arrives, to know when it is whole. Each character is looked at once."""
+
+import re
+
+from .._errors import over_limit
+from .._unicode import mend, rejoin
+
+_MARKS = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
+_LONGEST_BLANK = 64
+
+
+class Arguments:
+    def __init__(self, max_arguments: int, max_depth: int) -> None:
+        self._max_size, self._max_depth = max_arguments, max_depth
+        self._size = self._depth = 0
+        self._in_string = self._escaping = False
+        self._half = ""
+        # Providers write "no arguments" as nothing or as null, so a start that may be either is held back.
+        self._lead: str | None = ""
+        self.whole = False
+
+    def add(self, text: str) -> str:
+        """Take a fragment, and give what can be sent now."""
+        text, self._half = rejoin(self._half, text)
+        self._size += len(text)
+        if self._size > self._max_size:
+            raise over_limit("A tool call's JSON", "max_arguments", self._max_size, "tool_call()")
+        if self._lead is not None:
+            text = self._lead + text
+            if text.strip() == "null":
+                text = "{}"
+            elif "null".startswith(text.strip()) and len(text) < _LONGEST_BLANK:
+                self._lead = text
+                return ""
+            self._lead = None
+        if text:
+            self._scan(text)
+        return text
+
+    def rest(self, *, cut_off: bool) -> str:
+        """What is left to send at the end. A call cut off before its arguments must not pass for one with none."""
+        rest = (self._lead or "") + mend(self._half)
+        blank = self._lead is not None and not rest.strip()
+        self._lead, self._half = None, ""
+        return "{}" if blank and not cut_off else rest
+
+    def _scan(self, text: str) -> None:
+        marks = _MARKS.findall(text, self._escaping)
+        self._escaping = bool(marks) and marks[-1] == "\\"
+        for mark in marks:
+            if mark == '"':
+                self._in_string = not self._in_string
+            elif self._in_string:
+                continue
+            elif mark in "{[":
+                self._depth += 1
+                self.whole = False
+                if self._depth > self._max_depth:
+                    raise over_limit("The nesting of a tool call's JSON", "max_depth", self._max_depth, "tool_call()")
+            elif mark in "}]":
+                self._depth -= 1
+                self.whole = self._depth <= 0

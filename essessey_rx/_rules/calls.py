@@ -1,0 +1,90 @@
+"""Joins fragments into calls, and gives each call an id of its own."""
+
+from collections import Counter, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from .._chunks import ToolCallDelta
+from .._errors import PipelineError, ProtocolError
+from .._unicode import mend
+from .arguments import Arguments
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    arguments: Arguments
+    given_id: str = ""
+    id: str = ""  # set when its block opens
+    name: str = ""
+    unsent: list[str] = field(default_factory=list)
+    ended: bool = False  # the source can add no more
+    closed: bool = False  # its block has stopped
+    named_again: bool = False  # its name came once more after its JSON was whole
+
+
+class Calls:
+    def __init__(self, max_arguments: int, max_depth: int) -> None:
+        self._limits = max_arguments, max_depth
+        self._latest: dict[Hashable, Call] = {}
+        self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
+        self._unanswered: dict[str, deque[Call]] = {}
+        self._uses: Counter[str] = Counter()
+
+    def find(self, fragment: ToolCallDelta) -> tuple[Call, bool]:
+        """The call that the fragment belongs to, and whether that is new."""
+        key, id, name = fragment.key, _label("id", fragment.id), _label("name", fragment.name)
+        call = self._by_key_and_id.get((key, id)) or self._latest.get(key)
+        if call is None or _starts_another(call, id, name, fragment.arguments.lstrip()[:1]):
+            announced = call.name if call and call.named_again else ""
+            call, is_new = Call(Arguments(*self._limits), name=name or announced), True
+        else:
+            is_new = False
+            call.named_again |= bool(name) and call.arguments.whole
+            call.name = call.name or name
+        if (is_new or id) and not call.given_id:
+            call.given_id = id
+            self._unanswered.setdefault(id, deque()).append(call)
+        if id:
+            self._by_key_and_id[key, id] = call
+        self._latest[key] = call
+        return call, is_new
+
+    def unique_id(self, call: Call) -> str:
+        id = wanted = call.given_id or f"call_{token_hex(12)}"
+        while self._uses[id]:
+            self._uses[wanted] += 1
+            id = f"{wanted}_{self._uses[wanted]}"
+        self._uses[id] += 1
+        return id
+
+    def answered_by(self, result_id: object) -> Call | None:
+        """The earliest call that came with this id and has no result yet."""
+        id = _label("id", result_id)
+        waiting = self._unanswered.get(id)
+        while waiting:
+            if (call := waiting.popleft()).given_id == id:
+                return call
+        return None
+
+
+def _starts_another(call: Call, id: str, name: str, first: str) -> bool:
+    """Providers reuse keys, drop ids, repeat names, and change ids in mid-call, so no one field decides."""
+    if call.ended:
+        return bool(id or name)
+    whole = call.arguments.whole
+    if id and call.given_id and id != call.given_id:
+        return whole or (bool(name) and first in ("", "{"))
+    if name and call.name and name != call.name:
+        if call.given_id and not whole:
+            raise ProtocolError("A tool call changed its name in mid-stream. Give each call a key or id of its own.")
+        return True
+    return whole and first == "{" and (bool(name) or call.named_again)
+
+
+def _label(what: str, value: object) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise PipelineError(f"A tool call's {what} must be a str, not {type(value).__name__}. Convert it.")
+    return mend(value)

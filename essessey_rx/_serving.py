@@ -1,0 +1,100 @@
+"""What an HTTP response and a resumable stream share: a run whose events another task takes in batches."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from inspect import isawaitable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ._engine.loops import resolve
+from ._engine.pipeline import Source, as_pipeline
+from ._errors import EssesseyError
+from ._events import Event
+from ._operators.run import Job
+from ._operators.writer import OnTurn
+from ._publisher import Publisher
+
+T = TypeVar("T")
+_HIGH_WATER = 16 * 1024  # bytes that may wait before the source is no longer pulled
+
+
+class Outbox(Generic[T]):
+    """A sink whose taker wakes when the source next waits, so a burst is one batch and a lone event is not delayed."""
+
+    def __init__(self, encode: Callable[[Event], T]) -> None:
+        self._encode = encode
+        self._batch: list[T] = []
+        self._size = 0
+        self._woken = False
+        self._taker: asyncio.Future[None] | None = None
+        self._giver: asyncio.Future[None] | None = None
+
+    def emit(self, event: Event) -> None:
+        self._batch.append(self._encode(event))
+        self._size += len(event.data)
+        self.wake()
+
+    def wake(self) -> None:
+        self._woken = True
+        resolve(self._taker)
+
+    async def drain(self) -> None:
+        if self._size > _HIGH_WATER:
+            self._giver = asyncio.get_running_loop().create_future()
+            await self._giver
+
+    async def take(self) -> list[T]:
+        """Wait for events, or for `wake()`."""
+        if not self._woken:
+            self._taker = asyncio.get_running_loop().create_future()
+            await self._taker
+        batch, self._batch, self._size, self._woken = self._batch, [], 0, False
+        resolve(self._giver)
+        return batch
+
+
+def serve(source: Source, outbox: Outbox[Any], dialect: str, place: str) -> Job:
+    job = Job(as_pipeline(source), Publisher(outbox, dialect=dialect), place, owns_stream=True)
+    job.when_done(outbox.wake)
+    job.start()
+    return job
+
+
+async def wind_up(job: Job, on_turn: OnTurn) -> None:
+    job.stop()
+    await job.wait()
+    job.log_failure()
+    if on_turn and isawaitable(saving := on_turn(job.turn)):
+        await saving
+
+
+class ResumeGapError(EssesseyError):
+    """The stream or the cursor is unknown, or the events after it are no longer kept."""
+
+
+class StoreError(EssesseyError):
+    """The store could not be reached, or has lost the stream."""
+
+
+class Opening(NamedTuple):
+    dialect: str
+    nothing_left: bool
+
+
+class Follower(AsyncGenerator[Event, None]):
+    """A generator of stored events. Its first, hidden item lets a response choose its status before any frame."""
+
+    def __init__(self, items: AsyncGenerator[Any, None]) -> None:
+        self._items = items
+        self._opening: Opening | None = None
+
+    async def _open(self) -> Opening:
+        if self._opening is None:
+            self._opening = await anext(self._items)
+        return self._opening
+
+    async def asend(self, value: None) -> Event:
+        await self._open()
+        return await self._items.asend(value)  # type: ignore[no-any-return]
+
+    async def athrow(self, *error: Any) -> Event:
+        return await self._items.athrow(*error)  # type: ignore[no-any-return]
