@@ -1,0 +1,8 @@
+"""Streams that outlive a connection: resume, many readers and Stop."""
+
+from .._serving import ResumeGapError, StoreError
+from ._memory import MemoryStore
+from ._redis import RedisStore
+from ._streams import StreamRunningError, Streams
+
+__all__ = ["MemoryStore", "RedisStore", "ResumeGapError", "StoreError", "StreamRunningError", "Streams"]
