@@ -1,0 +1,9 @@
+"""Diagrams and live displays for Jupyter."""
+
+from .._errors import needs_extra
+from ._diagram import Diagram, diagram
+
+with needs_extra("notebook"):
+    from ._live import live
+
+__all__ = ["Diagram", "diagram", "live"]

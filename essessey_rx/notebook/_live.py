@@ -1,0 +1,58 @@
+"""A sink that redraws its cards as events arrive."""
+
+import threading
+from time import monotonic
+
+from IPython.display import HTML, display
+
+from .._engine.loops import running_loop
+from .._errors import require_positive
+from .._events import Event
+from .._reassemble import Reader
+from .._sinks import Sink
+
+
+class _Live:
+    def __init__(self, interval: float) -> None:
+        self._interval, self._reader = interval, Reader()
+        self._lock = threading.Lock()
+        self._drawn_at, self._due = -interval, False
+        self._handle = display(self._cards(), display_id=True)  # type: ignore[no-untyped-call]
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            if self._reader.transcript.ended:
+                self._reader = Reader()
+            self._reader.read(event)
+        wait = self._drawn_at + self._interval - monotonic()
+        if wait <= 0 or self._reader.transcript.ended:
+            self._draw()
+        elif not self._due:
+            # No more events may come, so the latest are drawn when the interval is up.
+            self._due = True
+            if loop := running_loop():
+                loop.call_later(wait, self._catch_up)
+            else:
+                threading.Timer(wait, self._catch_up).start()
+
+    def _catch_up(self) -> None:
+        if self._due:
+            self._draw()
+
+    def _draw(self) -> None:
+        with self._lock:
+            self._drawn_at, self._due = monotonic(), False
+            if self._handle:
+                self._handle.update(self._cards())
+
+    def _cards(self) -> HTML:
+        return HTML(self._reader.transcript.turn()._repr_html_())  # type: ignore[no-untyped-call]
+
+
+def live(*, interval: float = 0.25) -> Sink:
+    """A sink that shows the turn in this cell, redrawn at most once each `interval` seconds, and at its end.
+
+    It reads the essessey and anthropic dialects.
+    """
+    require_positive(interval=interval)
+    return _Live(interval)
