@@ -1,0 +1,69 @@
+"""Prints the figures, and exits with 1 if a target is missed. Name parts to run only those."""
+
+import asyncio
+import subprocess
+import sys
+from statistics import median
+
+from . import contenders as c
+from . import growth, memory, server
+from .cpu import race
+from .workload import LONG, SHORT
+
+missed = []
+
+
+def target(what, figure, holds):
+    print(f"{'ok    ' if holds else 'MISSED'} {what}: {figure:.2f}")
+    missed.extend([] if holds else [what])
+
+
+async def tokens():
+    field = [c.floor, c.hand_written, c.ours, c.ag_ui, c.pydantic_ai, c.ours_vercel, c.litellm, c.ours_gateway]
+    times = await race(LONG, field, rounds=21)
+    for name, seconds in times.items():
+        print(
+            f"       {name}: {seconds / len(LONG.chunks) * 1e6:.2f} µs a chunk, {seconds / times['floor']:.1f} floors"
+        )
+    for peer, ours, least in [
+        ("hand_written", "ours", 2),
+        ("pydantic_ai", "ours_vercel", 5),
+        ("litellm", "ours_gateway", 25),
+    ]:
+        target(f"times as fast as {peer} (at least {least})", ratio := times[peer] / times[ours], ratio >= least)
+
+
+async def short():
+    times = await race(SHORT, [c.hand_written, c.ours], rounds=41, repeats=300)
+    print("      ", ", ".join(f"{name}: {seconds * 1e6:.0f} µs" for name, seconds in times.items()))
+    target(
+        "a 20-chunk stream, in hand-written costs (at most 1.5)", r := times["ours"] / times["hand_written"], r <= 1.5
+    )
+
+
+async def serving():
+    rounds = [{name: await server.measure(name) for name in server.RESPONSES} for _ in range(3)]
+    cpu, size = ({name: median(r[name][i] for r in rounds) for name in server.RESPONSES} for i in (0, 1))
+    for name in server.RESPONSES:
+        print(f"       {name}: {cpu[name] * 1e6:.1f} µs an event, {size[name] / 1024:.1f} KiB a stream")
+    for what, by_name in [("CPU", cpu), ("memory", size)]:
+        target(f"{what}, in sse-starlette's (below 1)", ratio := by_name["ours"] / by_name["sse-starlette"], ratio < 1)
+
+
+async def million():
+    grown = int(subprocess.check_output([sys.executable, "-m", memory.__name__])) / 2**20
+    target("MiB of growth for a million chunks (at most 24)", grown, grown <= 24)
+
+
+async def tenfold():
+    for name, shape in growth.SHAPES.items():
+        time, size = growth.ratios(shape)
+        target(
+            f"{name} tenfold: {size:.1f} times the memory, and times the time (below 20)", time, max(time, size) < 20
+        )
+
+
+for part in [tokens, short, serving, million, tenfold]:
+    if part.__name__ in sys.argv or len(sys.argv) == 1:
+        asyncio.run(part())
+sys.exit(bool(missed))
