@@ -1,5 +1,6 @@
 """Protocol events, which no dialect has touched yet, and `Event`, which is one ready for a transport."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 FAILED = "The response could not be completed."
@@ -7,6 +8,7 @@ CANCELLED = "The response was cancelled."
 
 # What SSE calls a frame with no `event:` line.
 UNNAMED = "message"
+DELTA = "content_block_delta"
 DONE = b"[DONE]"
 
 
@@ -92,6 +94,8 @@ def label(block: Block | ContentBlockStart) -> str:
     return " ".join(filter(None, [block.type, block.name, block.id and f"({block.id})", "failed" * block.is_error]))
 
 
+# Takes the text of one open block's deltas.
+Write = Callable[[str], object]
 BlockEvent = ContentBlockStart | ContentBlockDelta | ContentBlockStop
 MessageEvent = MessageStart | Ping | MessageDelta | MessageStop | MessageError
 ProtocolEvent = BlockEvent | MessageEvent
@@ -100,7 +104,7 @@ EVENT_NAMES: dict[type, str] = {
     MessageStart: "message_start",
     Ping: "ping",
     ContentBlockStart: "content_block_start",
-    ContentBlockDelta: "content_block_delta",
+    ContentBlockDelta: DELTA,
     ContentBlockStop: "content_block_stop",
     MessageDelta: "message_delta",
     MessageStop: "message_stop",

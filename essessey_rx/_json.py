@@ -35,8 +35,8 @@ def exact_text(value: Any) -> str:
 
 def dumps(value: Any) -> bytes:
     try:
-        # The copy drops the 4 KiB that orjson leaves attached to each result.
-        return bytes(memoryview(orjson.dumps(value, _plain)))
+        # The slice is a copy, which drops the 4 KiB that orjson leaves attached to each result.
+        return orjson.dumps(value, _plain, orjson.OPT_APPEND_NEWLINE)[:-1]
     except TypeError:
         return exact_text(value).encode()
 

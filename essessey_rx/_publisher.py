@@ -7,17 +7,18 @@ from ._chunks import ProviderData
 from ._dialects import dialect_named
 from ._errors import PipelineError, ProtocolError
 from ._events import (
+    DELTA,
     EVENT_NAMES,
-    ContentBlockDelta,
     ContentBlockStart,
     ContentBlockStop,
     Event,
     MessageDelta,
     MessageError,
+    MessageEvent,
     MessageStart,
     MessageStop,
     Ping,
-    ProtocolEvent,
+    Write,
 )
 from ._log import debug_method
 from ._sinks import Sink, drain_of, require_sink
@@ -28,7 +29,8 @@ class _Custom(NamedTuple):
     data: object
 
 
-_Sendable = ProtocolEvent | ProviderData | Event | _Custom
+_SENT = "event sent"
+_Sendable = ContentBlockStart | ContentBlockStop | MessageEvent | ProviderData | Event | _Custom
 
 
 class Publisher:
@@ -40,6 +42,7 @@ class Publisher:
         self._drain = drain_of(sink)
         self._logger, self._debug = logger, debug_method(logger)
         self._next_index = 0
+        self._by_hand: tuple[tuple[int, str], Write] | None = None
         # Lets those who catch an error tell that the sink is broken, and send it no more.
         self._sink_error: Exception | None = None
 
@@ -54,7 +57,7 @@ class Publisher:
             try:
                 await self._drain()
             except Exception as error:
-                self._blame_sink(error, "draining")
+                self._blame(error, "buffered events")
                 raise
 
     def publish(self, event_type: str, data: object) -> None:
@@ -88,46 +91,45 @@ class Publisher:
         self._send(ContentBlockStart(index, "text"))
 
     def send_content_block_delta_text(self, index: int, text: str) -> None:
-        self._send(_delta(index, "text", text))
+        self._send_delta(index, "text", text)
 
     def send_content_block_start_thinking(self, index: int) -> None:
         self._send(ContentBlockStart(index, "thinking"))
 
     def send_content_block_delta_thinking(self, index: int, text: str) -> None:
-        self._send(_delta(index, "thinking", text))
+        self._send_delta(index, "thinking", text)
 
     def send_tool_use_start(self, index: int, tool_use_id: str, name: str) -> None:
         self._send(ContentBlockStart(index, "tool_use", tool_use_id, name))
 
     def send_tool_input_delta(self, index: int, input_json: str) -> None:
-        self._send(_delta(index, "tool_use", input_json))
+        self._send_delta(index, "tool_use", input_json)
 
     def send_tool_result_start(self, index: int, tool_use_id: str, is_error: bool = False) -> None:
         self._send(ContentBlockStart(index, "tool_result", tool_use_id, is_error=is_error))
 
     def send_tool_result_delta(self, index: int, text: str) -> None:
-        self._send(_delta(index, "tool_result", text))
+        self._send_delta(index, "tool_result", text)
 
     def send_content_block_stop(self, index: int) -> None:
         self._send(ContentBlockStop(index))
 
     def send_tool_use_block(self, index: int, tool_use_id: str, name: str, input_json: str) -> None:
-        delta = _delta(index, "tool_use", input_json)
+        _checked(input_json)
         self.send_tool_use_start(index, tool_use_id, name)
-        self._send(delta)
+        self.send_tool_input_delta(index, input_json)
         self.send_content_block_stop(index)
 
     def send_tool_result_block(self, index: int, tool_use_id: str, result_text: str, is_error: bool = False) -> None:
-        delta = _delta(index, "tool_result", result_text)
+        _checked(result_text)
         self.send_tool_result_start(index, tool_use_id, is_error)
-        self._send(delta)
+        self.send_tool_result_delta(index, result_text)
         self.send_content_block_stop(index)
 
     def _send(self, event: _Sendable) -> None:
+        self._by_hand = None
         try:
-            if type(event) is ContentBlockDelta:
-                self._dialect.content_block_delta(event)
-            elif name := EVENT_NAMES.get(type(event)):
+            if name := EVENT_NAMES.get(type(event)):
                 getattr(self._dialect, name)(event)
                 if type(event) is ContentBlockStart:
                     self._next_index = max(self._next_index, event.index + 1)
@@ -141,22 +143,42 @@ class Publisher:
                 return
         except Exception as error:
             fields = _describe(event)
-            place = f" at index {fields['index']}" if "index" in fields else ""
-            self._blame_sink(error, f"sending {fields['event_type']}{place}")
+            self._blame(error, fields["event_type"], fields.get("index"))
             raise
         if self._debug:
-            self._debug("event sent", **_describe(event))
+            self._debug(_SENT, **_describe(event))
 
-    def _blame_sink(self, error: Exception, doing: str) -> None:
-        error.add_note(f"Raised while {doing}.")
+    def _deltas(self, index: int, type: str) -> Write:
+        """`_send` for the deltas of one block. The caller hands what it raises to `_blame`."""
+        send, debug = self._dialect.deltas(index, type), self._debug
+        if debug is None:
+            return send
+
+        def send_and_log(text: str) -> None:
+            send(text)
+            debug(_SENT, event_type=DELTA, index=index, delta_len=len(text))
+
+        return send_and_log
+
+    def _send_delta(self, index: int, type: str, text: str) -> None:
+        if self._by_hand is None or self._by_hand[0] != (index, type):
+            self._by_hand = (index, type), self._deltas(index, type)
+        try:
+            self._by_hand[1](_checked(text))
+        except Exception as error:
+            self._blame(error, DELTA, index)
+            raise
+
+    def _blame(self, error: Exception, event_type: str, index: int | None = None) -> None:
+        error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
         if not isinstance(error, PipelineError | ProtocolError):
             self._sink_error = error
 
 
-def _delta(index: int, block_type: str, text: str) -> ContentBlockDelta:
+def _checked(text: str) -> str:
     if not isinstance(text, str):
         raise PipelineError(f"A delta must be a str, not {type(text).__name__}. Convert it to text or JSON text first.")
-    return ContentBlockDelta(index, block_type, text)
+    return text
 
 
 def _describe(event: _Sendable) -> dict[str, Any]:
@@ -165,13 +187,11 @@ def _describe(event: _Sendable) -> dict[str, Any]:
         index = event.data.get("index") if isinstance(event.data, Mapping) else None
         return {"event_type": event.event, **({"index": index} if isinstance(index, int) else {})}
     if isinstance(event, ProviderData):
-        return {"event_type": "content_block_delta"}
+        return {"event_type": DELTA}
     fields: dict[str, Any] = {"event_type": EVENT_NAMES[type(event)]}
     match event:
         case ContentBlockStart():
             fields.update(index=event.index, block_type=event.type)
-        case ContentBlockDelta():
-            fields.update(index=event.index, delta_len=len(event.text))
         case ContentBlockStop():
             fields.update(index=event.index)
         case MessageDelta():

@@ -19,8 +19,9 @@ def one_line(what: str, value: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _opening(name: str) -> bytes:
-    return b"data: " if name in ("", UNNAMED) else f"event: {one_line('name', name)}\ndata: ".encode()
+def _template(name: str) -> bytes:
+    field = "" if name in ("", UNNAMED) else f"event: {one_line('name', name)}\n"
+    return field.encode().replace(b"%", b"%%") + b"data: %b\n\n"
 
 
 def frame(event: Event) -> bytes:
@@ -28,8 +29,8 @@ def frame(event: Event) -> bytes:
     if _LF in data or _CR in data:
         data = b"\ndata: ".join((data + b"\r\n").splitlines())
     if event.id is None:
-        return _opening(event.event) + data + b"\n\n"
-    return b"id: %b\n%b%b\n\n" % (one_line("id", event.id).encode(), _opening(event.event), data)
+        return _template(event.event) % data
+    return b"id: %b\n" % one_line("id", event.id).encode() + _template(event.event) % data
 
 
 class Lines:

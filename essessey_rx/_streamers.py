@@ -4,19 +4,35 @@ from collections.abc import Callable
 from io import StringIO
 from typing import Self
 
-from ._events import BlockEvent, ContentBlockDelta
+from ._events import ContentBlockStart, ContentBlockStop, Write
 from ._publisher import Publisher
 from ._rules.numbering import Numbering
 from ._rules.text import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
+
+
+class _Output:
+    def __init__(self, pub: Publisher | None) -> None:
+        self._pub, self.text = pub, StringIO()
+
+    def on_next(self, event: ContentBlockStart | ContentBlockStop) -> None:
+        if self._pub:
+            self._pub._send(event)
+
+    def deltas(self, index: int, type: str) -> Write:
+        def write(text: str) -> None:
+            if self._pub:
+                self._pub._send_delta(index, type, text)
+            self.text.write(text)
+
+        return write
 
 
 class _Streamer:
     _block: TextBlock | RewrittenBlock
 
     def __init__(self, pub: Publisher | None, start_index: int) -> None:
-        self._pub, self._start_index = pub, start_index
-        self._numbering = Numbering(self._send, start_index)
-        self._text = StringIO()
+        self._pub, self._start_index, self._output = pub, start_index, _Output(pub)
+        self._numbering = Numbering(self._output, start_index)
 
     @property
     def block_index(self) -> int:
@@ -30,7 +46,7 @@ class _Streamer:
     @property
     def text(self) -> str:
         """All that has gone out."""
-        return self._text.getvalue()
+        return self._output.text.getvalue()
 
     def write(self, chunk: str) -> None:
         """Send a delta, starting the block first if need be. An empty chunk does nothing."""
@@ -46,12 +62,6 @@ class _Streamer:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None or self._pub is None or error is not self._pub._sink_error:
             self.close()
-
-    def _send(self, event: BlockEvent) -> None:
-        if self._pub:
-            self._pub._send(event)
-        if isinstance(event, ContentBlockDelta):
-            self._text.write(event.text)
 
 
 class TextStreamer(_Streamer):

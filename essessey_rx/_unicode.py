@@ -19,6 +19,8 @@ def rejoin(half: str, text: str) -> tuple[str, str]:
     if not isinstance(text, str):
         raise PipelineError(f"A chunk's text must be a str, not {type(text).__name__}. Convert it, or leave it out.")
     text = half + text
+    if text.isprintable():  # so it has no surrogate
+        return text, ""
     if "\ud800" <= text[-1:] <= "\udbff":
         return mend(text[:-1]), text[-1]
     return mend(text), ""

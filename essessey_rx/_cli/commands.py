@@ -16,7 +16,7 @@ from .._operators.think_tags import think_tags
 from .._operators.tools import blocks, tool_call
 from .._providers.anthropic import anthropic_messages
 from .._providers.gemini import gemini
-from .._providers.items import error_in, format_of, read
+from .._providers.items import error_in, format_of, read_event
 from .._providers.openai_chat import openai_chat
 from .._providers.openai_responses import openai_responses
 from .._publisher import Publisher
@@ -74,7 +74,7 @@ def _chunks(events: Iterator[Event], format: str | None) -> Iterator[Any]:
     seen = []
     for event in islice(events, 0 if format else _LOOK_AHEAD):
         seen.append(event)
-        item = read(event, len(seen)) or {}
+        item = read_event(event, len(seen)) or {}
         if format := format_of(item):
             break
         if error := error_in(item):

@@ -1,7 +1,7 @@
 """The essessey dialect, changed just enough for the official Anthropic SDKs to read it."""
 
 from .._chunks import ProviderData
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageDelta
+from .._events import ContentBlockStart, ContentBlockStop, MessageDelta, Write
 from .base import Payload
 from .essessey import Essessey
 
@@ -23,11 +23,8 @@ class Anthropic(Essessey):
     def block(self, event: ContentBlockStart) -> Payload:
         return super().block(event) | _EMPTY.get(event.type, {})
 
-    def content_block_delta(self, event: ContentBlockDelta) -> None:
-        if self._result and event.type == "tool_result":
-            self._result[1].append(event.text)
-        else:
-            super().content_block_delta(event)
+    def deltas(self, index: int, type: str) -> Write:
+        return self._result[1].append if self._result and type == "tool_result" else super().deltas(index, type)
 
     def delta(self, type: str) -> Payload:
         return {"type": "thinking_delta", "thinking": ""} if type == "thinking" else super().delta(type)

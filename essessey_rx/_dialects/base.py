@@ -1,4 +1,4 @@
-"""What every dialect shares. A dialect has one method for each protocol event, named after it."""
+"""What every dialect shares. A dialect has a method for each protocol event, named after it; deltas have `deltas`."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import orjson
 
 from .._chunks import ProviderData
-from .._events import UNNAMED, ContentBlockDelta, Event
+from .._events import UNNAMED, Event, Write
 from .._json import dumps
 
 Payload = dict[str, Any]
@@ -18,15 +18,12 @@ class Dialect:
 
     def __init__(self, emit: Callable[[Event], object]) -> None:
         self.emit = emit
-        self._index: int | None = None
-        self._type = self._name = ""
-        self._before = self._after = b""
 
     def publish(self, name: str, data: object) -> None:
         self.emit(Event(name if self.names_frames else UNNAMED, dumps(data)))
 
     def put(self, payload: Payload) -> None:
-        self.publish(payload["type"], payload)
+        self.emit(Event(payload["type"] if self.names_frames else UNNAMED, dumps(payload)))
 
     def provider_data(self, item: ProviderData) -> bool:
         """Send it if the dialect has a place for it, and say whether it had."""
@@ -36,19 +33,17 @@ class Dialect:
         """The payload of a delta with no text. The text must be its last value."""
         raise NotImplementedError
 
-    def content_block_delta(self, event: ContentBlockDelta) -> None:
-        # A block's deltas differ only in their text, so all else is encoded once.
-        if event.index != self._index or event.type != self._type:
-            payload = self.empty_delta(event.index, event.type)
-            self._before, _, self._after = dumps(payload).rpartition(b'""')
-            self._name = payload["type"] if self.names_frames else UNNAMED
-            self._index, self._type = event.index, event.type
-        try:
-            text = orjson.dumps(event.text)
-        except TypeError:
-            text = dumps(event.text)
-        self.emit(Event(self._name, self._before + text + self._after))
+    def deltas(self, index: int, type: str) -> Write:
+        """A block's deltas differ only in their text, so all else is encoded once."""
+        payload = self.empty_delta(index, type)
+        template = b"%b".join(dumps(payload).replace(b"%", b"%%").rsplit(b'""', 1))
+        name, emit = payload["type"] if self.names_frames else UNNAMED, self.emit
 
-    def forget_block(self) -> None:
-        """For dialects whose deltas hold ids, which change when an index is used again."""
-        self._index = None
+        def write(text: str) -> None:
+            try:
+                quoted = orjson.dumps(text)
+            except TypeError:
+                quoted = dumps(text)
+            emit(Event(name, template % quoted))
+
+        return write

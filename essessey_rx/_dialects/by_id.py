@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .._errors import PipelineError, ProtocolError
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping
+from .._events import ContentBlockStart, ContentBlockStop, Event, Ping, Write
 from .base import Dialect
 
 
@@ -33,18 +33,23 @@ class ById(Dialect):
     def content_block_start(self, event: ContentBlockStart) -> None:
         if event.type not in ("text", "thinking", "tool_use", "tool_result"):
             raise PipelineError(f"This dialect has no {event.type!r} block. Filter it out, or use another dialect.")
-        self.forget_block()
         self._open[event.index] = event, []
         self.opened(event)
         self.last_type = event.type
 
-    def content_block_delta(self, event: ContentBlockDelta) -> None:
-        if event.type in ("tool_use", "tool_result"):
-            self._open[self.start_of(event.index).index][1].append(event.text)
-        if event.text and event.type != "tool_result":
-            super().content_block_delta(event)
+    def deltas(self, index: int, type: str) -> Write:
+        self.start_of(index)
+        keep = self._open[index][1].append
+        if type == "tool_result":
+            return keep
+        send = super().deltas(index, type)
+
+        def write_arguments(text: str) -> None:
+            keep(text)
+            send(text)
+
+        return write_arguments if type == "tool_use" else send
 
     def content_block_stop(self, event: ContentBlockStop) -> None:
         start = self.start_of(event.index)
-        self.forget_block()
         self.closed(start, "".join(self._open.pop(event.index)[1]))

@@ -19,6 +19,7 @@ from .sources import aclose, close, is_async, open_async, open_sync
 from .stage import Chain
 
 Action = Callable[[], None]
+Loop = asyncio.AbstractEventLoop
 _TURN = 1024  # items between yields to the loop, for a source that never waits
 _OVERFLOW_GRACE = 1.0  # seconds for a sink to take the error, once the backlog has overflowed
 _TASKS: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
@@ -53,9 +54,10 @@ def pull(source: Any, chain: Chain, max_backlog: int) -> Generator[bool, None, N
 class Pump:
     """A task that takes an item, pushes it through and drains. It can be stopped at any moment, from any thread."""
 
-    def __init__(self, source: Any, chain: Chain, max_backlog: int, drain: Drain | None, finished: Action) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._chain, self._drain = chain, drain
+    def __init__(
+        self, loop: Loop, source: Any, chain: Chain, max_backlog: int, drain: Drain | None, finished: Action
+    ) -> None:
+        self._loop, self._chain, self._drain = loop, chain, drain
         self._closing = self._stopping = False
         job = self._run(source, max_backlog, finished)
         # Run to its first wait now: that subscribes at once, and a cancel can no longer skip the clean-up.
@@ -185,9 +187,9 @@ def subscribe(
 
     run = scheduler if isinstance(scheduler, RunScheduler) else None
     if is_async(source) or (run and run.room):
-        if running_loop() is None or (run and run.steps is not None):
+        if (loop := running_loop()) is None or (run and run.steps is not None):
             raise no_loop(source, "Subscribe inside a coroutine, or use `async for`.")
-        pump = Pump(source, chain, max_backlog, run.room if run else None, finished)
+        pump = Pump(loop, source, chain, max_backlog, run.room if run else None, finished)
         if run:
             run.tasks[pump.task] = lambda: chain.tail.ended
             pump.task.add_done_callback(run.tasks.pop)

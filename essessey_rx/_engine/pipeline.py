@@ -1,8 +1,10 @@
 """Pipelines, and the operators that `|` joins to them."""
 
+import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from contextlib import closing
+from functools import cached_property
 from inspect import getclosurevars, isasyncgenfunction, isfunction, isgeneratorfunction
 from typing import Any, Generic, TypeAlias, TypeVar, overload
 
@@ -85,12 +87,16 @@ class Pipeline(Observable[T_co]):
     """A source and its operators. Nothing runs until it is subscribed, iterated or given to `to_sink`."""
 
     def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG) -> None:
-        super().__init__()
         self._origin = self._source = source
         self._max_backlog = max_backlog
         self._steps: tuple[Step, ...] = ()  # all since `_origin`
         self._stages: tuple[MakeStage, ...] = ()  # those since `_source`
         self._is_async = is_async(source)
+
+    @cached_property
+    def lock(self) -> threading.RLock:  # type: ignore[override]
+        """All that Observable.__init__ would set up for us. Few operators need it, and every `|` would pay."""
+        return threading.RLock()
 
     def _then(self, steps: tuple[Step, ...]) -> "Pipeline[Any]":
         pipeline: Pipeline[Any] = self
@@ -189,7 +195,7 @@ class Pipeline(Observable[T_co]):
 
 
 def as_pipeline(source: Source) -> Pipeline[Any]:
-    return source if isinstance(source, Pipeline) else Pipeline(checked(source))
+    return source if type(source) is Pipeline else Pipeline(checked(source))
 
 
 def from_chunks(source: Source, *, max_backlog: int = MAX_BACKLOG) -> Pipeline[Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
 from inspect import isawaitable, iscoroutine, isgenerator
 from typing import Any
@@ -20,8 +20,8 @@ _PATIENCE = 1.0  # seconds to wait for a thread that is blocked in a source
 def checked(source: Any) -> Any:
     if isinstance(source, (str, bytes, bytearray, dict)):
         return [source]
-    if hasattr(source, "__aiter__") or isinstance(source, (Observable, Iterable)):
-        return [source] if isinstance(source, Mapping) else source
+    if is_async(source) or isinstance(source, (Observable, Iterable)):
+        return source
     if iscoroutine(source):
         source.close()
         raise PipelineError("A coroutine is not a source. Await it, and pipe the stream that it returns.")
@@ -67,7 +67,7 @@ def close(items: object, source: object) -> None:
 
 async def aclose(items: object, source: object) -> None:
     try:
-        if isawaitable(closing := _close_one(items)):
+        if (closing := _close_one(items)) and isawaitable(closing):
             await closing
     finally:
         # A blocking source is closed by the thread that reads it.

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._events import ContentBlockDelta, Write
+from .._rules.numbering import Numbering
+
 
 class Tail:
     """What comes after the last stage. Any end or failure in a chain reaches it before that call returns."""
@@ -11,6 +14,9 @@ class Tail:
         self.on_next = on_next
         self.ended = False
         self.error: Exception | None = None
+
+    def deltas(self, index: int, type: str) -> Write:
+        return lambda text: self.ended or self.on_next(ContentBlockDelta(index, type, text))
 
     def end(self, error: Exception | None = None) -> None:
         self.ended = True
@@ -31,6 +37,10 @@ class Stage:
 
     def feed(self, item: Any) -> None:
         self.send(item)
+
+    def deltas(self, index: int, type: str) -> Write:
+        """Where the text of the block just started is to go. By default it comes to `feed`, as delta events."""
+        return lambda text: self.on_next(ContentBlockDelta(index, type, text))
 
     def flush(self, error: Exception | None) -> None:
         """The input has ended, well or badly: send what was held back. Skipped if this stage is what failed."""
@@ -65,6 +75,20 @@ class Stage:
             except Exception as later:
                 error = later if error is None else error
             self.out.end(error)
+
+
+class NumberedStage(Stage):
+    """A stage that puts out blocks. The text of one that only passes through skips it."""
+
+    def __init__(self, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self.numbering = Numbering(out)
+
+    def deltas(self, index: int, type: str) -> Write:
+        return self.numbering.write if self.numbering.passing == index else super().deltas(index, type)
+
+    def close(self, error: Exception | None) -> None:
+        self.numbering.close()
 
 
 MakeStage = Callable[[Stage | Tail], Stage]

@@ -6,9 +6,8 @@ from typing import Any
 
 from .._chunks import Text, Thinking
 from .._engine.pipeline import Operator, Step
-from .._engine.stage import Stage, Tail
+from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import PipelineError
-from .._events import ContentBlockDelta
 from .._rules.numbering import Numbering, is_content
 from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
 
@@ -16,12 +15,12 @@ _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
 _TYPES: dict[type, str] = {Text: "text", Thinking: "thinking"}
 
 
-class _BlockStage(Stage):
+class _BlockStage(NumberedStage):
     def __init__(self, takes: type[Text | Thinking], make: _MakeBlock, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._takes = takes
-        self._numbering = Numbering(self.send)
-        self._block = make(self._numbering)
+        self._takes, self._block = takes, make(self.numbering)
+        self._others = (Thinking,) if takes is Text else (Text, str)
+        self._has_text = False  # since the block was last closed
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this does the work of `feed` and saves its call.
@@ -30,25 +29,23 @@ class _BlockStage(Stage):
         try:
             kind = type(item)
             if kind is self._takes:
+                self._has_text = True
                 self._block.write(item.text)
-            elif kind is ContentBlockDelta and item.index == self._numbering.unchanged:
+            elif kind in self._others and not self._has_text:
                 self.send(item)
-            elif isinstance(item, str) and self._takes is Text:
-                self._block.write(item)
-            elif isinstance(item, self._takes):
-                self._block.write(item.text)
+            elif isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
+                self._has_text = True
+                self._block.write(item if isinstance(item, str) else item.text)
             else:
-                if is_content(item):
-                    self._block.close()
-                self._numbering.relay(item)
+                if self._has_text and is_content(item):
+                    self.flush(None)
+                self.numbering.relay(item)
         except Exception as error:
             self.fail(error)
 
     def flush(self, error: Exception | None) -> None:
+        self._has_text = False
         self._block.close()
-
-    def close(self, error: Exception | None) -> None:
-        self._numbering.close()
 
 
 def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Any]:

@@ -8,32 +8,31 @@ from typing import Any
 
 from .._chunks import CUT_OFF, Finish, merge_finish
 from .._engine.pipeline import Operator, Step
-from .._engine.stage import Stage, Tail
+from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import PipelineError, ProtocolError
 from .._events import (
     FAILED,
+    BlockEvent,
     ContentBlockDelta,
     ContentBlockStart,
-    ContentBlockStop,
     MessageDelta,
     MessageError,
     MessageStart,
     MessageStop,
     Ping,
+    Write,
 )
 from .._json import parse_object
-from .._rules.numbering import Numbering
 from .unclaimed import refuse_content
 
 _OnError = Callable[[Exception], str] | None
 
 
-class _MessageStage(Stage):
+class _MessageStage(NumberedStage):
     def __init__(self, id: str | None, stream_id: str, model: str, on_error: _OnError, out: Stage | Tail) -> None:
         super().__init__(out)
         self._start = MessageStart(f"msg_{token_hex(12)}" if id is None else id, stream_id, model)
         self._on_error = on_error
-        self._numbering = Numbering(self.send)
         self._finish = Finish()
         self._unanswered: dict[str, StringIO] = {}
         self._arguments = StringIO()
@@ -43,25 +42,23 @@ class _MessageStage(Stage):
         self.send(Ping())
 
     def feed(self, item: Any) -> None:
-        if type(item) is ContentBlockDelta:
-            if item.type == "tool_use":
-                self._arguments.write(item.text)
-            if item.index == self._numbering.unchanged:
-                self.send(item)
-                return
-        elif isinstance(item, Finish):
+        if isinstance(item, Finish):
             self._finish = merge_finish(self._finish, item)
             return
-        elif isinstance(item, ContentBlockStart):
-            if item.type == "tool_use":
-                self._arguments = self._unanswered[item.id] = StringIO()
-            elif item.type == "tool_result":
-                self._unanswered.pop(item.id, None)
+        if isinstance(item, ContentBlockDelta) and item.type == "tool_use":
+            self._arguments.write(item.text)
+        elif isinstance(item, ContentBlockStart) and item.type == "tool_use":
+            self._arguments = self._unanswered[item.id] = StringIO()
+        elif isinstance(item, ContentBlockStart) and item.type == "tool_result":
+            self._unanswered.pop(item.id, None)
         elif isinstance(item, MessageStart):
             raise PipelineError("A stream is one message. Use message() once, after the block operators.")
-        elif not isinstance(item, ContentBlockStop):
+        elif not isinstance(item, BlockEvent):
             refuse_content(item, "message()")
-        self._numbering.relay(item)
+        self.numbering.relay(item)
+
+    def deltas(self, index: int, type: str) -> Write:
+        return Stage.deltas(self, index, type) if type == "tool_use" else super().deltas(index, type)
 
     def flush(self, error: Exception | None) -> None:
         cut_off = error is not None or self._finish.stop_reason in CUT_OFF
@@ -72,7 +69,7 @@ class _MessageStage(Stage):
             )
 
     def close(self, error: Exception | None) -> None:
-        self._numbering.close()
+        super().close(error)
         finish = self._finish
         if error is None:
             wants_tools = self._unanswered and finish.stop_reason not in CUT_OFF

@@ -32,14 +32,15 @@ class Job:
         self.stop: Callable[[], None] = self._chain.stop
         self._callbacks: list[Callable[[], object]] = []
         self._scheduler: RunScheduler | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # set if the job is a task, and so ends on its loop
 
     def start(self) -> None:
         pipeline, chain, source = self._pipeline, self._chain, self._pipeline._source
         if pipeline._is_async or self.pub._drain:
-            if running_loop() is None:
+            if (loop := running_loop()) is None:
                 raise no_loop(pipeline._origin, "Build the pipeline in a coroutine, and `await` the run.")
             drain = self.writer.drain if self.pub._drain else None
-            self.stop = Pump(source, chain, pipeline._max_backlog, drain, self._finish).stop
+            self._loop, self.stop = loop, Pump(loop, source, chain, pipeline._max_backlog, drain, self._finish).stop
         elif isinstance(source, Observable):
             push = Push(chain, self._finish)
             self.stop, self._scheduler = push.stop, RunScheduler(running_loop(), push.end)
@@ -85,9 +86,9 @@ class Job:
 
     async def wait(self) -> None:
         if not self.done:
-            loop = asyncio.get_running_loop()
-            future = loop.create_future()
-            self.when_done(partial(call_on, loop, partial(resolve, future)))
+            future = (self._loop or asyncio.get_running_loop()).create_future()
+            wake = partial(resolve, future)
+            self.when_done(wake if self._loop else partial(call_on, future.get_loop(), wake))
             await future
         if self._scheduler:
             await self._scheduler.settle()

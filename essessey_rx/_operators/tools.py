@@ -3,37 +3,31 @@
 from functools import partial
 from typing import Any
 
+from .._chunks import ToolCall, ToolCallDelta, ToolResult
 from .._engine.pipeline import Operator, Step
-from .._engine.stage import Stage, Tail
+from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import MIB, require_positive
-from .._events import ContentBlockDelta
-from .._rules.numbering import Numbering
 from .._rules.tools import ToolBlocks
 from .blocks import text_block, thinking_block
 
 
-class _ToolStage(Stage):
+class _ToolStage(NumberedStage):
     def __init__(self, limits: tuple[int, int, int], out: Stage | Tail) -> None:
         super().__init__(out)
-        self._numbering = Numbering(self.send)
-        self._tools = ToolBlocks(self._numbering, *limits)
+        self._limits = limits
+        self._tools: ToolBlocks | None = None  # most turns call no tool
 
-    def on_next(self, item: Any) -> None:
-        if self.ended:
-            return
-        try:
-            if type(item) is ContentBlockDelta and item.index == self._numbering.unchanged:
-                self.send(item)
-            else:
-                self._tools.feed(item)
-        except Exception as error:
-            self.fail(error)
+    def feed(self, item: Any) -> None:
+        if self._tools is None:
+            if not isinstance(item, (ToolCallDelta, ToolCall, ToolResult)):
+                self.numbering.relay(item)
+                return
+            self._tools = ToolBlocks(self.numbering, *self._limits)
+        self._tools.feed(item)
 
     def flush(self, error: Exception | None) -> None:
-        self._tools.finish(cut_off=error is not None)
-
-    def close(self, error: Exception | None) -> None:
-        self._numbering.close()
+        if self._tools:
+            self._tools.finish(cut_off=error is not None)
 
 
 def tool_call(*, max_arguments: int = 16 * MIB, max_depth: int = 200, max_held: int = 64 * MIB) -> Operator[Any]:

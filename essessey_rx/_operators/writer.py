@@ -9,14 +9,15 @@ from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
 from .._events import (
     CANCELLED,
+    DELTA,
     FAILED,
-    BlockEvent,
     ContentBlockDelta,
     ContentBlockStart,
     ContentBlockStop,
     Event,
     MessageError,
     MessageEvent,
+    Write,
 )
 from .._publisher import Publisher
 from .._turn import Transcript, Turn, broken_rule
@@ -37,42 +38,32 @@ class Writer(Stage):
         super().__init__(out)
         self._pub, self._place, self._owns_stream = pub, place, owns_stream
         self._transcript = Transcript(pub.next_index)
-        self._upstream: int | None = None  # the open block's index as it reaches us
-        self._index = 0  # and as we send it
+        self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
         pub._sink_error = None
 
-    def on_next(self, item: Any) -> None:
-        if self.ended:
-            return
-        try:
-            if type(item) is ContentBlockDelta and item.index == self._upstream:
-                if item.index != self._index:
-                    item = ContentBlockDelta(self._index, item.type, item.text)
-                self._pub._send(item)
-                self._transcript.text.write(item.text)
-            else:
-                self.feed(item)
-        except Exception as error:
-            self.fail(error)
-
     def feed(self, item: Any) -> None:
-        if isinstance(item, ContentBlockStart):
-            # Others may have sent blocks on this Publisher since our last.
-            index = self._transcript.next_index = self._pub.next_index
-            self._put(ContentBlockStart(index, item.type, item.id, item.name, item.is_error))
-            self._upstream, self._index = item.index, index
-        elif isinstance(item, BlockEvent):
-            if item.index != self._upstream:
+        kind = type(item)
+        if kind is ContentBlockStart:
+            self._open_block(item)
+        elif kind is ContentBlockDelta or kind is ContentBlockStop:
+            if item.index not in self._open:
                 raise broken_rule(2, f"a delta or stop came for block {item.index}, which is not open")
-            self._close_block()
-        elif isinstance(item, (MessageEvent, ProviderData, Event)):
-            if isinstance(item, MessageError):
+            if kind is ContentBlockDelta:
+                self._open[item.index](item.text)
+            else:
                 self._close_block()
+        elif kind is MessageError:
+            self._close_block()
+            self._put(item)
+        elif isinstance(item, (MessageEvent, ProviderData, Event)):
             self._put(item)
         elif isinstance(item, Finish):
             self._transcript.add(item)
         else:
             refuse_content(item, self._place)
+
+    def deltas(self, index: int, type: str) -> Write:
+        return self._open.get(index) or super().deltas(index, type)
 
     def flush(self, error: Exception | None) -> None:
         if error is None and self._transcript.started and not self._transcript.ended:
@@ -104,11 +95,28 @@ class Writer(Stage):
             turn.error = CANCELLED if error is None else FAILED
         return turn
 
-    def _close_block(self) -> None:
-        if self._upstream is not None:
-            self._upstream = None
-            self._put(ContentBlockStop(self._index))
+    def _open_block(self, start: ContentBlockStart) -> None:
+        # Others may have sent blocks on this Publisher since our last.
+        index = self._transcript.next_index = self._pub.next_index
+        self._put(ContentBlockStart(index, start.type, start.id, start.name, start.is_error))
+        send, keep = self._pub._deltas(index, start.type), self._transcript.text.write
 
-    def _put(self, event: BlockEvent | MessageEvent | ProviderData | Event) -> None:
+        def write(text: str) -> None:
+            if not self.ended:
+                try:
+                    send(text)
+                    keep(text)
+                except Exception as error:
+                    self._pub._blame(error, DELTA, index)
+                    self.fail(error)
+
+        self._open[start.index] = write
+
+    def _close_block(self) -> None:
+        if self._transcript.open:
+            self._open.clear()
+            self._put(ContentBlockStop(self._transcript.open.index))
+
+    def _put(self, event: ContentBlockStart | ContentBlockStop | MessageEvent | ProviderData | Event) -> None:
         self._transcript.add(event)
         self._pub._send(event)

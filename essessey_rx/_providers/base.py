@@ -1,11 +1,13 @@
 """What all formats share: errors, the wrong format, token counts and the sign of finishing."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from .._chunks import Finish, ProviderData, ToolCallDelta, arguments_text
 from .._engine.stage import Stage, Tail
-from .._errors import EssesseyError, ProviderError
-from .items import Fields, error_in, format_of, plain, read
+from .._errors import EssesseyError, PipelineError, ProviderError
+from .._events import Event
+from .items import Fields, error_in, fields, format_of, plain, read_event
 
 OPERATORS = {
     "openai-chat": "openai_chat()",
@@ -31,10 +33,13 @@ class Provider(Stage):
     def done(self) -> None:
         """`[DONE]` came."""
 
-    def feed(self, item: Any) -> None:
+    def on_next(self, item: Any) -> None:
+        # Every token passes here, so this does the work of `feed` and saves its call.
+        if self.ended:
+            return
         self.count += 1
         try:
-            content = read(item, self.count)
+            content = read_event(item, self.count) if type(item) is Event else fields(item)
             if content is None:
                 self.done()
                 return
@@ -46,16 +51,26 @@ class Provider(Stage):
                     f"This stream is in the {found} format, not {self.format}. "
                     f"Use {OPERATORS[found]}, or --from {found}."
                 )
+            elif item is None:
+                raise TypeError
             self.take(content)
-            if error := error_in(content):
+            if ("error" in content or not found) and (error := error_in(content)):
                 raise error
-        except EssesseyError:
-            raise
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise ProviderError(
-                f"Item {self.count} of the stream does not have the shape of the {self.format} format. "
-                "Pass the provider's response unchanged."
-            ) from error
+        except EssesseyError as error:
+            self.fail(error)
+        except Exception as error:
+            self.fail(self._unreadable(item, error))
+
+    def _unreadable(self, item: object, cause: Exception) -> Exception:
+        error: Exception = ProviderError(
+            f"Item {self.count} of the stream does not have the shape of the {self.format} format. "
+            "Pass the provider's response unchanged."
+        )
+        if not (isinstance(item, Event | Mapping) or hasattr(item, "model_dump")):
+            fix = "Put decode_sse() before it" if isinstance(item, bytes) else "Pass an SDK's stream, dicts or Events"
+            error = PipelineError(f"{OPERATORS[self.format]} cannot read {type(item).__name__}. {fix}.")
+        error.__cause__ = cause
+        return error
 
     def flush(self, error: Exception | None) -> None:
         if error is not None:

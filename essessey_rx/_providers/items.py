@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import PipelineError, ProviderError
+from .._errors import ProviderError
 from .._events import DONE, Event
 from .._json import loads
 
@@ -15,13 +15,10 @@ _GEMINI = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback", "
 
 def fields(value: Any) -> Fields:
     """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
-    if isinstance(value, dict):
+    if type(value) is dict:
         return value
-    if value is None:
-        return _NOTHING
-    if isinstance(value, Mapping):
-        return value
-    extra = value.__pydantic_extra__
+    if (extra := getattr(value, "__pydantic_extra__", _NOTHING)) is _NOTHING:
+        return _NOTHING if value is None else {**value}
     return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
 
 
@@ -32,17 +29,8 @@ def plain(value: Any) -> Any:
     return [plain(element) for element in value] if isinstance(value, list) else value
 
 
-def read(item: Any, number: int) -> Fields | None:
-    """An item's fields, or None for `[DONE]`."""
-    if isinstance(item, Event):
-        return _read_event(item, number)
-    if isinstance(item, dict) or hasattr(item, "__pydantic_extra__") or isinstance(item, Mapping):
-        return fields(item)
-    fix = "Put decode_sse() before it." if isinstance(item, bytes) else "Pass the SDK's stream, dicts or SSE events."
-    raise PipelineError(f"A provider's operator cannot read {type(item).__name__}. {fix}")
-
-
-def _read_event(event: Event, number: int) -> Fields | None:
+def read_event(event: Event, number: int) -> Fields | None:
+    """Its fields, or None for `[DONE]`."""
     if event.data.strip() == DONE:
         return None
     try:
@@ -71,7 +59,7 @@ def format_of(item: Fields) -> str | None:
 def error_in(item: Fields) -> ProviderError | None:
     if item.get("error"):
         return reported(item["error"])
-    return reported(item) if item.get("type") == "error" or item.get("object") == "error" else None
+    return reported(item) if "error" in (item.get("type"), item.get("object")) else None
 
 
 def reported(error: Any) -> ProviderError:

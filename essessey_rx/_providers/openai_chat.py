@@ -22,6 +22,7 @@ _EXTRAS = {
     "extra_content": "extra_content",
     "thinking_blocks": "thinking_block",
 }
+_OTHERS = {"tool_calls", "function_call", "refusal", *_EXTRAS}
 
 
 class _Chat(Provider):
@@ -30,17 +31,17 @@ class _Chat(Provider):
     _citations: object = None
 
     def take(self, item: Fields) -> None:
-        if item.get("type") == "chunk":  # the SDK's .stream() helper, whose other events repeat these
-            item = fields(item["chunk"])
         if "choices" in item:
             self._last_chunk = self.count
-        for choice in item.get("choices") or ():
-            choice = fields(choice)
-            if not choice.get("index"):
-                self._choice(choice)
-        if (citations := item.get("citations")) and citations != self._citations:
-            self._citations = citations
-            self._each("citation", citations)
+            for choice in item["choices"] or ():
+                choice = fields(choice)
+                if not choice.get("index"):
+                    self._choice(choice)
+        elif item.get("type") == "chunk":  # the SDK's .stream() helper, whose other events repeat these
+            self.take(fields(item["chunk"]))
+        if "citations" in item and item["citations"] != self._citations:
+            self._citations = item["citations"]
+            self._each("citation", item["citations"] or [])
         if usage := item.get("usage") or ("x_groq" in item and fields(item["x_groq"]).get("usage")):
             self._first_usage = self._first_usage or self.count
             self.usage(fields(usage).get("completion_tokens"), fields(usage).get("prompt_tokens"))
@@ -55,10 +56,23 @@ class _Chat(Provider):
         super().flush(error)
 
     def _choice(self, choice: Fields) -> None:
-        delta = choice.get("delta")
-        if delta is None:  # a response that was not streamed, or a legacy completion
-            delta = choice.get("message") or {"content": choice.get("text")}
-        self._delta(fields(delta))
+        # A response that was not streamed has a message, and a legacy completion only text.
+        delta = fields(
+            choice["delta"] if "delta" in choice else choice.get("message") or {"content": choice.get("text")}
+        )
+        if thinking := delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text"):
+            self.send(Thinking(thinking))
+        if "reasoning_details" in delta:
+            for detail in delta["reasoning_details"] or ():
+                self._detail(detail, repeats_text=bool(thinking))
+        if content := delta.get("content"):
+            if isinstance(content, str):
+                self.send(Text(content))
+            else:
+                self._parts(content, Text)
+        for name, value in delta.items():
+            if value is not None and name in _OTHERS and value:
+                self._other(name, value)
         if choice.get("error"):
             raise reported(choice["error"])
         if reason := choice.get("finish_reason"):
@@ -67,24 +81,17 @@ class _Chat(Provider):
             if self.reason not in ("max_tokens", "refusal"):
                 self.reason = _REASONS.get(reason.lower(), reason)
 
-    def _delta(self, delta: Fields) -> None:
-        thinking = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
-        if thinking:
-            self.send(Thinking(thinking))
-        for detail in delta.get("reasoning_details") or ():
-            self._detail(detail, repeats_text=bool(thinking))
-        if content := delta.get("content"):
-            self._content(content, Text)
-        if refusal := delta.get("refusal"):
+    def _other(self, name: str, value: Any) -> None:
+        if name == "tool_calls":
+            for fragment in value:
+                self._tool_call(fragment)
+        elif name == "function_call":
+            self._tool_call({"index": name, "function": value})
+        elif name == "refusal":
             self.refused = True
-            self.send(Text(refusal))
-        for fragment in delta.get("tool_calls") or ():
-            self._tool_call(fragment)
-        if function := fields(delta.get("function_call")):
-            self.call("function_call", function.get("arguments"), None, function.get("name"))
-        for name in _EXTRAS:
-            if delta.get(name):
-                self._each(_EXTRAS[name], delta[name])
+            self.send(Text(value))
+        else:
+            self._each(_EXTRAS[name], value)
 
     def _detail(self, detail: Any, *, repeats_text: bool) -> None:
         known = fields(detail)
@@ -94,14 +101,11 @@ class _Chat(Provider):
             self.data("signature", known["signature"])
         self.data("reasoning_detail", detail)
 
-    def _content(self, content: Any, chunk: type[Text | Thinking]) -> None:
-        if isinstance(content, str):
-            self.send(chunk(content))
-            return
-        for part in content:
-            known = fields(part)
+    def _parts(self, parts: Any, chunk: type[Text | Thinking]) -> None:
+        for part in [parts] if isinstance(parts, str) else parts:
+            known = {"type": "text", "text": part} if isinstance(part, str) else fields(part)
             if known.get("type") == "thinking":
-                self._content(known["thinking"], Thinking)
+                self._parts(known["thinking"], Thinking)
             elif known.get("type") == "text":
                 self.send(chunk(known["text"]))
             else:

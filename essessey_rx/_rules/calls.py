@@ -1,6 +1,6 @@
 """Joins fragments into calls, and gives each call an id of its own."""
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from secrets import token_hex
@@ -29,7 +29,7 @@ class Calls:
         self._latest: dict[Hashable, Call] = {}
         self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
         self._unanswered: dict[str, deque[Call]] = {}
-        self._uses: Counter[str] = Counter()
+        self._uses: defaultdict[str, int] = defaultdict(int)
 
     def find(self, fragment: ToolCallDelta) -> tuple[Call, bool]:
         """The call that the fragment belongs to, and whether that is new."""

@@ -1,11 +1,11 @@
 """Indexes count up by one, one block is open at a time, and every start has its stop."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from .._chunks import Finish, ProviderData, Text, Thinking, ToolCallDelta
 from .._errors import ProtocolError
-from .._events import BlockEvent, ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping
+from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write
 
 
 def is_content(item: object) -> bool:
@@ -19,43 +19,51 @@ def is_content(item: object) -> bool:
     return not isinstance(item, (Finish, ProviderData, Ping, Event))
 
 
+class Downstream(Protocol):
+    @property
+    def on_next(self) -> Callable[[Any], object]: ...
+
+    def deltas(self, index: int, type: str) -> Write:
+        """Asked once a block has started: where its text is to go."""
+
+
 class Numbering:
     """Gives one run of indexes to a stage's own blocks and to those that pass through it."""
 
-    def __init__(self, send: Callable[[Any], object], index: int = 0) -> None:
-        self.send = send
+    write: Write  # of the open block
+
+    def __init__(self, out: Downstream, index: int = 0) -> None:
+        self._out, self.send = out, out.on_next
         self.index = index  # of the open block, or else of the next one
         self.is_open = False
-        self._upstream: int | None = None
-        # The index of a passing block that kept its number. Its deltas need nothing from us.
-        self.unchanged: int | None = None
+        self.passing: int | None = None  # the upstream index of the open block, if it is not our own
 
     def open(self, type: str, id: str = "", name: str = "", is_error: bool = False) -> None:
-        self.close()
+        if self.is_open:
+            self.close()
         self.send(ContentBlockStart(self.index, type, id, name, is_error))
-        self.is_open = True
+        self.write, self.is_open = self._out.deltas(self.index, type), True
 
     def close(self) -> None:
         if self.is_open:
-            self.is_open = False
-            self._upstream = self.unchanged = None
+            self.is_open, self.passing = False, None
             self.index += 1
             self.send(ContentBlockStop(self.index - 1))
 
     def relay(self, item: Any) -> None:
         """Pass an item on, renumbered if it belongs to a block."""
-        if not isinstance(item, BlockEvent):
-            self.send(item)
-        elif isinstance(item, ContentBlockStart):
+        kind = type(item)
+        if kind is ContentBlockStart:
             self.open(item.type, item.id, item.name, item.is_error)
-            self._upstream = item.index
-            self.unchanged = item.index if item.index == self.index else None
-        elif item.index != self._upstream:
+            self.passing = item.index
+        elif kind is not ContentBlockDelta and kind is not ContentBlockStop:
+            self.send(item)
+        elif item.index != self.passing:
             raise ProtocolError(
                 f"An event came for block {item.index}, which is not open. "
                 "Merge or filter chunks before the block operators; after them, keep each block whole."
             )
-        elif isinstance(item, ContentBlockDelta):
-            self.send(ContentBlockDelta(self.index, item.type, item.text))
+        elif kind is ContentBlockDelta:
+            self.write(item.text)
         else:
             self.close()

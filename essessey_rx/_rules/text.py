@@ -5,7 +5,6 @@ from io import StringIO
 from typing import Protocol
 
 from .._errors import MIB, PipelineError, over_limit, require_positive
-from .._events import ContentBlockDelta
 from .._unicode import mend, rejoin
 from .numbering import Numbering
 
@@ -24,8 +23,7 @@ class TextBlock:
         if text:
             if not self.started:
                 self.start()
-            numbering = self._numbering
-            numbering.send(ContentBlockDelta(numbering.index, self._type, text))
+            self._numbering.write(text)
 
     def start(self) -> None:
         self._numbering.open(self._type)
@@ -102,7 +100,7 @@ class LineBlock(RewrittenBlock):
         # A line is sent even when the transform left nothing of it.
         if not piece and not self.started:
             self._block.start()
-            self._numbering.send(ContentBlockDelta(self._numbering.index, "text", ""))
+            self._numbering.write("")
         self._block.write(piece)
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from .._chunks import CUT_OFF, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
 from .._errors import PipelineError, ProtocolError, over_limit
-from .._events import ContentBlockDelta
 from .._json import content_text
 from .calls import Call, Calls
 from .numbering import Numbering, is_content
@@ -27,7 +26,7 @@ class _Place:
 class ToolBlocks:
     def __init__(self, numbering: Numbering, max_arguments: int, max_depth: int, max_held: int) -> None:
         self._numbering, self._calls = numbering, Calls(max_arguments, max_depth)
-        self.queue: deque[object] = deque()
+        self._queue: deque[object] = deque()
         self._max_held, self._held = max_held, 0
         self._open: list[Call] = []
         self._unplaced: OrderedDict[Call, None] = OrderedDict()  # this round's calls whose result has no place yet
@@ -48,7 +47,7 @@ class ToolBlocks:
             if item.stop_reason:
                 self.finish(cut_off=item.stop_reason in CUT_OFF)
             self._numbering.send(item)
-        elif not self.queue or (len(self.queue) == 1 and not is_content(item)):
+        elif not self._queue or (len(self._queue) == 1 and not is_content(item)):
             self._numbering.relay(item)
         else:
             self._hold(item)
@@ -107,12 +106,12 @@ class ToolBlocks:
             self._held += _cost(text)
 
     def _hold(self, item: object) -> None:
-        self.queue.append(item)
+        self._queue.append(item)
         self._held += _cost(item)
 
     def _advance(self) -> None:
-        while self.queue:
-            head = self.queue[0]
+        while self._queue:
+            head = self._queue[0]
             if isinstance(head, Call):
                 if not self._send_call(head):
                     return
@@ -121,12 +120,12 @@ class ToolBlocks:
             elif head.result:
                 id = head.call.id if head.call else head.result.id
                 self._numbering.open("tool_result", id, is_error=head.result.is_error)
-                self._numbering.send(ContentBlockDelta(self._numbering.index, "tool_result", head.result.content))
+                self._numbering.write(head.result.content)
                 self._numbering.close()
                 self._held -= len(head.result.content)
             elif not head.given_up:
                 return
-            self._held -= _cost(self.queue.popleft())
+            self._held -= _cost(self._queue.popleft())
 
     def _send_call(self, call: Call) -> bool:
         """Send what has come of the call, and say whether it is over."""
@@ -138,11 +137,11 @@ class ToolBlocks:
             call.id = self._calls.unique_id(call)
             self._numbering.open("tool_use", call.id, call.name)
         for text in call.unsent:
-            self._numbering.send(ContentBlockDelta(self._numbering.index, "tool_use", text))
+            self._numbering.write(text)
             self._held -= _cost(text)
         call.unsent.clear()
         # Whole JSON stays open while nothing waits, so that what the model adds to it is not lost.
-        call.closed = call.ended or (call.arguments.whole and len(self.queue) > 1)
+        call.closed = call.ended or (call.arguments.whole and len(self._queue) > 1)
         if call.closed:
             self._numbering.close()
         return call.closed
