@@ -67,9 +67,10 @@ class SSESink:
         self.drain = drain_of(file)
 
     def emit(self, event: Event) -> None:
-        self._write(frame(event))
-        if self._flush:
-            self._flush()
+        write, flush = self._write, self._flush
+        write(frame(event))
+        if flush:
+            flush()
 
 
 def _write_all(file: io.RawIOBase, data: bytes) -> None:

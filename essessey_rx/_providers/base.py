@@ -43,23 +43,22 @@ class Provider(Stage):
             if content is None:
                 self.done()
                 return
-            found = format_of(content)
-            if found == self.format:
-                self._recognised = True
-            elif found:
-                raise ProviderError(
-                    f"This stream is in the {found} format, not {self.format}. "
-                    f"Use {OPERATORS[found]}, or --from {found}."
-                )
-            elif item is None:
-                raise TypeError
+            if not self._recognised:
+                self._recognise(content)
             self.take(content)
-            if ("error" in content or not found) and (error := error_in(content)):
+            if ("error" in content or "message" in content) and (error := error_in(content)):
                 raise error
         except EssesseyError as error:
             self.fail(error)
         except Exception as error:
             self.fail(self._unreadable(item, error))
+
+    def _recognise(self, item: Fields) -> None:
+        found = format_of(item)
+        if found and found != self.format:
+            fix = f"Use {OPERATORS[found]}, or --from {found}"
+            raise ProviderError(f"This stream is in the {found} format, not {self.format}. {fix}.")
+        self._recognised = found is not None
 
     def _unreadable(self, item: object, cause: Exception) -> Exception:
         error: Exception = ProviderError(

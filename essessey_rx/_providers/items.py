@@ -17,7 +17,9 @@ def fields(value: Any) -> Fields:
     """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
     if type(value) is dict:
         return value
-    if (extra := getattr(value, "__pydantic_extra__", _NOTHING)) is _NOTHING:
+    try:
+        extra = value.__pydantic_extra__
+    except AttributeError:
         return _NOTHING if value is None else {**value}
     return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
 

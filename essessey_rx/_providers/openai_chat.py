@@ -35,8 +35,11 @@ class _Chat(Provider):
             self._last_chunk = self.count
             for choice in item["choices"] or ():
                 choice = fields(choice)
-                if not choice.get("index"):
-                    self._choice(choice)
+                if choice.get("index"):
+                    continue
+                self._delta(fields(choice["delta"] if "delta" in choice else _undivided(choice)))
+                if choice.get("finish_reason") or "error" in choice:
+                    self._ending(choice)
         elif item.get("type") == "chunk":  # the SDK's .stream() helper, whose other events repeat these
             self.take(fields(item["chunk"]))
         if "citations" in item and item["citations"] != self._citations:
@@ -55,11 +58,7 @@ class _Chat(Provider):
             self.done()
         super().flush(error)
 
-    def _choice(self, choice: Fields) -> None:
-        # A response that was not streamed has a message, and a legacy completion only text.
-        delta = fields(
-            choice["delta"] if "delta" in choice else choice.get("message") or {"content": choice.get("text")}
-        )
+    def _delta(self, delta: Fields) -> None:
         if thinking := delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text"):
             self.send(Thinking(thinking))
         if "reasoning_details" in delta:
@@ -73,6 +72,8 @@ class _Chat(Provider):
         for name, value in delta.items():
             if value is not None and name in _OTHERS and value:
                 self._other(name, value)
+
+    def _ending(self, choice: Fields) -> None:
         if choice.get("error"):
             raise reported(choice["error"])
         if reason := choice.get("finish_reason"):
@@ -122,6 +123,11 @@ class _Chat(Provider):
     def _each(self, kind: str, values: Any) -> None:
         for value in values if isinstance(values, list) else [values]:
             self.data(kind, value)
+
+
+def _undivided(choice: Fields) -> Any:
+    """A response that was not streamed has a message in place of a delta, and a legacy completion only text."""
+    return choice.get("message") or {"content": choice.get("text")}
 
 
 def openai_chat() -> Operator[Any]:

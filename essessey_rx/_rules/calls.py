@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from .._chunks import ToolCallDelta
 from .._errors import PipelineError, ProtocolError
 from .._unicode import mend
 from .arguments import Arguments
@@ -31,11 +30,14 @@ class Calls:
         self._unanswered: dict[str, deque[Call]] = {}
         self._uses: defaultdict[str, int] = defaultdict(int)
 
-    def find(self, fragment: ToolCallDelta) -> tuple[Call, bool]:
-        """The call that the fragment belongs to, and whether that is new."""
-        key, id, name = fragment.key, _label("id", fragment.id), _label("name", fragment.name)
-        call = self._by_key_and_id.get((key, id)) or self._latest.get(key)
-        if call is None or _starts_another(call, id, name, fragment.arguments.lstrip()[:1]):
+    def find(self, key: Hashable, given_id: object, given_name: object, arguments: str) -> tuple[Call, bool]:
+        """The call that a fragment belongs to, and whether that is new."""
+        call = self._latest.get(key)
+        if call and not (given_id or given_name or call.named_again):
+            return call, False
+        id, name = _label("id", given_id), _label("name", given_name)
+        call = self._by_key_and_id.get((key, id)) or call
+        if call is None or _starts_another(call, id, name, arguments.lstrip()[:1]):
             announced = call.name if call and call.named_again else ""
             call, is_new = Call(Arguments(*self._limits), name=name or announced), True
         else:

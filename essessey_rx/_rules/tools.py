@@ -5,6 +5,7 @@ and a result's place holds it until the result comes. The end of the round lets 
 """
 
 from collections import OrderedDict, deque
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from .._chunks import CUT_OFF, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
@@ -61,9 +62,9 @@ class ToolBlocks:
             self._places.popitem()[1].given_up = True
         self._advance()
 
-    def _fragment(self, key: object, chunk: ToolCall | ToolCallDelta) -> Call:
+    def _fragment(self, key: Hashable, chunk: ToolCall | ToolCallDelta) -> Call:
         text = arguments_text(chunk.arguments)
-        call, is_new = self._calls.find(ToolCallDelta(key, text, chunk.id, chunk.name))
+        call, is_new = self._calls.find(key, chunk.id, chunk.name, text)
         if is_new:
             if self._answering:
                 self._unplaced, self._answering = OrderedDict(), False
@@ -103,7 +104,7 @@ class ToolBlocks:
     def _add(self, call: Call, text: str) -> None:
         if text:
             call.unsent.append(text)
-            self._held += _cost(text)
+            self._held += _ITEM_COST + len(text)
 
     def _hold(self, item: object) -> None:
         self._queue.append(item)
@@ -138,7 +139,7 @@ class ToolBlocks:
             self._numbering.open("tool_use", call.id, call.name)
         for text in call.unsent:
             self._numbering.write(text)
-            self._held -= _cost(text)
+            self._held -= _ITEM_COST + len(text)
         call.unsent.clear()
         # Whole JSON stays open while nothing waits, so that what the model adds to it is not lost.
         call.closed = call.ended or (call.arguments.whole and len(self._queue) > 1)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 
 import orjson
 
@@ -134,7 +135,9 @@ def pydantic_ai(chunks):
     return run
 
 
-def _chat_chunks(chunks):
+def _chat_chunks(chunks, parse):
+    """Equal chunks share an object, so that it is in the CPU's cache, as one that an SDK has just parsed would be."""
+
     def delta(chunk):
         if not isinstance(chunk, ToolCallDelta):
             return {"content" if isinstance(chunk, Text) else "reasoning_content": chunk.text}
@@ -143,14 +146,16 @@ def _chat_chunks(chunks):
 
     choices = [{"index": 0, "delta": delta(chunk), "finish_reason": None} for chunk in chunks]
     choices.append({"index": 0, "delta": {}, "finish_reason": "tool_calls"})
-    return [{"id": "r", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [c]} for c in choices]
+    envelope = {"id": "r", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    parsed = cache(lambda choice: parse(**envelope, choices=[json.loads(choice)]))
+    return [parsed(json.dumps(choice)) for choice in choices]
 
 
 def litellm(chunks):
     from litellm.llms.anthropic.messages.adapters.streaming_iterator import AnthropicStreamWrapper
     from litellm.types.utils import ModelResponseStream
 
-    items = [ModelResponseStream(**item) for item in _chat_chunks(chunks)]
+    items = _chat_chunks(chunks, ModelResponseStream)
 
     async def run(file):
         async for frame in AnthropicStreamWrapper(stream(items), "m").async_anthropic_sse_wrapper():
@@ -162,7 +167,7 @@ def litellm(chunks):
 def ours_gateway(chunks):
     from openai.types.chat import ChatCompletionChunk
 
-    items = [ChatCompletionChunk.model_validate(item) for item in _chat_chunks(chunks)]
+    items = _chat_chunks(chunks, ChatCompletionChunk)
 
     async def run(file):
         pub = Publisher(SSESink(file), dialect="anthropic")
