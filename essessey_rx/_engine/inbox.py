@@ -90,6 +90,9 @@ async def receive_async(
             call_on(loop, arrived.set)
 
     async def wait_for_room() -> None:
+        if room.is_set() and not arrived.is_set():
+            # An operator in between has kept the item. Let its timer fire before we pull more.
+            await asyncio.sleep(0)
         while (arrived.is_set() or not room.is_set()) and not inbox.ended:
             room.clear()
             await room.wait()

@@ -20,7 +20,7 @@ class _Block:
     def __init__(self, start: dict[str, Any]) -> None:
         self.start, self.type = start, start["type"]
         self.grown: defaultdict[str, StringIO] = defaultdict(StringIO)
-        self.size = _BLOCK_COST
+        self.size = _BLOCK_COST + len(str(start))
         self.has_input = False
 
 

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from .._chunks import CUT_OFF, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
+from .._chunks import CUT_OFF, Finish, ProviderData, ToolCall, ToolCallDelta, ToolResult, arguments_text
 from .._errors import PipelineError, ProtocolError, over_limit
 from .._json import content_text
 from .calls import Call, Calls
@@ -149,5 +149,8 @@ class ToolBlocks:
 
 
 def _cost(item: object) -> int:
-    text = item if isinstance(item, str) else getattr(item, "text", "")
+    """Roughly the bytes that holding it takes."""
+    if isinstance(item, Call):
+        return 16 * _ITEM_COST
+    text = str(item.data) if isinstance(item, ProviderData) else getattr(item, "text", item)
     return _ITEM_COST + (len(text) if isinstance(text, str) else 0)

@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from essessey_rx import *
+
+from .helpers import ROOT, contents
+
+CASES = ROOT / "tests" / "cases"
+COMMAND = [sys.executable, "-m", "essessey_rx"]
+SSE = (CASES / "first-delta.sse").read_bytes()
+JSON_LINES = b"".join(event.data + b"\n" for event in list(SSE | decode_sse())[:-1])
+
+
+def run(*args, input=b""):
+    return subprocess.run([*COMMAND, *args], input=input, capture_output=True, timeout=60, cwd=ROOT)
+
+
+def test_demo_prints_the_sse_and_then_the_turn():
+    sse, _, shown = run("demo").stdout.rpartition(b"\n\n")
+    kinds = [block.type for block in reassemble(sse | decode_sse()).blocks]
+    assert kinds == ["thinking", "text", "tool_use", "tool_use", "tool_result", "tool_result", "text"]
+    assert shown.endswith(b"end_turn, 42 output tokens\n")
+    assert run("show", input=sse).stdout == shown
+
+
+@pytest.mark.parametrize("body", [SSE, JSON_LINES], ids=["sse", "jsonl"])
+@pytest.mark.parametrize("saved", [lambda b: b"\xef\xbb\xbf\r\n" + b.replace(b"\n", b"\r\n\r\n"), bytes.strip])
+def test_a_file_as_people_save_it_gives_the_same(body, saved):
+    turn = reassemble(run("convert", input=saved(body)).stdout | decode_sse())
+    assert (contents(turn), turn.stop_reason) == ([("thinking", "hm"), ("text", "Yes.")], "end_turn")
+
+
+def test_convert_takes_think_tags_and_a_dialect():
+    done = run("convert", str(CASES / "think-tag-split.sse"), "--think-tags", "--to", "vercel")
+    assert b'data: {"type":"reasoning-delta","id":"0","delta":"why"}\n\n' in done.stdout
+
+
+def test_convert_is_live():
+    with subprocess.Popen([*COMMAND, "convert"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as child:
+        first, _, rest = SSE.partition(b"\n\n")
+        child.stdin.write(first + b"\n\n")
+        child.stdin.flush()
+        assert any(b'"hm"' in line for line in child.stdout)
+        child.communicate(rest)
+    assert child.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "input", "says"),
+    [
+        (["convert"], b"", "empty"),
+        (["convert"], b"# A readme\n", "not an SSE stream"),
+        (["convert"], SSE.decode().encode("utf-16"), "UTF-8"),
+        (["convert"], b'{"a":1}\n', "none of the formats"),
+        (["convert"], b'{"error":{"message":"bad\\nkey"}}', "bad key"),
+        (["convert"], b"data: nonsense\n\n", "not a JSON object"),
+        (["convert"], SSE[:200], "cut in the middle"),
+        (["convert", "--from", "gemini"], SSE, "--from openai-chat"),
+        (["convert", "missing.sse"], b"", "Cannot read missing.sse"),
+        (["show"], SSE, "essessey or anthropic"),
+        (["show"], b'data: {"type":"content_block_stop","index":0}\n\n', "rule 2"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_1(args, input, says):
+    done = run(*args, input=input)
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert says in done.stderr.decode()
+    assert not done.stdout or reassemble(done.stdout | decode_sse()).error
+
+
+def test_show_keeps_model_text_from_steering_the_terminal():
+    assert b"\\x1b[2J" in run("show", input=b"".join(["\x1b[2J"] | blocks() | encode_sse())).stdout
+
+
+def test_a_reader_that_leaves_causes_no_traceback(tmp_path):
+    (tmp_path / "long").write_text((json.dumps({"choices": [{"delta": {"content": "a"}}]}) + "\n") * 50_000)
+    with subprocess.Popen(
+        [*COMMAND, "convert", tmp_path / "long"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        assert child.stderr.read() == b""

@@ -1,0 +1,89 @@
+import io
+
+import pytest
+
+from essessey_rx import *
+
+from .helpers import TURN, payloads, send
+
+
+@pytest.mark.parametrize(
+    ("body", "events"),
+    [
+        (b": hi\nretry: 5\nodd: x\ndata:1\n\n", [Event("message", b"1")]),
+        (b"data:  a\ndata\ndata: b\n\n", [Event("message", b" a\n\nb")]),
+        (b"event: e\n\n\n\nid: 1\0\ndata: 1\n\n", [Event("message", b"1")]),
+        (b'id: 7\nevent: e\ndata: {"a":1}', [Event("e", b'{"a":1}', "7")]),
+        (b"data: [DONE]\n", [Event("message", b"[DONE]")]),
+        (b"", []),
+    ],
+)
+def test_sse_is_read_by_the_whatwg_rules(body, events):
+    assert list(body | decode_sse()) == events
+    assert list([bytes([byte]) for byte in body] | decode_sse()) == events
+
+
+@pytest.mark.parametrize(("body", "says"), [(b'data: {"a":', "cut in the middle"), (b"<html>", "not an SSE stream")])
+def test_what_is_not_whole_sse_is_an_error(body, says):
+    with pytest.raises(ProtocolError, match=says):
+        list(body | decode_sse())
+
+
+@pytest.mark.parametrize("event", [Event("a\ndata: x", b"1"), Event("a\r", b"1"), Event("a", b"1", "1\n\n")])
+def test_no_name_or_id_smuggles_in_a_field(event):
+    with pytest.raises(ProtocolError, match="line break"):
+        SSESink(file := io.BytesIO()).emit(event)
+    assert file.getvalue() == b""
+
+
+def test_no_payload_smuggles_in_a_frame():
+    SSESink(file := io.BytesIO()).emit(Event("e", b"a\r\revent: x\r", "1"))
+    assert file.getvalue() == b"id: 1\nevent: e\ndata: a\ndata: \ndata: event: x\ndata: \n\n"
+
+
+WHOLE = payloads(send(TURN | blocks() | message())[1])
+
+
+def without(*positions):
+    return [payload for position, payload in enumerate(WHOLE) if position not in positions]
+
+
+def with_results_swapped():
+    swapped = {"a": "b", "b": "a"}
+    return [
+        p | {"content_block": b | {"tool_use_id": swapped[b["tool_use_id"]]}}
+        if "tool_use_id" in (b := p.get("content_block", {}))
+        else p
+        for p in WHOLE
+    ]
+
+
+@pytest.mark.parametrize(
+    ("events", "rule"),
+    [
+        (without(2, 3, 4), 1),
+        (without(4), 2),
+        (without(2), 2),
+        (WHOLE[:4], 2),
+        (without(3), 3),
+        (with_results_swapped(), 4),
+        (WHOLE[:-1], 5),
+        (without(len(WHOLE) - 2), 5),
+        (WHOLE + WHOLE, 5),
+    ],
+)
+def test_reassemble_names_the_rule_that_is_broken(events, rule):
+    with pytest.raises(ProtocolError, match=f"rule {rule}"):
+        reassemble(events)
+
+
+def test_reassemble_carries_what_it_does_not_know_and_may_take_a_part():
+    image = {"type": "content_block_start", "index": 1, "content_block": {"type": "image"}}
+    turn = reassemble([*WHOLE[:5], {"type": "news"}, image], partial=True)
+    assert [block.type for block in turn.blocks] == ["thinking", "image"]
+
+
+@pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
+def test_reassemble_refuses_the_dialects_that_it_cannot_read(dialect):
+    with pytest.raises(ProtocolError, match="essessey or anthropic"):
+        reassemble(send(TURN | blocks() | message(), dialect)[1])

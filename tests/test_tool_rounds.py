@@ -1,0 +1,148 @@
+import asyncio
+import threading
+from dataclasses import dataclass
+
+import pytest
+
+from essessey_rx import *
+from essessey_rx.aio import tool_rounds
+
+from .helpers import SdkStream, contents, stream, until
+
+
+def start(script, tools, **settings):
+    """`script` has the source for each round. Gives the run, and what `ask` was last given."""
+    seen = []
+
+    async def ask(rounds):
+        seen[:] = rounds
+        return script[len(rounds)]
+
+    return tool_rounds(ask, tools, **settings) | blocks() | message() | to_sink(Publisher(MemorySink())), seen
+
+
+async def test_rounds_make_one_message_with_results_in_call_order():
+    second_done = threading.Event()
+
+    def first():
+        return second_done.wait(10)  # so the two must run at once, and this one off the loop
+
+    async def second(n):
+        second_done.set()
+        return {"n": n}
+
+    one = [Thinking("hm"), "Hi", ProviderData("k", 1), ToolCallDelta(0, "", "a", "first")]
+    one += [ToolCallDelta(1, f'{{"n":{2**70}}}', "b", "second"), Finish(None, 1), Finish("tool_use", 5, 10)]
+    two = stream([ToolCallDelta(0, '{"n":1}', "a", "second"), Finish("tool_use", 2)])
+    run, rounds = start([one, two, ["Done", Finish("end_turn", 3, 20)]], {"first": first, "second": second})
+    turn = await run
+    assert [(b.type, b.id) for b in turn.blocks[2:-1]] == [
+        *[("tool_use", "a"), ("tool_use", "b"), ("tool_result", "a"), ("tool_result", "b")],
+        *[("tool_use", "a_2"), ("tool_result", "a_2")],
+    ]
+    assert (turn.text, turn.stop_reason, turn.output_tokens, turn.input_tokens) == ("HiDone", "end_turn", 10, 30)
+    assert (rounds[0].text, rounds[0].thinking, rounds[0].provider_data) == ("Hi", "hm", [ProviderData("k", 1)])
+    assert rounds[0].results == [ToolResult("a", "true"), ToolResult("b", f'{{"n":{2**70}}}')]
+    assert rounds[1].calls == [ToolCall("a", "second", '{"n":1}')]
+
+
+async def test_no_more_tools_run_at_once_than_the_limit():
+    running, peaks = set(), []
+
+    async def tool(n):
+        running.add(n)
+        await asyncio.sleep(0.01)
+        peaks.append(len(running))
+        running.remove(n)
+
+    await start([[ToolCall(str(n), "t", {"n": n}) for n in range(9)], []], {"t": tool}, max_concurrency=3)[0]
+    assert (max(peaks), len(peaks)) == (3, 9)
+
+
+def leaks():
+    raise ValueError("password=SECRET")
+
+
+async def cancels_itself():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "says"),
+    [
+        (leaks, "{}", "ValueError: password=SECRET"),
+        (lambda: next(iter([])), "{}", "StopIteration"),
+        (lambda: asyncio.sleep(60), "{}", "did not finish within 0.2 s"),
+        (cancels_itself, "{}", "cancelled"),
+        (None, "{}", "no tool named 'f'"),
+        (leaks, '{"x":', "not a JSON object"),
+        (leaks, '{"x":1}', "unexpected keyword argument 'x'"),
+        (object, "{}", "as JSON"),
+    ],
+)
+async def test_a_tool_that_cannot_answer_gives_an_error_result_and_the_turn_goes_on(tool, arguments, says):
+    run, rounds = start([[ToolCallDelta(0, arguments, "a", "f")], ["Sorry"]], {"f": tool} if tool else {}, timeout=0.2)
+    turn = await run
+    [result] = rounds[0].results
+    assert result.is_error and says in result.content
+    assert (turn.blocks[1].is_error, turn.text, turn.stop_reason) == (True, "Sorry", "end_turn")
+    assert "SECRET" not in turn.blocks[1].text
+
+
+async def test_on_error_words_a_failure_for_model_and_client():
+    run, rounds = start([[ToolCall("a", "f")], []], {"f": leaks}, on_error=lambda _: "Try later.")
+    assert (await run).blocks[1].text == rounds[0].results[0].content == "Try later."
+
+
+async def test_a_result_that_is_no_string_is_sent_as_json():
+    @dataclass
+    class Forecast:
+        degrees: int
+
+    assert (await start([[ToolCall("a", "f")], []], {"f": lambda: [Forecast(4)]})[0]).blocks[
+        1
+    ].text == '[{"degrees":4}]'
+
+
+@pytest.mark.parametrize("ending", [Finish("max_tokens"), Finish("refusal"), OSError()])
+async def test_nothing_runs_from_a_round_that_was_cut_off_or_failed(ending):
+    ran = []
+    run, _ = start([stream([ToolCall("a", "f"), ToolCallDelta(1, "", "b", "f"), ending])], {"f": lambda: ran.append(1)})
+    await asyncio.gather(run, return_exceptions=True)
+    assert (ran, contents(run.turn)) == ([], [("tool_use", "{}"), ("tool_use", "")])
+    assert run.turn.stop_reason == getattr(ending, "stop_reason", None)
+
+
+async def test_max_rounds_is_the_stop_reason():
+    turn = await start([[ToolCall("a", "f")]] * 9, {"f": str}, max_rounds=2)[0]
+    assert (turn.stop_reason, len(turn.blocks)) == ("max_rounds", 4)
+
+
+async def test_stopping_the_run_cancels_the_tools():
+    states = []
+
+    async def tool():
+        states.append("started")
+        try:
+            await asyncio.sleep(60)
+        finally:
+            states.append("stopped")
+
+    run, _ = start([[ToolCall("a", "f"), ToolCall("b", "f")]], {"f": tool})
+    await until(lambda: len(states) == 2)
+    run.dispose()
+    await run
+    assert states == ["started", "started", "stopped", "stopped"]
+
+
+async def test_stopping_the_run_closes_the_rounds_source():
+    run, _ = start([(source := SdkStream(["a"])) | think_tags()], {})
+    await until(lambda: source.pulled)
+    run.dispose()
+    await run
+    assert source.closed == 1
+
+
+async def test_ask_must_give_chunks():
+    with pytest.raises(PipelineError, match="after the rounds"):
+        await start([["a"] | blocks()], {})[0]
