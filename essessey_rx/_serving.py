@@ -98,3 +98,6 @@ class Follower(AsyncGenerator[Event, None]):
 
     async def athrow(self, *error: Any) -> Event:
         return await self._items.athrow(*error)  # type: ignore[no-any-return]
+
+    async def aclose(self) -> None:
+        await self._items.aclose()

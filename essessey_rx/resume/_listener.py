@@ -1,9 +1,9 @@
 """One pub/sub connection for all of a store's readers and producers. It is open only while one of them watches."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from .._log import log_failure
 from ._store import Wake, Watchers
@@ -14,6 +14,17 @@ _RECONNECT = 0.25
 def text(reply: Any) -> str:
     """A client may or may not have `decode_responses` set."""
     return reply.decode() if isinstance(reply, bytes) else str(reply)
+
+
+async def cancellable(call: Awaitable[Any]) -> Any:
+    """redis-py sends through asyncio.wait_for, which on Python 3.11 swallows a cancel that comes as the send ends."""
+    task = cast("asyncio.Task[Any]", asyncio.current_task())
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class Listener:
@@ -43,7 +54,7 @@ class Listener:
         while self._task is asyncio.current_task():
             try:
                 async with self._client.pubsub() as pubsub, asyncio.TaskGroup() as tasks:
-                    await pubsub.connect()
+                    await cancellable(pubsub.connect())
                     tasks.create_task(self._keep_subscribed(pubsub))
                     await self._dispatch(pubsub)
             except Exception as error:
@@ -58,15 +69,15 @@ class Listener:
             self._changed.clear()
             wanted = set(self._watchers.by_channel)
             if wanted - subscribed:
-                await pubsub.subscribe(*wanted - subscribed)
+                await cancellable(pubsub.subscribe(*wanted - subscribed))
             if subscribed - wanted:
-                await pubsub.unsubscribe(*subscribed - wanted)
+                await cancellable(pubsub.unsubscribe(*subscribed - wanted))
             subscribed = wanted
             await self._changed.wait()
 
     async def _dispatch(self, pubsub: Any) -> None:
         while True:
             # A subscription's confirmation wakes its watchers too, for what came before it.
-            if message := await pubsub.get_message(timeout=1.0):
+            if message := await cancellable(pubsub.get_message(timeout=1.0)):
                 self._failing = False
                 self._watchers.wake(text(message["channel"]))

@@ -10,7 +10,7 @@ from .._errors import PipelineError, needs_extra, require_positive
 from .._events import Event
 from .._serving import ResumeGapError, StoreError
 from . import _scripts
-from ._listener import Listener, text
+from ._listener import Listener, cancellable, text
 from ._store import MAX_BYTES, PAGE, RETENTION, Page, Receipt, Topic, Wake
 
 if TYPE_CHECKING:
@@ -73,9 +73,10 @@ class RedisStore:
         return f"{self._prefix}:{{{sha256(id.encode(errors='surrogatepass')).hexdigest()}}}:{part}"
 
     async def _run(self, script: str, id: str, *args: Any) -> Any:
+        keys = [self._name(id, "meta"), self._name(id, "events")]
         try:
             async with self._slots:
-                return await self._scripts[script]([self._name(id, "meta"), self._name(id, "events")], args)
+                return await cancellable(self._scripts[script](keys, args))
         except self._failures as error:
             if "UNKNOWN_FORMAT" in str(error):
                 raise ResumeGapError("A later release stored this stream. Upgrade essessey-rx to use it.") from None

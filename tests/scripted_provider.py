@@ -1,0 +1,61 @@
+"""A provider that calls get_weather twice if it is offered tools, and then answers with the results."""
+
+import json
+
+from fastapi import FastAPI, Request, Response
+
+CALLS = [("call_1", '{"city":"Paris"}'), ("call_2", '{"city":"Oslo"}')]
+
+
+def sse(items, end=""):
+    frames = (f"event: {item['type']}\n" * ("type" in item) + f"data: {json.dumps(item)}\n\n" for item in items)
+    return Response("".join(frames) + end, media_type="text/event-stream")
+
+
+def make_app(requests):
+    app = FastAPI()
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request):
+        requests.append(body := await request.json())
+        results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
+        deltas, reason = [{"content": "; ".join(results) or "Hello."}], "stop"
+        if body.get("tools") and not results:
+            deltas, reason = [{"reasoning_content": "Two cities."}], "tool_calls"
+            for index, (id, arguments) in enumerate(CALLS):
+                deltas.append({"tool_calls": [{"index": index, "id": id, "function": {"name": "get_weather"}}]})
+                deltas += [{"tool_calls": [{"index": index, "function": {"arguments": char}}]} for char in arguments]
+        chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+        chunks.append(
+            {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": {"completion_tokens": 5}}
+        )
+        return sse(chunks, "data: [DONE]\n\n")
+
+    @app.post("/v1/messages")
+    async def messages(request: Request):
+        requests.append(body := await request.json())
+        last = body["messages"][-1]["content"]
+        if isinstance(last, list):
+            answer = {"type": "text_delta", "text": "; ".join(result["content"] for result in last)}
+            blocks, reason = [({"type": "text", "text": ""}, [answer])], "end_turn"
+        else:
+            thoughts = [
+                {"type": "thinking_delta", "thinking": "Two cities."},
+                {"type": "signature_delta", "signature": "signed"},
+            ]
+            blocks, reason = [({"type": "thinking", "thinking": "", "signature": ""}, thoughts)], "tool_use"
+            blocks.append(({"type": "redacted_thinking", "data": "sealed"}, []))
+            for id, arguments in CALLS:
+                start = {"type": "tool_use", "id": id, "name": "get_weather", "input": {}}
+                blocks.append((start, [{"type": "input_json_delta", "partial_json": char} for char in arguments]))
+        events = [
+            {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 9, "output_tokens": 1}}}
+        ]
+        for index, (start, deltas) in enumerate(blocks):
+            events.append({"type": "content_block_start", "index": index, "content_block": start})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        events.append({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 5}})
+        return sse([*events, {"type": "message_stop"}])
+
+    return app

@@ -1,0 +1,45 @@
+"""One worker of a service on Redis: `python -m tests.worker PORT REDIS_URL`."""
+
+import sys
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from redis.asyncio import Redis
+
+from essessey_rx import blocks, message
+from essessey_rx.resume import RedisStore, StreamRunningError, Streams
+from essessey_rx.web import SSEResponse
+
+from .helpers import stream
+
+OPERATORS = blocks() | message("m")
+
+
+def words(count):
+    return (f"{number} " for number in range(count))
+
+
+def main(port, redis_url):
+    app, streams, turns = FastAPI(), Streams(RedisStore(Redis.from_url(redis_url)), timeout=3), []
+
+    @app.post("/streams/{id}")
+    async def start(id: str, count: int):
+        try:
+            await streams.start(id, stream(words(count), 0.005) | OPERATORS, on_turn=turns.append)
+        except StreamRunningError:
+            return Response(status_code=409)
+
+    @app.get("/streams/{id}")
+    async def follow(id: str, request: Request):
+        return SSEResponse(streams.follow(id, after=request.headers.get("last-event-id")))
+
+    @app.delete("/streams/{id}")
+    async def stop(id: str):
+        return await streams.cancel(id)
+
+    app.get("/errors")(lambda: [turn.error for turn in turns])
+    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
