@@ -1,0 +1,65 @@
+"""Draws the manual's diagrams from the real operators. `make diagrams` runs it, and a test checks them."""
+
+import asyncio
+from pathlib import Path
+
+import essessey_rx as rx
+from essessey_rx import Finish, Thinking, ToolCall, ToolCallDelta, ToolResult
+from essessey_rx.aio import idle_timeout, paced
+from essessey_rx.notebook import diagram
+
+
+class Shout:
+    def write(self, text):
+        return text.upper()
+
+    def flush(self):
+        return "!"
+
+
+async def goes_quiet():
+    yield "Hel"
+    yield "lo"
+    await asyncio.Event().wait()
+
+
+def pipelines():
+    turn = [Thinking("Hm."), "It's ", "on.", ToolCall("a", "look", "{}")]
+    calls = [ToolCallDelta(0, '{"x":', "a", "f"), ToolCallDelta(1, "{}", "b", "g"), ToolCallDelta(0, "1}")]
+    chat = [{"delta": {"reasoning": "Hm."}}, {"delta": {"content": "Hi"}}, {"delta": {}, "finish_reason": "stop"}]
+    block = {"type": "content_block_start", "index": 0, "content_block": {"type": "text"}}
+    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hi"}}
+    parts = [{"text": "Hm.", "thought": True}, {"text": "Hi"}]
+    return {
+        "pipeline": turn | rx.thinking_block() | rx.text_block() | rx.tool_call(),
+        "thinking_block": [Thinking("Let "), Thinking("me see"), "Yes.", Thinking("Or?")] | rx.thinking_block(),
+        "text_block": ["", "Hel", "lo", Thinking("Hm."), "Bye"] | rx.text_block(),
+        "line_block": ["one\ntw", "o", "\nthree"] | rx.line_block(str.upper),
+        "block_operator": ["Hel", "lo"] | rx.block_operator(Shout),
+        "tool_call": [*calls, ToolResult("b", "B"), ToolResult("a", "A")] | rx.tool_call(),
+        "blocks": [Thinking("Hm."), "Hi", Thinking("So.")] | rx.blocks(),
+        "message": ["Hi", Finish("max_tokens", 1)] | rx.text_block() | rx.message("m"),
+        "think_tags": ["<th", "ink>Hm.", "</think", ">Hi"] | rx.think_tags(),
+        "coalesce": ["a", "b", "c", Thinking("d")] | rx.text_block() | rx.coalesce(60),
+        "decode_sse": [b"data: 1", b"\n\ndata: 2\n\n"] | rx.decode_sse(),
+        "encode_sse": ["Hel", "lo"] | rx.text_block() | rx.encode_sse(),
+        "openai_chat": [{"choices": [choice]} for choice in chat] | rx.openai_chat(),
+        "openai_responses": [
+            {"type": "response.output_text.delta", "delta": "Hi"},
+            {"type": "response.completed", "response": {}},
+        ]
+        | rx.openai_responses(),
+        "anthropic_messages": [block, delta, {"type": "message_stop"}] | rx.anthropic_messages(),
+        "gemini": [{"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}] | rx.gemini(),
+        "idle_timeout": goes_quiet() | idle_timeout(0.05),
+        "paced": ["a", "b", "c"] | paced(0.001),
+    }
+
+
+async def draw(folder):
+    for name, pipeline in pipelines().items():
+        (await diagram(pipeline)).save(folder / f"{name}.svg")
+
+
+if __name__ == "__main__":
+    asyncio.run(draw(Path(__file__).parent))
