@@ -24,9 +24,9 @@ def text(value: str, most: int = _MOST_CHARACTERS) -> str:
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
 
 
-def _root(body: str) -> str:
+def root(body: str) -> str:
     # The classes stop MathJax from setting "$...$" in model text as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em;line-height:1.45">{body}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:72em;line-height:1.45">{body}</div>'
 
 
 def _box(colour: str, body: str) -> str:
@@ -35,7 +35,6 @@ def _box(colour: str, body: str) -> str:
 
 
 def _code(value: str, style: str = "") -> str:
-    # Also skipped by MathJax, which JupyterLab runs over all HTML output whatever its class.
     reset = "display:block;padding:0;background:none;color:inherit;font:inherit;"
     return f'<code style="{reset}{_PRE}{style}">{value}</code>'
 
@@ -65,7 +64,7 @@ def cards(blocks: Sequence[Block], stop_reason: str | None, output_tokens: int, 
         rows.append(_box(RED, _code(f"<b>error</b> · {text(error)}")))
     elif stop_reason:
         rows.append(_box(GREY, _code(f"<b>{text(stop_reason)}</b> · {output_tokens} output tokens")))
-    return _root("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
+    return root("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
 
 
 def event_table(events: Sequence[Event]) -> str:
@@ -79,12 +78,12 @@ def event_table(events: Sequence[Event]) -> str:
             cells = [str(number), events[number].event, events[number].data.decode(errors="replace")]
         styles = ["white-space:nowrap;", "white-space:nowrap;", ""]
         rows.append("".join(f"<td>{_code(text(c, 400), _MONO + s)}</td>" for c, s in zip(cells, styles, strict=True)))
-    return _root(f"<b>{len(events):,} events</b><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
+    return root(f"<b>{len(events):,} events</b><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
 
 
 def chain(names: Sequence[str]) -> str:
     style = f"padding:2px 8px;border:1px solid {GREY};border-radius:10px;line-height:2;white-space:nowrap;{_MONO}"
-    return _root(" | ".join(f'<span style="{style}">{text(name)}</span>' for name in names))
+    return root(" | ".join(f'<span style="{style}">{text(name)}</span>' for name in names))
 
 
 def captioned(caption: str, body: str) -> str:

@@ -8,7 +8,7 @@ CALLS = [("call_1", '{"city":"Paris"}'), ("call_2", '{"city":"Oslo"}')]
 
 
 def sse(items, end=""):
-    frames = (f"event: {item['type']}\n" * ("type" in item) + f"data: {json.dumps(item)}\n\n" for item in items)
+    frames = (f"event: {item.get('type')}\n" * ("type" in item) + f"data: {json.dumps(item)}\n\n" for item in items)
     return Response("".join(frames) + end, media_type="text/event-stream")
 
 

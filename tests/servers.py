@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 
+import django.conf
 import pytest
 import uvicorn
 
@@ -74,6 +75,11 @@ def serving(app):
         server.should_exit = True
         thread.join()
         listener.close()
+
+
+def configure_django():
+    if not django.conf.settings.configured:
+        django.conf.settings.configure()
 
 
 @contextmanager

@@ -51,11 +51,15 @@ def url():
         yield url
 
 
+def final_message(url):
+    client = anthropic.Anthropic(base_url=f"{url}/anthropic", api_key="none")
+    with client, client.messages.stream(model="m", max_tokens=9, messages=[]) as stream:
+        return stream.get_final_message()
+
+
 def read_in_python(url):
     try:
-        with anthropic.Anthropic(base_url=f"{url}/anthropic", api_key="none") as client:
-            with client.messages.stream(model="m", max_tokens=9, messages=[]) as stream:
-                final = stream.get_final_message()
+        final = final_message(url)
     except anthropic.APIStatusError as error:
         return {"error": str(error)}
     of = {
@@ -114,7 +118,5 @@ def test_each_client_accumulates_tool_rounds_and_raises_on_a_failure(client, url
 @needs_recordings
 def test_the_anthropic_sdk_gets_the_signature(url):
     [number] = [n for n, recording in enumerate(RECORDINGS) if recording.name == "anthropic/thinking-tool"]
-    client = anthropic.Anthropic(base_url=f"{url}/{number}/anthropic", api_key="none")
-    with client, client.messages.stream(model="m", max_tokens=9, messages=[]) as stream:
-        signature = stream.get_final_message().content[0].signature
+    signature = final_message(f"{url}/{number}").content[0].signature
     assert f'"signature":"{signature}"'.encode() in RECORDINGS[number].sse and signature

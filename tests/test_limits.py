@@ -40,7 +40,8 @@ ENDLESS = [
     ("max_held", "chain([ToolCall('a', 'f'), ToolCall('b', 'f')], repeat(ToolResult('b', TEXT))) | blocks()"),
     (
         "max_held",
-        "(anthropic('start', n, content_block={'type': 'x', 'data': TEXT * 9 + str(n)}) for n in count()) | anthropic_messages()",
+        "(anthropic('start', n, content_block={'type': 'x', 'data': TEXT * 9 + str(n)}) for n in count())"
+        " | anthropic_messages()",
     ),
     (
         "max_held",

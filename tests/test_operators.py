@@ -106,8 +106,8 @@ def test_braces_in_strings_do_not_end_a_call():
 def test_results_go_out_in_call_order():
     assert_marbles(
         tool_call(),
-        "@a:f                        @b:g                        =b:y:!  =a:x",
-        "(0<tool_use:a:f 0:'{}' 0>)  (1<tool_use:b:g 1:'{}' 1>)  -       (2<tool_result:a 2:x 2> 3<tool_result:b::! 3:y 3>)",
+        "@a:f                        @b:g                        =b:y  =a:x",
+        "(0<tool_use:a:f 0:'{}' 0>)  (1<tool_use:b:g 1:'{}' 1>)  -     (2<tool_result:a 2:x 2> 3<tool_result:b 3:y 3>)",
     )
 
 
@@ -122,8 +122,8 @@ def test_a_stop_reason_ends_calls_and_usage_does_not():
 def test_a_repeated_id_is_made_unique_and_its_result_follows():
     assert_marbles(
         tool_call(),
-        "@a:f                        @a:f                          =a:x                      =a:y",
-        "(0<tool_use:a:f 0:'{}' 0>)  (1<tool_use:a_2:f 1:'{}' 1>)  (2<tool_result:a 2:x 2>)  (3<tool_result:a_2 3:y 3>)",
+        "@a:f                        @a:f                         =a:x                     =a:y",
+        "(0<tool_use:a:f 0:'{}' 0>)  (1<tool_use:a_2:f 1:'{}' 1>) (2<tool_result:a 2:x 2>) (3<tool_result:a_2 3:y 3>)",
     )
 
 

@@ -2,7 +2,9 @@ import asyncio
 import threading
 from dataclasses import dataclass
 
+import aiostream
 import pytest
+import reactivex
 
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
@@ -141,6 +143,11 @@ async def test_stopping_the_run_closes_the_rounds_source():
     run.dispose()
     await run
     assert source.closed == 1
+
+
+@pytest.mark.parametrize("source", [list, from_chunks, reactivex.from_iterable, aiostream.stream.iterate, stream])
+async def test_a_plain_ask_may_give_any_source(source):
+    assert [chunk async for chunk in tool_rounds(lambda _: source(["a", "b"]), {})] == ["a", "b", Finish("end_turn")]
 
 
 async def test_ask_must_give_chunks():

@@ -44,7 +44,8 @@ class Connection:
 
 async def test_headers_and_preamble_go_out_before_the_first_token():
     response = SSEResponse((source := SdkStream([])) | blocks() | message(), dialect="vercel", headers={"x-own": "1"})
-    await until(lambda connection=(connection := Connection(response)): connection.bodies)
+    connection = Connection(response)
+    await until(lambda: connection.bodies)
     assert dict(connection.messages[0]["headers"]) == {
         b"content-type": b"text/event-stream; charset=utf-8",
         b"cache-control": b"no-cache, no-transform",

@@ -1,12 +1,11 @@
-import django
 import flask
 import pytest
-from django.conf import settings
 from django.http import StreamingHttpResponse
 
 from essessey_rx import *
 
 from .helpers import TURN, send, stream
+from .servers import configure_django
 
 EXPECTED, _ = send(TURN | blocks() | message())
 
@@ -19,9 +18,7 @@ def flask_body(frames):
 
 
 def django_response(frames):
-    if not settings.configured:
-        settings.configure()
-        django.setup()
+    configure_django()
     return StreamingHttpResponse(frames, content_type="text/event-stream")
 
 

@@ -7,8 +7,11 @@ from functools import partial
 from inspect import isawaitable, iscoroutinefunction, signature
 from typing import Any, NamedTuple
 
+from reactivex import Observable
+
 from .._chunks import ToolCall, ToolResult
 from .._engine.loops import Worker
+from .._engine.sources import is_async
 from .._errors import PipelineError, ProtocolError
 from .._json import content_text
 from .._operators.message import error_text
@@ -23,7 +26,8 @@ class Outcome(NamedTuple):
 async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     call = partial(function, *args, **kwargs)
     value = call() if iscoroutinefunction(function) else await Worker().call(call, last=True)
-    return await value if isawaitable(value) else value
+    # Observables and aiostream streams can be awaited too, but that would use them up.
+    return await value if isawaitable(value) and not (isinstance(value, Observable) or is_async(value)) else value
 
 
 class Toolbox:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .. import _html
 from .._engine.pipeline import Pipeline, Source, Step, as_pipeline
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
@@ -67,7 +68,7 @@ class Diagram:
 
     def _repr_html_(self) -> str:
         # JupyterLab shows an SVG output as an image, which has no hover text.
-        return f'<div style="overflow-x:auto">{self.svg}</div>'
+        return _html.root(self.svg)
 
     def __repr__(self) -> str:
         return f"<Diagram {' | '.join(self._recording.names)}>"

@@ -16,7 +16,7 @@ from .._events import (
 )
 
 _HOVER = 160
-_UNFOLDED = 3  # like columns in a row that are still drawn one by one
+_UNFOLDED = 8  # like columns in a row that are still drawn one by one
 _END_COLUMNS, _END_MARKS = 14, 5  # drawn at each end of a row, and of a burst
 _SIGNS = {"thinking": "~", "tool_use": "+", "tool_result": "="}
 _FOLDING = ("chunk", "delta")

@@ -27,7 +27,7 @@ def draw(recording: Recording) -> str:
     bands: list[list[tuple[float, Column]]] = [[]]
     x = right = left
     for column in recording.columns():
-        width = max(sum(_width(mark) + _GAP for mark in marks) for marks in column) + 2 * _GAP
+        width = _column_width(column)
         if x + width > _WIDTH and bands[-1]:
             bands.append([])
             x = left
@@ -37,6 +37,9 @@ def draw(recording: Recording) -> str:
 
     parts, y = [], _MARGIN + _ROW / 2
     for band in bands:
+        for x, column in band[::2]:
+            box = f'x="{x - _GAP:.0f}" y="{y - _ROW / 2:.0f}" width="{_column_width(column) - _GAP:.0f}"'
+            parts.append(f'<rect {box} height="{_ROW * len(column)}" rx="4" fill="#e8ecf0"/>')
         for row, name in enumerate(recording.names):
             parts.append(_text(_MARGIN, y, name, 'font-weight="bold"'))
             parts.append(f'<path d="M{left - _GAP:.0f} {y:.0f}H{right:.0f}" stroke="{GREY}"/>')
@@ -57,6 +60,10 @@ def draw(recording: Recording) -> str:
         f'aria-label="Marble diagram of {text(" | ".join(recording.names))}" style="max-width:100%;height:auto">\n'
         f'<rect width="100%" height="100%" rx="6" fill="{_PAPER}"/>\n' + "\n".join(parts) + "\n</svg>\n"
     )
+
+
+def _column_width(column: Column) -> float:
+    return max(sum(_width(mark) + _GAP for mark in marks) for marks in column) + 2 * _GAP
 
 
 def _text_width(words: str) -> float:

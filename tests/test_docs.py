@@ -1,0 +1,153 @@
+"""Every example in the manual runs, and prints what the manual says."""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import runpy
+import subprocess
+import sys
+import textwrap
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from essessey_rx import decode_sse, reassemble
+
+from .helpers import ROOT, types
+from .scripted_provider import CALLS, make_app
+from .servers import configure_django, nats_server, redis_server, serving
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+async def run_page(tmp_path, monkeypatch, capsys):
+    """Gives a page's variables, and `requests`: what the scripted provider was asked."""
+    requests, clients = [], []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    async def run(page):
+        text, names = page.read_text(), {"__name__": "example"}
+        for variable, server in {"REDIS_URL": lambda: redis_server(tmp_path), "NATS_URL": nats_server}.items():
+            if variable in text:
+                monkeypatch.setenv(variable, servers.enter_context(server()).url)
+        for language, code, expected in EXAMPLE.findall(text):
+            if language == "python":
+                running = eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+                if inspect.isawaitable(running):
+                    await running
+                printed = capsys.readouterr().out
+            elif code.startswith("make demo"):
+                continue  # test_install.py runs these
+            else:
+                printed = subprocess.check_output(["bash", "-o", "pipefail", "-ec", code], text=True)
+            assert printed == expected or not expected
+        clients.extend(value for value in names.values() if type(value).__name__ in ("AsyncOpenAI", "AsyncAnthropic"))
+        return names | {"requests": requests}
+
+    with ExitStack() as servers:
+        url = servers.enter_context(serving(make_app(requests)))
+        for name, value in {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.replace("BASE_URL", "API_KEY"), "none")
+        monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
+        yield run
+        for client in clients:
+            await client.close()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+async def test_the_examples_run(page, run_page):
+    await run_page(page)
+
+
+async def test_the_readmes_endpoint_answers(run_page):
+    transport = httpx.ASGITransport((await run_page(ROOT / "README.md"))["app"])
+    async with httpx.AsyncClient(transport=transport) as client:
+        response = await client.post("http://127.0.0.1/chat?prompt=hi")
+    assert types(response.content | decode_sse())[2:] == [
+        "text-start",
+        "text-delta",
+        "text-end",
+        "finish-step",
+        "finish",
+        "[DONE]",
+    ]
+
+
+async def test_the_flask_and_django_views_answer(run_page):
+    configure_django()
+    names = await run_page(ROOT / "docs/serving.md")
+    for body in names["site"].test_client().post("/chat").data, iter(names["django_chat"](None)):
+        assert reassemble(body | decode_sse()).text == "Hello"
+
+
+async def test_the_agent_loops_run_two_rounds_with_parallel_tools(run_page):
+    names = await run_page(ROOT / "docs/tools.md")
+    for turn in names["openai_turn"], names["anthropic_turn"]:
+        assert [block.type for block in turn.blocks] == ["thinking", *["tool_use"] * 2, *["tool_result"] * 2, "text"]
+        assert (turn.text, turn.stop_reason, turn.output_tokens) == ("18 C, sunny; 4 C, sleet", "end_turn", 10)
+    _, to_openai, _, to_anthropic = (request["messages"] for request in names["requests"])
+    assert [(call["id"], call["function"]["arguments"]) for call in to_openai[1]["tool_calls"]] == CALLS
+    assert [message["tool_call_id"] for message in to_openai[2:]] == ["call_1", "call_2"]
+    assert to_anthropic[1]["content"][:3] == [
+        {"type": "thinking", "thinking": "Two cities.", "signature": "signed"},
+        {"type": "redacted_thinking", "data": "sealed"},
+        {"type": "tool_use", "id": "call_1", "name": "get_weather", "input": {"city": "Paris"}},
+    ]
+
+
+def test_mypy_accepts_pipelines_as_users_write_them(tmp_path):
+    examples = [code for language, code, _ in EXAMPLE.findall((ROOT / "README.md").read_text()) if language == "python"]
+    (tmp_path / "user.py").write_text(
+        "\n".join(examples)
+        + textwrap.dedent("""
+        from collections.abc import AsyncIterator
+        from typing import Any, assert_type
+
+        import aiostream
+        import reactivex
+        from reactivex import operators as ops
+
+        from essessey_rx.aio import Round, idle_timeout, tool_rounds
+        from essessey_rx.resume import MemoryStore, Streams
+
+        async def ask(rounds: list[Round]) -> list[str]:
+            return ["a"]
+
+        async def use(chunks: AsyncIterator[str]) -> None:
+            assert_type(turn, Turn)
+            assert_type(await (chunks | idle_timeout(1) | blocks() | to_sink(pub)), Turn)
+            assert_type(aiostream.stream.iterate(chunks) | blocks() | to_sink(pub), Run)
+            assert_type(reactivex.of("a") | (blocks() | message()) | to_sink(pub), Run)
+            assert_type(next(iter(source | blocks() | encode_sse())), bytes)
+            assert_type(from_chunks(source) | ops.take(3) | blocks() | ops.delay(1) | to_sink(pub), Run)
+            assert_type(reactivex.of("a").pipe(text_block(), to_sink(pub)), Run)
+            await Streams(MemoryStore()).start("s", tool_rounds(ask, {"f": len}) | blocks())
+    """)
+    )
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path / "cache", tmp_path / "user.py"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_diagrams_are_current(tmp_path):
+    folder = ROOT / "docs" / "diagrams"
+    asyncio.run(runpy.run_path(str(folder / "draw.py"))["draw"](tmp_path))
+    drawn, stored = ({path.name: path.read_text() for path in place.glob("*.svg")} for place in (tmp_path, folder))
+    assert drawn == stored, "run `make diagrams`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
+        target = (page.parent / path if path else page).read_text()
+        assert not anchor or anchor.replace("-", " ") in re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
