@@ -70,6 +70,25 @@ def test_fragments_that_make_no_sense_fail_the_turn(fragments):
     assert isinstance(turn_of(fragments).exception, ProtocolError)
 
 
+def test_a_second_result_for_a_call_fails_the_turn():
+    turn = turn_of([ToolCall("a", "f")] * 2 + [ToolResult("a", "r")] * 3)
+    assert "second result" in str(turn.exception)
+    assert [block.id for block in turn.blocks] == ["a", "a_2", "a", "a_2"]
+
+
+def test_results_stay_in_call_order_across_rounds_and_are_not_lost_behind_a_missing_one():
+    calls = [ToolCall(id, "f") for id in "abc"]
+    turn = turn_of([*calls, ToolResult("c", "C"), Finish("tool_use"), ToolResult("b", "B"), "Done"])
+    assert ([block.text for block in turn.blocks[3:]], turn.stop_reason) == (["B", "C", "Done"], "tool_use")
+
+
+def test_a_choice_whose_index_is_a_string_is_read():
+    assert (
+        turn_of({"choices": [{"index": "0", "delta": {"content": "Hi"}, "finish_reason": "stop"}]}, openai_chat()).text
+        == "Hi"
+    )
+
+
 def test_a_call_cut_off_before_its_arguments_does_not_look_runnable():
     [call] = turn_of([D(0, "", "a", "delete_all"), Finish("max_tokens")]).tool_calls
     with pytest.raises(ProtocolError):

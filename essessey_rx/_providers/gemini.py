@@ -56,7 +56,7 @@ class _Gemini(Provider):
             self.data("stop_details", item["promptFeedback"])
             self.reason = "refusal"
         for candidate in map(_read, item.get("candidates") or ()):
-            if not candidate.get("index"):
+            if int(candidate.get("index", 0)) == 0:
                 self._candidate(candidate)
 
     def flush(self, error: Exception | None) -> None:

@@ -35,7 +35,7 @@ class _Chat(Provider):
             self._last_chunk = self.count
             for choice in item["choices"] or ():
                 choice = fields(choice)
-                if choice.get("index"):
+                if (index := choice.get("index")) and int(index):
                     continue
                 self._delta(fields(choice["delta"] if "delta" in choice else _undivided(choice)))
                 if choice.get("finish_reason") or "error" in choice:

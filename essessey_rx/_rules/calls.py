@@ -14,11 +14,13 @@ from .arguments import Arguments
 class Call:
     arguments: Arguments
     given_id: str = ""
-    id: str = ""  # set when its block opens
+    id: str = ""  # unique; set by the time its block opens
     name: str = ""
     unsent: list[str] = field(default_factory=list)
     ended: bool = False  # the source can add no more
-    closed: bool = False  # its block has stopped
+    opened: bool = False  # its block has started
+    closed: bool = False  # and stopped
+    answered: bool = False
     named_again: bool = False  # its name came once more after its JSON was whole
 
 
@@ -28,7 +30,8 @@ class Calls:
         self._latest: dict[Hashable, Call] = {}
         self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
         self._unanswered: dict[str, deque[Call]] = {}
-        self._uses: defaultdict[str, int] = defaultdict(int)
+        self._by_id: dict[str, Call] = {}
+        self._repeats: defaultdict[str, int] = defaultdict(int)
 
     def find(self, key: Hashable, given_id: object, given_name: object, arguments: str) -> tuple[Call, bool]:
         """The call that a fragment belongs to, and whether that is new."""
@@ -52,22 +55,26 @@ class Calls:
         self._latest[key] = call
         return call, is_new
 
-    def unique_id(self, call: Call) -> str:
-        id = wanted = call.given_id or f"call_{token_hex(12)}"
-        while self._uses[id]:
-            self._uses[wanted] += 1
-            id = f"{wanted}_{self._uses[wanted]}"
-        self._uses[id] += 1
-        return id
+    def give_id(self, call: Call) -> None:
+        if not call.id:
+            call.id = wanted = call.given_id or f"call_{token_hex(12)}"
+            while call.id in self._by_id:
+                self._repeats[wanted] += 1
+                call.id = f"{wanted}_{self._repeats[wanted] + 1}"
+            self._by_id[call.id] = call
 
     def answered_by(self, result_id: object) -> Call | None:
-        """The earliest call that came with this id and has no result yet."""
+        """The earliest call that came with this id, or was given it, and has no result yet."""
         id = _label("id", result_id)
-        waiting = self._unanswered.get(id)
-        while waiting:
-            if (call := waiting.popleft()).given_id == id:
-                return call
-        return None
+        waiting = self._unanswered.get(id, deque())
+        while waiting and (waiting[0].answered or waiting[0].given_id != id):
+            waiting.popleft()
+        call = waiting[0] if waiting else self._by_id.get(id)
+        if call:
+            if call.answered:
+                raise ProtocolError("A tool call got a second result. Send one ToolResult for each call.")
+            call.answered = True
+        return call
 
 
 def _starts_another(call: Call, id: str, name: str, first: str) -> bool:

@@ -1,7 +1,7 @@
 """Tool use and tool result blocks.
 
 All waits in one queue, in the order it came. The head goes out live. A call holds the queue until its JSON is whole,
-and a result's place holds it until the result comes. The end of the round lets both go.
+and a result's place holds it until the result comes. The end of the stream lets both go.
 """
 
 from collections import OrderedDict, deque
@@ -29,10 +29,9 @@ class ToolBlocks:
         self._numbering, self._calls = numbering, Calls(max_arguments, max_depth)
         self._queue: deque[object] = deque()
         self._max_held, self._held = max_held, 0
-        self._open: list[Call] = []
-        self._unplaced: OrderedDict[Call, None] = OrderedDict()  # this round's calls whose result has no place yet
+        self._open: deque[Call] = deque()
+        self._unplaced: OrderedDict[Call, None] = OrderedDict()  # calls whose result has no place yet
         self._places: dict[Call, _Place] = {}
-        self._answering = False
 
     def feed(self, item: object) -> None:
         if isinstance(item, ToolCallDelta):
@@ -46,7 +45,8 @@ class ToolBlocks:
             self._result(item)
         elif isinstance(item, Finish):
             if item.stop_reason:
-                self.finish(cut_off=item.stop_reason in CUT_OFF)
+                self._end_calls(cut_off=item.stop_reason in CUT_OFF)
+                self._advance()
             self._numbering.send(item)
         elif not self._queue or (len(self._queue) == 1 and not is_content(item)):
             self._numbering.relay(item)
@@ -66,8 +66,6 @@ class ToolBlocks:
         text = arguments_text(chunk.arguments)
         call, is_new = self._calls.find(key, chunk.id, chunk.name, text)
         if is_new:
-            if self._answering:
-                self._unplaced, self._answering = OrderedDict(), False
             self._unplaced[call] = None
             self._open.append(call)
             self._hold(call)
@@ -79,7 +77,6 @@ class ToolBlocks:
 
     def _result(self, result: ToolResult) -> None:
         self._end_calls(cut_off=False)
-        self._answering = True
         call = self._calls.answered_by(result.id)
         while call in self._unplaced:
             earliest = self._unplaced.popitem(last=False)[0]
@@ -94,11 +91,12 @@ class ToolBlocks:
 
     def _end_calls(self, *, cut_off: bool) -> None:
         while self._open:
-            self._end(self._open.pop(), cut_off=cut_off)
+            self._end(self._open.popleft(), cut_off=cut_off)
 
     def _end(self, call: Call, *, cut_off: bool) -> None:
         call.ended = True
         if call.name and not call.closed:
+            self._calls.give_id(call)
             self._add(call, call.arguments.rest(cut_off=cut_off))
 
     def _add(self, call: Call, text: str) -> None:
@@ -119,7 +117,7 @@ class ToolBlocks:
             elif not isinstance(head, _Place):
                 self._numbering.relay(head)
             elif head.result:
-                id = head.call.id if head.call else head.result.id
+                id = (head.call and head.call.id) or head.result.id
                 self._numbering.open("tool_result", id, is_error=head.result.is_error)
                 self._numbering.write(head.result.content)
                 self._numbering.close()
@@ -134,8 +132,9 @@ class ToolBlocks:
             if call.ended and call.unsent:
                 raise ProtocolError("A tool call ended without a name. Give the name in one of its fragments.")
             return call.ended  # a stray id, with nothing to send
-        if not call.id:
-            call.id = self._calls.unique_id(call)
+        if not call.opened:
+            call.opened = True
+            self._calls.give_id(call)
             self._numbering.open("tool_use", call.id, call.name)
         for text in call.unsent:
             self._numbering.write(text)

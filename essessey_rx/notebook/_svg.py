@@ -6,7 +6,7 @@ from .._html import COLOURS, GREY, RED, text
 from ._marks import Column, Mark, Recording
 
 _CHAR, _ROW, _GAP, _MARGIN = 6.7, 34, 3, 12
-_WIDTH = 940  # past this, the rows go on in a band below
+_WIDTH = 1040  # past this, the rows go on in a band below
 _INK, _PAPER = "#1f2328", "#f6f8fa"
 _KEY = [
     (Mark("chunk", "text", "text", "Text"), ""),
