@@ -27,6 +27,9 @@ CUT_OFF = frozenset(
     {"max_tokens", "refusal", "model_context_window_exceeded", "server_timeout", "schema_enforcement_failed"}
 )
 
+# The kind of ProviderData that holds one of Anthropic's blocks, once it has ended.
+WHOLE_BLOCK = "content_block"
+
 
 @dataclass(slots=True)
 class Text:

@@ -21,7 +21,7 @@ from ._events import (
     Write,
 )
 from ._log import debug_method
-from ._sinks import Sink, drain_of, require_sink
+from ._sinks import MultiSink, Sink, drain_of, require_sink
 
 
 class _Custom(NamedTuple):
@@ -39,7 +39,7 @@ class Publisher:
     def __init__(self, sink: Sink, *, dialect: str = "essessey", logger: Any = None) -> None:
         require_sink(sink)
         self._dialect = dialect_named(dialect)(sink.emit)
-        self._drain = drain_of(sink)
+        self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
         self._logger, self._debug = logger, debug_method(logger)
         self._next_index = 0
         self._by_hand: tuple[tuple[int, str], Write] | None = None
@@ -173,6 +173,11 @@ class Publisher:
         error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
         if not isinstance(error, PipelineError | ProtocolError):
             self._sink_error = error
+
+
+def require_publisher(pub: object) -> None:
+    if not isinstance(pub, Publisher):
+        raise PipelineError(f"A Publisher is needed here, not {type(pub).__name__}. Write Publisher(sink).")
 
 
 def _checked(text: str) -> str:

@@ -21,7 +21,7 @@ class Outbox(Generic[T]):
     """A sink whose taker wakes when the source next waits, so a burst is one batch and a lone event is not delayed."""
 
     def __init__(self, encode: Callable[[Event], T]) -> None:
-        self._encode = encode
+        self._encode, self._loop = encode, asyncio.get_running_loop()
         self._batch: list[T] = []
         self._size = 0
         self._woken = False
@@ -39,13 +39,13 @@ class Outbox(Generic[T]):
 
     async def drain(self) -> None:
         if self._size > _HIGH_WATER:
-            self._giver = asyncio.get_running_loop().create_future()
+            self._giver = self._loop.create_future()
             await self._giver
 
     async def take(self) -> list[T]:
         """Wait for events, or for `wake()`."""
         if not self._woken:
-            self._taker = asyncio.get_running_loop().create_future()
+            self._taker = self._loop.create_future()
             await self._taker
         batch, self._batch, self._size, self._woken = self._batch, [], 0, False
         resolve(self._giver)

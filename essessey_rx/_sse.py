@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from ._errors import MIB, ProtocolError, over_limit
 from ._events import DONE, UNNAMED, Event
-from ._json import loads
+from ._json import loads, parse_object
 
 MAX_EVENT = 32 * MIB
+_MOST_JUNK = 16 * 1024
 _LF, _CR = b"\n\r"
 
 
@@ -76,7 +77,8 @@ class Parser:
         self._lines = Lines(max_event, "decode_sse()")
         self._name, self._data = "", bytearray()
         self._id: str | None = None
-        self._saw_data = self._saw_junk = False
+        self._saw_data = False
+        self._junk = bytearray()  # the start of the lines that are no field
 
     def feed(self, data: bytes) -> Iterator[Event]:
         for line in self._lines.feed(data):
@@ -95,7 +97,9 @@ class Parser:
             except ValueError:
                 raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
             yield event
-        if self._saw_junk and not self._saw_data:
+        if self._is_bare_error():
+            yield Event("error", bytes(self._junk))
+        elif self._junk and not self._saw_data:
             raise ProtocolError("The input is not an SSE stream: no line starts with 'data:'. Pass a streamed body.")
 
     def _field(self, line: bytes) -> None:
@@ -112,7 +116,11 @@ class Parser:
             if b"\0" not in value:
                 self._id = value.decode(errors="replace")
         elif name.strip() not in (b"", b"retry"):
-            self._saw_junk = True
+            self._junk += line[: _MOST_JUNK - len(self._junk)]
+
+    def _is_bare_error(self) -> bool:
+        """An HTTP error's body has no framing, and nor has Gemini's error in mid-stream."""
+        return "error" in (parse_object(self._junk.decode(errors="replace")) or ())
 
     def _take(self) -> Event | None:
         event = Event(self._name or UNNAMED, bytes(self._data[:-1]), self._id) if self._data else None

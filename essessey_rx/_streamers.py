@@ -5,7 +5,7 @@ from io import StringIO
 from typing import Self
 
 from ._events import ContentBlockStart, ContentBlockStop, Write
-from ._publisher import Publisher
+from ._publisher import Publisher, require_publisher
 from ._rules.numbering import Numbering
 from ._rules.text import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
 
@@ -31,6 +31,8 @@ class _Streamer:
     _block: TextBlock | RewrittenBlock
 
     def __init__(self, pub: Publisher | None, start_index: int) -> None:
+        if pub is not None:
+            require_publisher(pub)
         self._pub, self._start_index, self._output = pub, start_index, _Output(pub)
         self._numbering = Numbering(self._output, start_index)
 

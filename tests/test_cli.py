@@ -24,6 +24,7 @@ def test_demo_prints_the_sse_and_then_the_turn():
     assert kinds == ["thinking", "text", "tool_use", "tool_use", "tool_result", "tool_result", "text"]
     assert shown.endswith(b"end_turn, 42 output tokens\n")
     assert run("show", input=sse).stdout == shown
+    assert run("show", input=run("convert", "--to", "anthropic", input=sse).stdout).stdout == shown
 
 
 @pytest.mark.parametrize("body", [SSE, JSON_LINES], ids=["sse", "jsonl"])
@@ -60,6 +61,9 @@ def test_convert_is_live():
         (["convert"], SSE[:200], "cut in the middle"),
         (["convert", "--from", "gemini"], SSE, "--from openai-chat"),
         (["convert", "missing.sse"], b"", "Cannot read missing.sse"),
+        (["convert"], b'{\n  "error": {\n    "message": "bad key"\n  }\n}\n', "bad key"),
+        (["convert"], SSE + b'{"error": {"message": "busy"}}', "busy"),
+        (["show"], b": ping\n\n", "no events"),
         (["show"], SSE, "essessey or anthropic"),
         (["show"], b'data: {"type":"content_block_stop","index":0}\n\n', "rule 2"),
     ],

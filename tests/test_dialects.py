@@ -55,6 +55,11 @@ def test_vercel_never_offers_a_cut_off_call_to_run(arguments):
     assert types(sent("vercel", failing([call], OSError())))[-3:] == ["tool-input-error", "error", "[DONE]"]
 
 
+def test_vercel_offers_none_of_several_calls_cut_off_before_their_arguments():
+    calls = [ToolCallDelta(id, "", id, "f") for id in "ab"]
+    assert types(sent("vercel", [*calls, Finish("max_tokens")])).count("tool-input-error") == 2
+
+
 def test_vercel_takes_a_call_sent_by_hand_with_no_arguments():
     pub = Publisher(sink := MemorySink(), dialect="vercel")
     pub.send_tool_use_block(0, "a", "f", "")

@@ -37,7 +37,7 @@ ENDLESS = [
     ("max_held", "chain(OPEN, repeat('x')) | tool_call()"),
     ("max_held", "chain(OPEN, (D(n, '{', str(n), 'f') for n in count(1))) | blocks()"),
     ("max_held", "chain(OPEN, ['x'], repeat(ProviderData('k', TEXT))) | blocks()"),
-    ("max_held", "chain([ToolCall('a', 'f'), ToolCall('b', 'f')], repeat(ToolResult('b', TEXT))) | blocks()"),
+    ("max_held", "chain([ToolCall('a', 'f'), ToolCall('b', 'f')], [ToolResult('b', '')], repeat(TEXT)) | blocks()"),
     (
         "max_held",
         "(anthropic('start', n, content_block={'type': 'x', 'data': TEXT * 9 + str(n)}) for n in count())"

@@ -146,6 +146,7 @@ def test_coalesce_waits_no_longer_than_told_and_never_crosses_an_edge():
 def test_think_tags_may_start_in_thinking():
     operator = think_tags("t", start_in_thinking=True)
     assert_marbles(operator, "a  '</t> b<'  c    |", "~a  ' b'  '<c'  |")
+    assert_marbles(operator, "' <t>a'  |", "(~' ' ~a)  |")
     assert_marbles(operator, "'<'  't>a</'  $:1  't>b'  |", "-  ~a  $:1  b  |")
 
 

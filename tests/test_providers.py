@@ -8,7 +8,7 @@ from openai.types.responses import ResponseStreamEvent
 
 from essessey_rx import *
 
-from .helpers import ROOT, contents, send
+from .helpers import ROOT, contents, payloads, send
 
 CASES = ROOT / "tests" / "cases"
 
@@ -233,6 +233,64 @@ def test_responses_items_that_come_only_when_done():
     turn = turn_of([*events, resp("completed", response={"output": items})], openai_responses())
     assert contents(turn) == [("thinking", "hm"), ("text", "Hi"), ("tool_use", '{"input":"select 1"}')]
     assert [data.data for data in turn.provider_data] == items
+
+
+CALL = {"type": "function_call", "call_id": "a", "name": "f", "arguments": '{"x":1}'}
+SAID = {"type": "message", "content": [{"text": "Hi"}, {"text": " there"}]}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [],
+        [resp("output_item.added", output_index=1, item=CALL)],
+        [resp("output_item.done", output_index=1, item=CALL | {"call_id": "rotated"})],
+        [resp("output_item.added", output_index=1, item=CALL | {"call_id": "rotated"})],
+    ],
+)
+def test_a_responses_call_comes_once_wherever_it_is_given(events):
+    text = [resp("output_text.delta", output_index=0, delta="Hi"), resp("output_item.done", output_index=0, item=SAID)]
+    end = resp("completed", response={"output": [{"type": "reasoning"}, SAID, CALL]})
+    assert contents(turn_of([*text, *events, end], openai_responses())) == [
+        ("text", "Hi there"),
+        ("tool_use", '{"x":1}'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("operator", "items"),
+    [
+        (anthropic_messages(), anth({"type": "tool_use", "id": "a", "name": "f", "input": {}}, reason="max_tokens")),
+        (openai_chat(), [chat({"function_call": {"name": "f"}}, "content_filter: PROHIBITED_CONTENT")]),
+        (openai_chat(), [chat({"function_call": {"name": "f"}}, "MALFORMED_FUNCTION_CALL")]),
+        (gemini(), [gem({"functionCall": {"name": "f", "willContinue": True}}, reason="MAX_TOKENS")]),
+        (
+            openai_responses(),
+            [
+                resp(
+                    "incomplete",
+                    response={
+                        "output": [{"type": "custom_tool_call", "name": "f", "input": "rm", "status": "incomplete"}]
+                    },
+                )
+            ],
+        ),
+    ],
+)
+def test_no_provider_makes_up_arguments_for_a_call_that_was_cut_off(operator, items):
+    assert contents(turn_of(items, operator)) == [("tool_use", "")]
+
+
+def test_each_signature_stays_with_its_own_thinking():
+    signed = [("a", "S1"), ("", "S2"), ("b", "S3")]
+    items = [item for text, mark in signed for item in anth({"type": "thinking", "thinking": text, "signature": mark})]
+    events = payloads(send(items | anthropic_messages() | blocks(), "anthropic")[1])
+    assert [(event["index"], *list(event["delta"].values())[1:]) for event in events if "delta" in event] == [
+        (0, "a"),
+        (0, "S1"),
+        (1, "b"),
+        (1, "S3"),
+    ]
 
 
 def test_gemini_builds_arguments_from_paths():

@@ -165,6 +165,17 @@ async def test_a_stream_cancels_itself_only_when_nobody_reads(make):
     assert types(await read(streams))[-1] == "error"
 
 
+async def test_a_slow_reader_keeps_a_stream_from_being_abandoned(make):
+    streams = make(abandon_after=0.5)
+    await streams.start("s", (source := SdkStream(["a"] * 400)) | OPERATORS)
+    await until(lambda: source.pulled == 400)
+    async with aclosing(streams.follow("s")) as events:
+        for _ in range(120):
+            await anext(events)
+            await asyncio.sleep(0.01)
+    assert not source.closed
+
+
 async def test_a_failed_pipeline_ends_in_error(make):
     await (streams := make()).start("s", stream(["a", OSError()]) | blocks())
     assert types(await read(streams))[-2:] == ["content_block_stop", "error"]

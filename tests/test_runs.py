@@ -277,6 +277,89 @@ def test_retry_and_catch_work_on_a_pipeline():
     assert send(from_chunks(Flaky()) | ops.catch(from_chunks(["c"])) | blocks())[0].text == "ac"
 
 
+def test_retrying_a_spent_generator_is_an_error_and_not_a_shorter_answer():
+    assert "read already" in str(send(from_chunks(failing(["a"], OSError())) | ops.retry(3) | blocks())[0].exception)
+    tries = iter([failing([], OSError()), ["b"]])
+    assert send(rx.defer(lambda _: from_chunks(next(tries))).retry(2) | blocks())[0].text == "b"
+
+
+def test_a_sink_that_fails_on_a_timer_while_another_thread_pushes_does_not_deadlock():
+    class FailsSlowly:
+        def emit(self, event):
+            if event.event == "content_block_delta":
+                threading.Thread(target=subject.on_next, args=["b"], daemon=True).start()
+                threading.Event().wait(0.1)
+                raise BrokenPipeError
+
+    run = (subject := Subject()) | blocks() | coalesce(0.01) | to_sink(Publisher(FailsSlowly()))
+    subject.on_next("a")
+    with pytest.raises(BrokenPipeError):
+        run.result(timeout=10)
+
+
+async def test_a_source_whose_own_wait_is_cancelled_fails_the_turn():
+    async def source():
+        yield "a"
+        raise asyncio.CancelledError
+
+    with pytest.raises(EssesseyError, match="cut short"):
+        await (source() | blocks() | message() | to_sink(Publisher(sink := MemorySink())))
+    assert types(sink.events)[-2:] == ["content_block_stop", "error"]
+
+
+async def test_disposing_from_the_source_ends_the_run():
+    async def source():
+        yield "a"
+        run.dispose()
+        await asyncio.Event().wait()
+
+    run = source() | blocks() | to_sink(Publisher(MemorySink()))
+    assert (await run).error == "The response was cancelled."
+
+
+async def test_disposing_does_not_cut_a_close_short():
+    closing, source = asyncio.Event(), SdkStream([7])
+
+    async def close():
+        closing.set()
+        await asyncio.sleep(0.02)
+        source.closed += 1
+
+    source.close = close
+    run = source | openai_chat() | idle_timeout(9) | to_sink(Publisher(MemorySink()))
+    await closing.wait()
+    run.dispose()
+    await run
+    assert source.closed == 1
+
+
+def test_a_sink_that_fails_on_the_preamble_closes_the_source():
+    sink = MemorySink()
+    sink.emit = lambda _: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        from_chunks(source := Endless()) | ops.map(str) | blocks() | message() | to_sink(Publisher(sink))
+    assert source.closed == 1
+
+
+async def test_the_other_sinks_get_an_ending_when_one_fails():
+    class Buffers(MemorySink):
+        async def drain(self):
+            self.sent = self.events.copy()
+
+    with pytest.raises(ConnectionResetError):
+        await (["a", "b"] | blocks() | message() | to_sink(Publisher(MultiSink(EmitFails(), other := Buffers()))))
+    turn = reassemble(other.sent)
+    assert (turn.text, turn.error) == ("a", "The response could not be completed.")
+
+
+async def test_a_pipeline_may_be_subscribed_from_another_thread():
+    run = (
+        from_chunks(subject := Subject()) | ops.concat(from_chunks(["a"])) | blocks() | to_sink(Publisher(GatedSink()))
+    )
+    await asyncio.to_thread(subject.on_completed)
+    assert (await run).text == "a"
+
+
 async def test_one_operator_serves_many_streams_at_once():
     finish = ops.map(str.upper) | blocks() | message()
     runs = [stream([word] * 3) | finish | to_sink(Publisher(MemorySink())) for word in "abc"]

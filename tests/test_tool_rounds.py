@@ -150,6 +150,22 @@ async def test_a_plain_ask_may_give_any_source(source):
     assert [chunk async for chunk in tool_rounds(lambda _: source(["a", "b"]), {})] == ["a", "b", Finish("end_turn")]
 
 
+async def test_a_stream_that_a_blocking_ask_returns_too_late_is_closed():
+    asked, answer, source = threading.Event(), threading.Event(), SdkStream()
+
+    def ask(rounds):
+        asked.set()
+        answer.wait(10)
+        return source | openai_chat()
+
+    run = tool_rounds(ask, {}) | blocks() | to_sink(Publisher(MemorySink()))
+    await until(asked.is_set)
+    run.dispose()
+    await run
+    answer.set()
+    await until(lambda: source.closed)
+
+
 async def test_ask_must_give_chunks():
     with pytest.raises(PipelineError, match="after the rounds"):
         await start([["a"] | blocks()], {})[0]

@@ -22,6 +22,7 @@ from .._providers.openai_responses import openai_responses
 from .._publisher import Publisher
 from .._reassemble import reassemble
 from .._sinks import MemorySink, MultiSink, SSESink
+from .._turn import Turn
 from .files import read_events
 from .terminal import print_turn
 
@@ -65,6 +66,8 @@ def convert(file: IO[Any], format: str | None, dialect: str, with_think_tags: bo
 
 def show(file: IO[Any]) -> None:
     turn = reassemble(read_events(file))
+    if turn == Turn():
+        raise EssesseyError("The input holds no events. Pass a stream, such as the output of convert.")
     print_turn(turn)
     if turn.error is not None:
         raise EssesseyError("The stream obeys the rules, but its turn failed.")

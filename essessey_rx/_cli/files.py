@@ -24,7 +24,8 @@ def read_events(file: IO[Any]) -> Iterator[Event]:
         raise ProtocolError("The input is empty. Pass a streamed response, as SSE or JSON Lines.")
     if b"\0" in start[:64]:
         raise ProtocolError("The input is not UTF-8 text. Pass a streamed response, saved as UTF-8.")
-    if not start.startswith(b"{"):
+    # A brace alone on its line starts an indented document, such as an error's body, and no JSON Lines.
+    if not start.startswith(b"{") or start[1:2] in (b"\r", b"\n"):
         yield from chain([start], pieces) | decode_sse()
         return
     lines = Lines(MAX_EVENT, "decode_sse()")

@@ -1,5 +1,6 @@
 """The UI message stream of the Vercel AI SDK."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import orjson
@@ -24,8 +25,11 @@ _REASONS = {
 
 class Vercel(ById):
     headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
-    # The client runs a call once its input is available. Only the next event tells "no arguments" from "cut off".
-    _empty_call: ContentBlockStart | None = None
+
+    def __init__(self, emit: Callable[[Event], object]) -> None:
+        super().__init__(emit)
+        # The client runs a call once it is available. Only a result or the ending tells "no arguments" from "cut off".
+        self._empty_calls: list[ContentBlockStart] = []
 
     def message_start(self, event: MessageStart) -> None:
         self.last_type = ""
@@ -33,7 +37,8 @@ class Vercel(ById):
         self.put({"type": "start-step"})
 
     def opened(self, start: ContentBlockStart) -> None:
-        self._settle_empty_call(cut_off=False)
+        if start.type == "tool_result":
+            self._settle_empty_calls(cut_off=False)
         if self.last_type == "tool_result" != start.type:
             self.put({"type": "finish-step"})
             self.put({"type": "start-step"})
@@ -54,7 +59,7 @@ class Vercel(ById):
         elif start.type == "tool_use" and content:
             self._input(start, content)
         elif start.type == "tool_use":
-            self._empty_call = start
+            self._empty_calls.append(start)
         elif start.is_error:
             self.put({"type": "tool-output-error", "toolCallId": start.id, "errorText": content})
         else:
@@ -70,13 +75,13 @@ class Vercel(ById):
             written = mend(arguments).replace("\r", " ").replace("\n", " ")
             self.put({"type": "tool-input-available", **call, "input": orjson.Fragment(written)})
 
-    def _settle_empty_call(self, *, cut_off: bool) -> None:
-        start, self._empty_call = self._empty_call, None
-        if start:
+    def _settle_empty_calls(self, *, cut_off: bool) -> None:
+        calls, self._empty_calls = self._empty_calls, []
+        for start in calls:
             self._input(start, "" if cut_off else "{}")
 
     def message_delta(self, event: MessageDelta) -> None:
-        self._settle_empty_call(cut_off=event.stop_reason in CUT_OFF)
+        self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF)
         self.put({"type": "finish-step"})
         self.put({"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other")})
 
@@ -84,6 +89,6 @@ class Vercel(ById):
         self.emit(Event(UNNAMED, DONE))
 
     def error(self, event: MessageError) -> None:
-        self._settle_empty_call(cut_off=True)
+        self._settle_empty_calls(cut_off=True)
         self.put({"type": "abort"} if event.aborted else {"type": "error", "errorText": event.message})
         self.emit(Event(UNNAMED, DONE))

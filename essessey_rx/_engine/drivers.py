@@ -11,7 +11,7 @@ from reactivex import Observable, abc
 from reactivex.disposable import SingleAssignmentDisposable
 from reactivex.scheduler import CurrentThreadScheduler
 
-from .._errors import PipelineError
+from .._errors import EssesseyError, PipelineError
 from .._sinks import Drain
 from .loops import call_on, running_loop
 from .scheduler import RunScheduler
@@ -62,7 +62,7 @@ class Pump:
         job = self._run(source, max_backlog, finished)
         # Run to its first wait now: that subscribes at once, and a cancel can no longer skip the clean-up.
         job.send(None)
-        self.task = self._loop.create_task(job)
+        self.task = asyncio.Task(job, loop=loop)  # not create_task, whose factory may start it before this line ends
         _TASKS.add(self.task)
 
     def stop(self) -> None:
@@ -72,8 +72,15 @@ class Pump:
         if not self._stopping:
             self._stopping = True
             self._chain.stop()
-            if not self._closing and asyncio.current_task() is not self.task:
-                self.task.cancel()
+            # From inside the task, a cancel would land on its next wait, which may be the clean-up.
+            if asyncio.current_task() is self.task:
+                self._loop.call_soon(self._interrupt)
+            else:
+                self._interrupt()
+
+    def _interrupt(self) -> None:
+        if not self._closing:
+            self.task.cancel()
 
     def _overflowed(self, error: Exception) -> None:
         def give_up() -> None:
@@ -93,6 +100,10 @@ class Pump:
                 finally:
                     await asyncio.sleep(0)
                 await self._pull(items)
+            except asyncio.CancelledError:
+                if self.task.cancelling():
+                    raise
+                chain.end(EssesseyError("Something that the source was waiting for was cancelled, so it is cut short."))
             except Exception as error:
                 chain.end(error)
             finally:
@@ -142,8 +153,8 @@ class Push:
 
     def subscribe(self, source: Observable[Any], scheduler: abc.SchedulerBase | None) -> None:
         self._signal(self._chain.start)
-        if not self._over:
-            self._subscription.disposable = source.subscribe(self._next, self.end, self.end, scheduler=scheduler)
+        # Even if the start failed: being subscribed and let go is what closes a source further up.
+        self._subscription.disposable = source.subscribe(self._next, self.end, self.end, scheduler=scheduler)
 
     def _next(self, item: Any) -> None:
         self._signal(self._chain.push, item)
@@ -152,21 +163,26 @@ class Push:
         self._signal(self._chain.end, error)
 
     def stop(self) -> None:
-        self._signal(self._chain.stop)
+        self._chain.stop()
+        self._settle()
 
     def _signal(self, method: Callable[..., object], *args: object) -> None:
         with self._lock:
-            if self._over:
-                return
             try:
-                self._context.copy().run(method, *args)
+                if not self._chain.tail.ended:
+                    self._context.copy().run(method, *args)
             except Exception as error:
                 self._chain.end(error)
-            if self._over or not self._chain.tail.ended:
-                return
-            self._over = True
-        self._subscription.dispose()
-        self._finished()
+        self._settle()
+
+    def _settle(self) -> None:
+        # Never waits: the lock's holder may be waiting for a lock of our caller's. It settles as it leaves.
+        if self._chain.tail.ended and self._lock.acquire(blocking=False):
+            was_over, self._over = self._over, True
+            self._lock.release()
+            if not was_over:
+                self._subscription.dispose()
+                self._finished()
 
 
 def no_loop(source: Any, advice: str) -> PipelineError:
@@ -186,7 +202,7 @@ def subscribe(
         return push.stop
 
     run = scheduler if isinstance(scheduler, RunScheduler) else None
-    if is_async(source) or (run and run.room):
+    if is_async(source) or (run and run.room and running_loop()):
         if (loop := running_loop()) is None or (run and run.steps is not None):
             raise no_loop(source, "Subscribe inside a coroutine, or use `async for`.")
         pump = Pump(loop, source, chain, max_backlog, run.room if run else None, finished)
@@ -196,7 +212,7 @@ def subscribe(
         return pump.stop
 
     steps = pull(source, chain, max_backlog)
-    next(steps)
+    next(steps, None)
 
     def step() -> bool:
         if more := next(steps, False):

@@ -36,7 +36,14 @@ def is_async(source: Any) -> bool:
     return hasattr(source, "__aiter__")
 
 
+def _require_unread(source: Any) -> None:
+    """A spent generator is empty, which would pass for a whole answer."""
+    if getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None:
+        raise PipelineError("This generator has been read already. To run again or retry, make a new one each time.")
+
+
 def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
+    _require_unread(source)
     if isinstance(source, Observable):
         items = receive(source, max_backlog)
         next(items)
@@ -47,6 +54,7 @@ def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
 def open_async(
     source: Any, max_backlog: int, on_overflow: Callable[[Exception], object] | None = None
 ) -> AsyncIterator[Any]:
+    _require_unread(source)
     if is_async(source):
         items: Any = aiter(source)
         # An aiostream iterator cleans up only inside its context.
@@ -72,7 +80,21 @@ async def aclose(items: object, source: object) -> None:
     finally:
         # A blocking source is closed by the thread that reads it.
         if source is not items and (items is None or is_async(source)) and isawaitable(closing := _close_one(source)):
-            await closing
+            await _to_its_end(asyncio.ensure_future(closing))
+
+
+async def _to_its_end(closing: "asyncio.Future[Any]") -> None:
+    """A cancel must not leave a connection half closed."""
+    try:
+        await asyncio.wait([closing])
+    finally:
+        await closing
+
+
+def discard(source: object) -> None:
+    """Close a source that nobody will read, without waiting."""
+    if isawaitable(closing := _close_one(source)):
+        asyncio.ensure_future(closing).add_done_callback(asyncio.Future.exception)
 
 
 def _close_one(thing: object) -> object:

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._chunks import Text, Thinking
+from .._chunks import WHOLE_BLOCK, ProviderData, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import PipelineError
+from .._events import ContentBlockStart
 from .._rules.numbering import Numbering, is_content
 from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
+from .unclaimed import too_late
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
 _TYPES: dict[type, str] = {Text: "text", Thinking: "thinking"}
@@ -37,11 +39,21 @@ class _BlockStage(NumberedStage):
                 self._has_text = True
                 self._block.write(item if isinstance(item, str) else item.text)
             else:
-                if self._has_text and is_content(item):
+                if self._has_text and (is_content(item) or self._is_sealed_by(item)):
                     self.flush(None)
+                if kind is ContentBlockStart and isinstance(self._block, RewrittenBlock):
+                    self._refuse_own(item)
                 self.numbering.relay(item)
         except Exception as error:
             self.fail(error)
+
+    def _is_sealed_by(self, item: object) -> bool:
+        """A signature fits one of the provider's thinking blocks, so two must not run together."""
+        return self._takes is Thinking and isinstance(item, ProviderData) and item.kind == WHOLE_BLOCK
+
+    def _refuse_own(self, start: ContentBlockStart) -> None:
+        if start.type == _TYPES[self._takes]:
+            raise too_late(start.type)
 
     def flush(self, error: Exception | None) -> None:
         self._has_text = False

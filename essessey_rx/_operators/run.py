@@ -16,7 +16,7 @@ from .._engine.scheduler import RunScheduler
 from .._engine.stage import Chain
 from .._errors import PipelineError
 from .._log import log_failure
-from .._publisher import Publisher
+from .._publisher import Publisher, require_publisher
 from .._turn import Turn
 from .writer import OnTurn, Writer, require_plain
 
@@ -24,8 +24,10 @@ from .writer import OnTurn, Writer, require_plain
 class Job:
     """One pipeline running into one Publisher. A running job does not hold its Run, which can so be dropped."""
 
-    def __init__(self, pipeline: Pipeline[Any], pub: Publisher, place: str, *, owns_stream: bool = False) -> None:
-        self._pipeline, self.pub = pipeline, pub
+    def __init__(
+        self, pipeline: Pipeline[Any], pub: Publisher, place: str, *, owns_stream: bool = False, on_turn: OnTurn = None
+    ) -> None:
+        self._pipeline, self.pub, self._on_turn = pipeline, pub, on_turn
         self._chain = Chain([*pipeline._stages, partial(Writer, pub, place, owns_stream)], _nothing)
         self.writer = cast(Writer, self._chain.stages[0])
         self.done = False
@@ -74,12 +76,6 @@ class Job:
         self._chain.tail.end(error)
         return was_running
 
-    def report(self, on_turn: Callable[[Turn], object]) -> None:
-        try:
-            on_turn(self.turn)
-        except Exception as error:
-            self._chain.end(error)
-
     def log_failure(self) -> None:
         if self.error is not None:
             log_failure("stream failed", self.error, self.pub._logger)
@@ -94,6 +90,11 @@ class Job:
             await self._scheduler.settle()
 
     def _finish(self) -> None:
+        if self._on_turn:
+            try:
+                self._on_turn(self.turn)
+            except Exception as error:
+                self._chain.end(error)
         self.done = True
         for callback in self._callbacks:
             callback()
@@ -168,14 +169,11 @@ def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
 
     A synchronous source has finished, or raised, when the expression returns.
     """
-    if not isinstance(pub, Publisher):
-        raise PipelineError(f"to_sink() takes a Publisher, not {type(pub).__name__}. Write to_sink(Publisher(sink)).")
+    require_publisher(pub)
     require_plain(on_turn)
 
     def start(pipeline: Pipeline[Any]) -> Run:
-        job = Job(pipeline, pub, "to_sink()")
-        if on_turn:
-            job.when_done(partial(job.report, on_turn))
+        job = Job(pipeline, pub, "to_sink()", on_turn=on_turn)
         job.start()
         if job.done and job.error is not None:
             raise job.error

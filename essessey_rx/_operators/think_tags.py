@@ -7,7 +7,9 @@ from .._chunks import Finish, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
+from .._events import ContentBlockStart
 from .._rules.numbering import is_content
+from .unclaimed import too_late
 
 
 class _ThinkTags(Stage):
@@ -23,6 +25,8 @@ class _ThinkTags(Stage):
         if isinstance(text, str):
             self._split(self._held + text)
             return
+        if isinstance(item, ContentBlockStart) and item.type == "text":
+            raise too_late("text")
         if is_content(item) or (isinstance(item, Finish) and item.stop_reason):
             self.flush(None)
         self.send(item)
@@ -33,6 +37,8 @@ class _ThinkTags(Stage):
 
     def _split(self, text: str) -> None:
         if self._may_open:
+            self._put(text[: len(text) - len(text.lstrip())])
+            text = text.lstrip()
             if len(text) < len(self._opening) and self._opening.startswith(text):
                 self._held = text
                 return

@@ -2,6 +2,7 @@
 
 from .._chunks import Text, Thinking, ToolCall, ToolCallDelta, ToolResult
 from .._errors import PipelineError
+from .._events import Event
 from .._rules.numbering import is_content
 
 _TAKERS = [
@@ -9,6 +10,13 @@ _TAKERS = [
     ((Thinking,), "thinking_block()"),
     ((ToolCall, ToolCallDelta, ToolResult), "tool_call()"),
 ]
+
+
+def too_late(type: str) -> PipelineError:
+    return PipelineError(
+        f"A {type} block reached an operator that rewrites {type} chunks, and would pass it unchanged. "
+        f"Put that operator before blocks() or {type}_block()."
+    )
 
 
 def refuse_content(item: object, place: str) -> None:
@@ -20,7 +28,7 @@ def refuse_content(item: object, place: str) -> None:
             raise PipelineError(f"No operator took a {kind} chunk. Add {operator} or blocks() before {place}.")
     if isinstance(item, bytes | bytearray):
         fix = "A provider's bytes need decode_sse() and its operator; our own need no encode_sse() here."
-    elif isinstance(item, dict) or hasattr(item, "model_dump"):
+    elif isinstance(item, dict | Event) or hasattr(item, "model_dump"):
         fix = "Start with your provider's operator, such as openai_chat()."
     else:
         fix = "Make it a str, Text, Thinking, ToolCall, ToolCallDelta or ToolResult, or leave it out."

@@ -1,6 +1,7 @@
 """The last stage: protocol events into a Publisher, and into the Turn."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -72,6 +73,11 @@ class Writer(Stage):
     def close(self, error: Exception | None) -> None:
         if self._pub._sink_error is None:
             self.conclude(None if error is None else MessageError())
+        elif self._pub._has_many_sinks:  # the others still need an ending
+            with suppress(Exception):
+                self._close_block()
+            with suppress(Exception):
+                self.conclude(MessageError())
 
     def conclude(self, failure: MessageError | None) -> None:
         transcript = self._transcript
@@ -81,7 +87,7 @@ class Writer(Stage):
                 self._put(failure)
 
     async def drain(self) -> None:
-        if self._pub._sink_error is None:
+        if self._pub._sink_error is None or self._pub._has_many_sinks:
             try:
                 await self._pub.drain()
             except Exception as error:

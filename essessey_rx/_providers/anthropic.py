@@ -5,7 +5,7 @@ from functools import partial
 from io import StringIO
 from typing import Any
 
-from .._chunks import Text, Thinking
+from .._chunks import WHOLE_BLOCK, Text, Thinking, ToolResult
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._errors import MIB, over_limit, require_positive
@@ -31,6 +31,8 @@ class _Anthropic(Provider):
         super().__init__(out)
         self._open: dict[object, _Block] = {}
         self._limit, self._held = max_held, 0
+        # A call that stopped with no arguments. Only a later block shows that it was not cut off.
+        self._bare_call: object = None
 
     def take(self, item: Fields) -> None:
         match item.get("type"):
@@ -64,6 +66,9 @@ class _Anthropic(Provider):
 
     def _start(self, index: object, whole: Any) -> None:
         self._stop(index)
+        if self._bare_call is not None:
+            self.call(self._bare_call, "{}")
+            self._bare_call = None
         block = self._open[index] = _Block(start := dict(plain(whole)))
         self._held += block.size
         if block.type == "tool_use":
@@ -97,8 +102,14 @@ class _Anthropic(Provider):
             return
         self._held -= block.size
         if block.type == "tool_use":
-            if not block.has_input:
-                self.call(index, block.start.get("input") or "{}")
+            if not block.has_input and block.start.get("input"):
+                self.call(index, block.start["input"])
+            elif not block.has_input:
+                self._bare_call = index
+        elif block.type == "tool_result":  # in a stream of our own
+            self.called = False
+            content = block.start.get("content") or block.grown["text"].getvalue()
+            self.send(ToolResult(block.start["tool_use_id"], content, bool(block.start.get("is_error"))))
         elif block.type != "text":
             whole = block.start | {name: text.getvalue() for name, text in block.grown.items()}
             if written := whole.pop("partial_json", ""):
@@ -106,7 +117,7 @@ class _Anthropic(Provider):
                 whole["input"] = written if parsed is None else parsed
             if block.type == "thinking" and whole.get("signature"):
                 self.data("signature", whole["signature"])
-            self.data("content_block", whole)
+            self.data(WHOLE_BLOCK, whole)
 
 
 def anthropic_messages(*, max_held: int = 64 * MIB) -> Operator[Any]:

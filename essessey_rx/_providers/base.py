@@ -24,7 +24,7 @@ class Provider(Stage):
         super().__init__(out)
         self.count = 0
         self.reason: str | None = None  # set by a sign of finishing
-        self.refused = self._called = self._recognised = False
+        self.refused = self.called = self._recognised = False
 
     def take(self, item: Fields) -> None:
         """Send the item's chunks. Items of no known format come here too, and are passed over."""
@@ -79,11 +79,11 @@ class Provider(Stage):
         if self.reason is None:
             raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
         # Sent last, since some providers give a reason and then go on, or fail.
-        reason = "tool_use" if self._called and self.reason == "end_turn" else self.reason
+        reason = "tool_use" if self.called and self.reason == "end_turn" else self.reason
         self.send(Finish("refusal" if self.refused else reason))
 
     def call(self, key: object, arguments: object = "", id: str | None = None, name: str | None = None) -> None:
-        self._called = self._called or bool(name)
+        self.called = self.called or bool(name)
         hash(key)  # a key that cannot be one is the provider's fault, so it fails here
         self.send(ToolCallDelta(key, arguments_text(plain(arguments)), id or None, name or None))
 

@@ -81,7 +81,7 @@ class _Gemini(Provider):
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             # The rest, such as MALFORMED_FUNCTION_CALL and OTHER, all say that something went wrong.
             if reason not in _REASONS:
-                raise failed_with(reason)
+                raise failed_with(" ".join([reason, candidate.get("finishMessage", "")]).strip())
             self.reason = _REASONS[reason]
 
     def _function_call(self, call: Fields) -> None:

@@ -10,9 +10,9 @@ from .items import Fields, fields, reported
 _REASONS = {
     **dict.fromkeys(["stop", "eos", "eos_token", "tool_calls", "function_call"], "end_turn"),
     **dict.fromkeys(["length", "model_length", "max_tokens"], "max_tokens"),
-    **dict.fromkeys(["content_filter", "sensitive"], "refusal"),
+    **dict.fromkeys(["content_filter", "sensitive", "safety", "recitation", "prohibited_content"], "refusal"),
 }
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
 # The fields of a delta that are seldom there, and the kind of ProviderData that each becomes.
 _EXTRAS = {
     "annotations": "citation",
@@ -77,10 +77,11 @@ class _Chat(Provider):
         if choice.get("error"):
             raise reported(choice["error"])
         if reason := choice.get("finish_reason"):
-            if reason in _FAILURES:
+            word = reason.partition(":")[0].lower()
+            if word in _FAILURES:
                 raise failed_with(reason)
             if self.reason not in ("max_tokens", "refusal"):
-                self.reason = _REASONS.get(reason.lower(), reason)
+                self.reason = _REASONS.get(word, reason)
 
     def _other(self, name: str, value: Any) -> None:
         if name == "tool_calls":

@@ -21,6 +21,7 @@ _DELTAS: dict[str, type[Text | Thinking]] = {
     "reasoning_summary_text.delta": Thinking,
     "reasoning.delta": Thinking,
 }
+_CALLS = ("function_call", "custom_tool_call")
 _ENDS = ("completed", "incomplete", "failed", "cancelled", "done")
 
 
@@ -30,7 +31,9 @@ class _Responses(Provider):
     def __init__(self, out: Stage | Tail) -> None:
         super().__init__(out)
         self._sent: Counter[object] = Counter()  # characters of each item
-        self._saw_content = False
+        self._saw_others = False  # than calls
+        self._calls: dict[object, bool] = {}  # in order, each with whether it is done
+        self._ids: dict[object, str | None] = {}
 
     def take(self, item: Fields) -> None:
         kind, index = str(item.get("type")).removeprefix("response."), item.get("output_index")
@@ -40,6 +43,7 @@ class _Responses(Provider):
         elif kind == "output_item.added":
             self._sent.pop(index, None)
             if (added := fields(item["item"])).get("type") == "function_call":
+                self._calls[index], self._ids[index] = False, added.get("call_id")
                 self.call(index, "", added.get("call_id"), added.get("name"))
         elif kind == "function_call_arguments.delta":
             self._arguments(index, item["delta"])
@@ -56,38 +60,43 @@ class _Responses(Provider):
 
     def _text(self, index: object, chunk: type[Text | Thinking], text: str) -> None:
         if text:
-            self._saw_content = True
+            self._saw_others = True
             self._sent[index] += len(text)
             self.send(chunk(text))
 
     def _arguments(self, index: object, text: str) -> None:
         if text:
-            self._saw_content = True
             self._sent[index] += len(text)
             self.call(index, text)
 
     def _item_done(self, index: object, whole: Any) -> None:
         """Send what no delta has brought: some servers give an item only here."""
         item, sent = fields(whole), self._sent.pop(index, 0)
-        self._saw_content = True
-        match item.get("type"):
-            case "function_call":
-                arguments = arguments_text(item.get("arguments"))
-                if not (arguments or sent or item.get("status") == "incomplete"):
-                    arguments = "{}"
-                self.call(index, arguments[sent:], item.get("call_id"), item.get("name"))
-            case "custom_tool_call":  # its input is free text, and a tool use block must hold an object
-                self.call(index, {"input": item.get("input")}, item.get("call_id"), item.get("name"))
-            case "message" | "reasoning" if not sent:
-                for part in map(fields, item.get("summary") or item.get("content") or ()):
-                    self.refused |= bool(part.get("refusal"))
-                    text = part.get("text") or part.get("refusal") or ""
-                    self.send(Text(text) if item["type"] == "message" else Thinking(text))
+        kind, is_whole = item.get("type"), item.get("status") != "incomplete"
+        if kind in _CALLS:
+            arguments = arguments_text(item.get("arguments"))
+            if is_whole and not (arguments or sent):
+                # A custom tool's input is free text, and a tool use block must hold an object.
+                arguments = arguments_text({} if kind == "function_call" else {"input": item.get("input")})
+            self._calls[index] = True
+            self.call(index, arguments[sent:], self._ids.pop(index, None) or item.get("call_id"), item.get("name"))
+        elif kind == "message" or (kind == "reasoning" and not sent):
+            parts = [fields(part) for name in ("summary", "content") for part in item.get(name) or ()]
+            self.refused |= any(part.get("refusal") for part in parts)
+            text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+            if text[sent:]:
+                self.send((Text if kind == "message" else Thinking)(text[sent:]))
+        self._saw_others |= kind not in _CALLS
         self.data("output_item", whole)
 
     def _end(self, kind: str, response: Fields) -> None:
-        if not self._saw_content:
-            for index, whole in enumerate(response.get("output") or ()):
+        # Some servers give an item only in this list, whose positions and ids need not be the stream's.
+        calls, saw_others = iter(list(self._calls.items())), self._saw_others
+        for position, whole in enumerate(response.get("output") or ()):
+            unseen: object = "listed", position
+            is_call = fields(whole).get("type") in _CALLS
+            index, is_done = next(calls, (unseen, False)) if is_call else (unseen, saw_others)
+            if not is_done:
                 self._item_done(index, whole)
         usage = fields(response.get("usage"))
         self.usage(usage.get("output_tokens"), usage.get("input_tokens"))

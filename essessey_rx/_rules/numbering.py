@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .._chunks import Finish, ProviderData, Text, Thinking, ToolCallDelta
-from .._errors import ProtocolError
+from .._errors import PipelineError, ProtocolError
 from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write
 
 
@@ -16,7 +16,7 @@ def is_content(item: object) -> bool:
         return item.text != ""
     if isinstance(item, ToolCallDelta):
         return bool(item.arguments or item.id or item.name)
-    return not isinstance(item, (Finish, ProviderData, Ping, Event))
+    return not isinstance(item, (Finish, ProviderData, Ping))
 
 
 class Downstream(Protocol):
@@ -56,6 +56,8 @@ class Numbering:
         if kind is ContentBlockStart:
             self.open(item.type, item.id, item.name, item.is_error)
             self.passing = item.index
+        elif kind is Event:
+            raise PipelineError("An SSE event is not a chunk. Put your provider's operator after decode_sse().")
         elif kind is not ContentBlockDelta and kind is not ContentBlockStop:
             self.send(item)
         elif item.index != self.passing:

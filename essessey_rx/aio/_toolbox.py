@@ -11,7 +11,8 @@ from reactivex import Observable
 
 from .._chunks import ToolCall, ToolResult
 from .._engine.loops import Worker
-from .._engine.sources import is_async
+from .._engine.pipeline import Pipeline
+from .._engine.sources import discard, is_async
 from .._errors import PipelineError, ProtocolError
 from .._json import content_text
 from .._operators.message import error_text
@@ -25,9 +26,24 @@ class Outcome(NamedTuple):
 
 async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     call = partial(function, *args, **kwargs)
-    value = call() if iscoroutinefunction(function) else await Worker().call(call, last=True)
+    if iscoroutinefunction(function):
+        return await call()
+    running = Worker().call(call, last=True)
+    try:
+        await asyncio.wait([running])
+    except asyncio.CancelledError:
+        running.add_done_callback(_drop)
+        raise
+    value = running.result()
     # Observables and aiostream streams can be awaited too, but that would use them up.
     return await value if isawaitable(value) and not (isinstance(value, Observable) or is_async(value)) else value
+
+
+def _drop(late: "asyncio.Future[Any]") -> None:
+    """A thread cannot be stopped, and may yet return an open stream."""
+    if late.exception() is None:
+        value = late.result()
+        discard(value._origin if isinstance(value, Pipeline) else value)
 
 
 class Toolbox:

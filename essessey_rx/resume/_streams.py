@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from secrets import token_hex
+from time import monotonic
 from typing import Any, TypeVar
 
 from .._dialects import dialect_named
@@ -125,9 +126,12 @@ class Streams:
         changed.set()  # for what came before the watch
         async with self._store._watch(id, "events", changed.set):
             while True:
+                read_again_at = monotonic() + self._beat
                 for event in page.events:
                     position += 1
                     yield Event(event.event, event.data, f"{page.run}-{position}")
+                    if self._abandon_after and page.state == "running" and monotonic() > read_again_at:
+                        break  # a slow reader is a reader, but the store knows only of reads
                 if position == page.total:
                     if page.state != "running":
                         break

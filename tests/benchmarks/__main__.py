@@ -20,7 +20,7 @@ def target(what, figure, holds):
 
 async def tokens():
     field = [c.floor, c.hand_written, c.ours, c.ag_ui, c.pydantic_ai, c.ours_vercel, c.litellm, c.ours_gateway]
-    times = await race(LONG, field, rounds=21)
+    times = await race(LONG, [*field, c.litellm_cold, c.ours_gateway_cold], rounds=21)
     for name, seconds in times.items():
         print(
             f"       {name}: {seconds / len(LONG.chunks) * 1e6:.2f} µs a chunk, {seconds / times['floor']:.1f} floors"

@@ -2,7 +2,7 @@
 
 import json
 import os
-from functools import cache
+from functools import lru_cache
 
 import orjson
 
@@ -135,8 +135,8 @@ def pydantic_ai(chunks):
     return run
 
 
-def _chat_chunks(chunks, parse):
-    """Equal chunks share an object, so that it is in the CPU's cache, as one that an SDK has just parsed would be."""
+def _chat_chunks(chunks, parse, cold):
+    """Unless `cold`, equal chunks share an object: it is then in the CPU's cache, as one just parsed would be."""
 
     def delta(chunk):
         if not isinstance(chunk, ToolCallDelta):
@@ -147,15 +147,15 @@ def _chat_chunks(chunks, parse):
     choices = [{"index": 0, "delta": delta(chunk), "finish_reason": None} for chunk in chunks]
     choices.append({"index": 0, "delta": {}, "finish_reason": "tool_calls"})
     envelope = {"id": "r", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-    parsed = cache(lambda choice: parse(**envelope, choices=[json.loads(choice)]))
+    parsed = lru_cache(0 if cold else None)(lambda choice: parse(**envelope, choices=[json.loads(choice)]))
     return [parsed(json.dumps(choice)) for choice in choices]
 
 
-def litellm(chunks):
+def litellm(chunks, cold=False):
     from litellm.llms.anthropic.messages.adapters.streaming_iterator import AnthropicStreamWrapper
     from litellm.types.utils import ModelResponseStream
 
-    items = _chat_chunks(chunks, ModelResponseStream)
+    items = _chat_chunks(chunks, ModelResponseStream, cold)
 
     async def run(file):
         async for frame in AnthropicStreamWrapper(stream(items), "m").async_anthropic_sse_wrapper():
@@ -164,13 +164,21 @@ def litellm(chunks):
     return run
 
 
-def ours_gateway(chunks):
+def ours_gateway(chunks, cold=False):
     from openai.types.chat import ChatCompletionChunk
 
-    items = _chat_chunks(chunks, ChatCompletionChunk)
+    items = _chat_chunks(chunks, ChatCompletionChunk, cold)
 
     async def run(file):
         pub = Publisher(SSESink(file), dialect="anthropic")
         await (stream(items) | openai_chat() | blocks() | message() | to_sink(pub))
 
     return run
+
+
+def litellm_cold(chunks):
+    return litellm(chunks, cold=True)
+
+
+def ours_gateway_cold(chunks):
+    return ours_gateway(chunks, cold=True)
