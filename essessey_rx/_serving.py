@@ -12,25 +12,26 @@ from ._events import Event
 from ._operators.run import Job
 from ._operators.writer import OnTurn
 from ._publisher import Publisher
+from ._sinks import Sink
 
 T = TypeVar("T")
 _HIGH_WATER = 16 * 1024  # bytes that may wait before the source is no longer pulled
 
 
 class Outbox(Generic[T]):
-    """A sink whose taker wakes when the source next waits, so a burst is one batch and a lone event is not delayed."""
+    """Its taker wakes when the source next waits, so a burst is one batch and a lone event is not delayed."""
 
-    def __init__(self, encode: Callable[[Event], T]) -> None:
-        self._encode, self._loop = encode, asyncio.get_running_loop()
+    def __init__(self, size_of: Callable[[T], int]) -> None:
+        self._size_of, self._loop = size_of, asyncio.get_running_loop()
         self._batch: list[T] = []
         self._size = 0
         self._woken = False
         self._taker: asyncio.Future[None] | None = None
         self._giver: asyncio.Future[None] | None = None
 
-    def emit(self, event: Event) -> None:
-        self._batch.append(self._encode(event))
-        self._size += len(event.data)
+    def emit(self, item: T) -> None:
+        self._batch.append(item)
+        self._size += self._size_of(item)
         self.wake()
 
     def wake(self) -> None:
@@ -52,8 +53,8 @@ class Outbox(Generic[T]):
         return batch
 
 
-def serve(source: Source, outbox: Outbox[Any], dialect: str, place: str) -> Job:
-    job = Job(as_pipeline(source), Publisher(outbox, dialect=dialect), place, owns_stream=True)
+def serve(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str, place: str) -> Job:
+    job = Job(as_pipeline(source), Publisher(sink, dialect=dialect), place, owns_stream=True)
     job.when_done(outbox.wake)
     job.start()
     return job

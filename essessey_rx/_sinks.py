@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from . import _html
 from ._errors import MIB, PipelineError, over_limit, require_positive
 from ._events import Event
-from ._sse import frame
+from ._sse import Frames
 
 T = TypeVar("T")
 Drain = Callable[[], Awaitable[object]]
@@ -56,21 +56,21 @@ class MemorySink:
         return _html.event_table(self.events)
 
 
-class SSESink:
+class SSESink(Frames):
     """Writes SSE frames to anything with a binary `write`. It flushes and drains the file, if that can."""
 
     def __init__(self, file: _Writable) -> None:
         if isinstance(file, io.TextIOBase) or not hasattr(file, "write") or iscoroutinefunction(file.write):
             raise PipelineError("SSESink needs a plain, binary write(). Open the file with 'wb', or pass its .buffer.")
-        self._write = partial(_write_all, file) if isinstance(file, io.RawIOBase) else file.write
-        self._flush = getattr(file, "flush", None)
-        self.drain = drain_of(file)
+        write = partial(_write_all, file) if isinstance(file, io.RawIOBase) else file.write
+        flush = getattr(file, "flush", None)
 
-    def emit(self, event: Event) -> None:
-        write, flush = self._write, self._flush
-        write(frame(event))
-        if flush:
-            flush()
+        def send(frame: bytes) -> None:
+            write(frame)
+            if flush:
+                flush()
+
+        super().__init__(send, drain_of(file))
 
 
 def _write_all(file: io.RawIOBase, data: bytes) -> None:

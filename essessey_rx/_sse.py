@@ -1,7 +1,9 @@
 """Server-Sent Events by the WHATWG rules, with no I/O. Bytes may be cut anywhere, and none is searched twice."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from types import MethodType
+from typing import cast
 
 from ._errors import MIB, ProtocolError, over_limit
 from ._events import DONE, UNNAMED, Event
@@ -39,6 +41,26 @@ def frame(event: Event) -> bytes:
     if event.id is None:
         return _TEMPLATES[event.event] % data
     return b"id: %b\n" % one_line("id", event.id).encode() + _TEMPLATES[event.event] % data
+
+
+class Frames:
+    """A sink that hands each event on as a frame. All our SSE output goes through one."""
+
+    def __init__(self, send: Callable[[bytes], object], drain: Callable[[], Awaitable[object]] | None = None) -> None:
+        self._send, self.drain = send, drain
+
+    def emit(self, event: Event) -> None:
+        self._send(frame(event))
+
+
+def stencil(emit: Callable[[Event], object], name: str, data: bytes) -> tuple[bytes, Callable[[bytes], object]]:
+    """For events that differ in one JSON value: the bytes to put each value in, and where to send the result.
+
+    Our JSON has no line break, so framing the sample once gives the same bytes as framing each event.
+    """
+    if isinstance(emit, MethodType) and emit.__func__ is Frames.emit:
+        return frame(Event(name, data)), cast(Frames, emit.__self__)._send
+    return data, lambda filled: emit(Event(name, filled))
 
 
 class Lines:

@@ -69,15 +69,14 @@ class Transcript:
 
     def add(self, item: object) -> None:
         if isinstance(item, ContentBlockStart):
-            self._start(item)
+            self.open_block(item)
         elif isinstance(item, (ContentBlockDelta, ContentBlockStop)):
             if self.open is None or item.index != self.open.index:
                 raise broken_rule(2, f"a delta or stop came for block {item.index}, which is not open")
             if isinstance(item, ContentBlockDelta):
                 self.text.write(item.text)
             else:
-                self._blocks.append(self._block(self.open))
-                self.open = None
+                self.close_block(self.open)
         elif isinstance(item, Finish):
             self._finish = merge_finish(self._finish, item)
         elif isinstance(item, ProviderData):
@@ -96,10 +95,7 @@ class Transcript:
             provider_data=self._provider_data.copy(),
         )
 
-    def _block(self, start: ContentBlockStart) -> Block:
-        return Block(start.index, start.type, self.text.getvalue(), start.id, start.name, start.is_error)
-
-    def _start(self, start: ContentBlockStart) -> None:
+    def open_block(self, start: ContentBlockStart) -> None:
         if self.ending or self.ended:
             raise broken_rule(5, f"block {start.index} starts after the message has ended")
         if self.open:
@@ -107,6 +103,13 @@ class Transcript:
         if self.next_index not in (None, start.index):
             raise broken_rule(1, f"block {start.index} starts where block {self.next_index} is due")
         self.open, self.text, self.next_index = start, StringIO(), start.index + 1
+
+    def close_block(self, start: ContentBlockStart) -> None:
+        self._blocks.append(self._block(start))
+        self.open = None
+
+    def _block(self, start: ContentBlockStart) -> Block:
+        return Block(start.index, start.type, self.text.getvalue(), start.id, start.name, start.is_error)
 
     def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
         if self.ended:

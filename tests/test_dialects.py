@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from essessey_rx import *
@@ -105,3 +107,19 @@ def test_the_send_methods_give_what_a_pipeline_gives(dialect):
         pub.send_content_block_stop(2)
         pub.send_stream_epilogue("end_turn", 0)
     assert sink.events == sent(dialect, [ToolCall('%b""', "f"), ToolResult('%b""', "ok"), "Hi"]) * 2
+
+
+@pytest.mark.parametrize("dialect", ["essessey", "anthropic", "vercel", "ag-ui"])
+def test_frames_cut_from_a_stencil_are_those_of_each_event(dialect):
+    class Tapped(SSESink):
+        def emit(self, event):
+            seen.append(event)
+            super().emit(event)
+
+    odd = '"" %b\r\n\u2028\ud83d'
+    chunks = [Thinking(odd), odd, ToolCall(odd, odd, {odd: odd}), ToolResult(odd, odd)]
+    seen, plain, tapped = [], io.BytesIO(), io.BytesIO()
+    for sink in (SSESink(plain), Tapped(tapped)):
+        chunks | blocks() | message("m", "t") | to_sink(Publisher(sink, dialect=dialect))
+    assert plain.getvalue() == tapped.getvalue()
+    assert list(plain.getvalue() | decode_sse()) == seen

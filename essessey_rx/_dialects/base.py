@@ -8,6 +8,7 @@ import orjson
 from .._chunks import ProviderData
 from .._events import UNNAMED, Event, Write
 from .._json import dumps
+from .._sse import stencil
 
 Payload = dict[str, Any]
 
@@ -36,14 +37,14 @@ class Dialect:
     def deltas(self, index: int, type: str) -> Write:
         """A block's deltas differ only in their text, so all else is encoded once."""
         payload = self.empty_delta(index, type)
-        template = b"%b".join(dumps(payload).replace(b"%", b"%%").rsplit(b'""', 1))
-        name, emit = payload["type"] if self.names_frames else UNNAMED, self.emit
+        sample, send = stencil(self.emit, payload["type"] if self.names_frames else UNNAMED, dumps(payload))
+        head, _, tail = sample.rpartition(b'""')
 
         def write(text: str) -> None:
             try:
                 quoted = orjson.dumps(text)
             except TypeError:
                 quoted = dumps(text)
-            emit(Event(name, template % quoted))
+            send(head + quoted + tail)
 
         return write

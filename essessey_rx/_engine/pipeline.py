@@ -86,11 +86,11 @@ class Terminal(Generic[T_co]):
 class Pipeline(Observable[T_co]):
     """A source and its operators. Nothing runs until it is subscribed, iterated or given to `to_sink`."""
 
-    def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG) -> None:
+    def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG, stages: tuple[MakeStage, ...] = ()) -> None:
         self._origin = self._source = source
         self._max_backlog = max_backlog
         self._steps: tuple[Step, ...] = ()  # all since `_origin`
-        self._stages: tuple[MakeStage, ...] = ()  # those since `_source`
+        self._stages = stages  # those since `_source`
         self._is_async = is_async(source)
 
     @cached_property
@@ -103,8 +103,7 @@ class Pipeline(Observable[T_co]):
         for step in steps:
             before = pipeline
             if step.make:
-                pipeline = Pipeline(before._source, self._max_backlog)
-                pipeline._stages = (*before._stages, step.make)
+                pipeline = Pipeline(before._source, self._max_backlog, (*before._stages, step.make))
             elif step.wrap:
                 pipeline = _wrapping(step.wrap(before), step.name, self._max_backlog)
             pipeline._origin, pipeline._steps = self._origin, (*before._steps, step)
@@ -116,7 +115,9 @@ class Pipeline(Observable[T_co]):
     @overload
     def __or__(self, right: RxOperator[T]) -> "Pipeline[T]": ...
     def __or__(self, right: Any) -> Any:
-        return right(self) if isinstance(right, (Operator, Terminal)) else self._then((_stock(right),))
+        if isinstance(right, Operator):
+            return self._then(right._steps)
+        return right._start(self) if isinstance(right, Terminal) else self._then((_stock(right),))
 
     def _subscribe_core(
         self, observer: abc.ObserverBase[T_co], scheduler: abc.SchedulerBase | None = None
@@ -208,8 +209,8 @@ def from_chunks(source: Source, *, max_backlog: int = MAX_BACKLOG) -> Pipeline[A
 
 def _wrapping(source: Any, name: str, max_backlog: int) -> Pipeline[Any]:
     if isinstance(source, Pipeline):
-        pipeline: Pipeline[Any] = Pipeline(source._source, max_backlog)
-        pipeline._stages, pipeline._is_async = source._stages, source._is_async
+        pipeline: Pipeline[Any] = Pipeline(source._source, max_backlog, source._stages)
+        pipeline._is_async = source._is_async
         return pipeline
     if isinstance(source, ConnectableObservable):
         raise PipelineError(f"`|` would hide the connect() of {name}. Use .pipe() for it, or use share().")

@@ -1,6 +1,5 @@
 """Bytes to events, and protocol events to bytes."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from .._engine.stage import Stage, Tail
 from .._errors import PipelineError, require_positive
 from .._events import Event
 from .._publisher import Publisher
-from .._sse import MAX_EVENT, Parser, frame
+from .._sse import MAX_EVENT, Frames, Parser
 from .writer import OnTurn, Writer, require_plain
 
 
@@ -30,17 +29,9 @@ class _Decoder(Stage):
             self.send(event)
 
 
-class _Frames:
-    def __init__(self, send: Callable[[bytes], object]) -> None:
-        self._send = send
-
-    def emit(self, event: Event) -> None:
-        self._send(frame(event))
-
-
 class _Encoder(Writer):
     def __init__(self, dialect: str, on_turn: OnTurn, out: Stage | Tail) -> None:
-        super().__init__(Publisher(_Frames(out.on_next), dialect=dialect), "encode_sse()", True, out)
+        super().__init__(Publisher(Frames(out.on_next), dialect=dialect), "encode_sse()", True, out)
         self._on_turn = on_turn
 
     def close(self, error: Exception | None) -> None:

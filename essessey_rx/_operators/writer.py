@@ -21,6 +21,7 @@ from .._events import (
     Write,
 )
 from .._publisher import Publisher
+from .._rules.numbering import moved
 from .._turn import Transcript, Turn, broken_rule
 from .unclaimed import refuse_content
 
@@ -38,7 +39,7 @@ class Writer(Stage):
     def __init__(self, pub: Publisher, place: str, owns_stream: bool, out: Stage | Tail) -> None:
         super().__init__(out)
         self._pub, self._place, self._owns_stream = pub, place, owns_stream
-        self._transcript = Transcript(pub.next_index)
+        self._transcript = Transcript(pub._next_index)
         self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
         pub._sink_error = None
 
@@ -103,8 +104,10 @@ class Writer(Stage):
 
     def _open_block(self, start: ContentBlockStart) -> None:
         # Others may have sent blocks on this Publisher since our last.
-        index = self._transcript.next_index = self._pub.next_index
-        self._put(ContentBlockStart(index, start.type, start.id, start.name, start.is_error))
+        index = self._transcript.next_index = self._pub._next_index
+        ours = start if start.index == index else moved(start, index)
+        self._transcript.open_block(ours)
+        self._pub._send(ours)
         send, keep = self._pub._deltas(index, start.type), self._transcript.text.write
 
         def write(text: str) -> None:
@@ -119,10 +122,11 @@ class Writer(Stage):
         self._open[start.index] = write
 
     def _close_block(self) -> None:
-        if self._transcript.open:
+        if start := self._transcript.open:
             self._open.clear()
-            self._put(ContentBlockStop(self._transcript.open.index))
+            self._transcript.close_block(start)
+            self._pub._send(ContentBlockStop(start.index))
 
-    def _put(self, event: ContentBlockStart | ContentBlockStop | MessageEvent | ProviderData | Event) -> None:
+    def _put(self, event: MessageEvent | ProviderData | Event) -> None:
         self._transcript.add(event)
         self._pub._send(event)

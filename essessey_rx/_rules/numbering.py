@@ -19,6 +19,10 @@ def is_content(item: object) -> bool:
     return not isinstance(item, (Finish, ProviderData, Ping))
 
 
+def moved(start: ContentBlockStart, index: int) -> ContentBlockStart:
+    return ContentBlockStart(index, start.type, start.id, start.name, start.is_error)
+
+
 class Downstream(Protocol):
     @property
     def on_next(self) -> Callable[[Any], object]: ...
@@ -39,10 +43,13 @@ class Numbering:
         self.passing: int | None = None  # the upstream index of the open block, if it is not our own
 
     def open(self, type: str, id: str = "", name: str = "", is_error: bool = False) -> None:
+        self._start(ContentBlockStart(self.index, type, id, name, is_error), None)
+
+    def _start(self, start: ContentBlockStart, passing: int | None) -> None:
         if self.is_open:
             self.close()
-        self.send(ContentBlockStart(self.index, type, id, name, is_error))
-        self.write, self.is_open = self._out.deltas(self.index, type), True
+        self.send(start if start.index == self.index else moved(start, self.index))
+        self.write, self.is_open, self.passing = self._out.deltas(self.index, start.type), True, passing
 
     def close(self) -> None:
         if self.is_open:
@@ -54,8 +61,7 @@ class Numbering:
         """Pass an item on, renumbered if it belongs to a block."""
         kind = type(item)
         if kind is ContentBlockStart:
-            self.open(item.type, item.id, item.name, item.is_error)
-            self.passing = item.index
+            self._start(item, item.index)
         elif kind is Event:
             raise PipelineError("An SSE event is not a chunk. Put your provider's operator after decode_sse().")
         elif kind is not ContentBlockDelta and kind is not ContentBlockStop:

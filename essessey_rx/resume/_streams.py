@@ -62,8 +62,8 @@ class Streams:
         except BaseException:
             await aclose(None, pipeline._origin)
             raise
-        outbox: Outbox[Event] = Outbox(lambda event: event)
-        job = serve(pipeline, outbox, dialect, "Streams.start()")
+        outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
+        job = serve(pipeline, outbox, outbox, dialect, "Streams.start()")
         task = asyncio.create_task(self._produce(stream_id, run, job, outbox, on_turn))
         self._producers[task] = partial(_cancel, job)
         task.add_done_callback(self._producers.pop)

@@ -16,7 +16,7 @@ from .._log import log_failure
 from .._operators.run import Job
 from .._operators.writer import OnTurn
 from .._serving import Follower, Outbox, ResumeGapError, StoreError, serve, wind_up
-from .._sse import frame
+from .._sse import Frames
 
 # no-transform keeps proxies from compressing, and so from holding back, the stream.
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
@@ -81,8 +81,8 @@ class SSEResponse(Response):
     async def _stream(self, dialect: str, receive: Receive, send: Send) -> None:
         for name, value in (_HEADERS | dialect_named(dialect).headers).items():
             self.headers.setdefault(name, value)
-        outbox = Outbox(frame)
-        job = serve(self._content, outbox, dialect, "SSEResponse")
+        outbox: Outbox[bytes] = Outbox(len)
+        job = serve(self._content, Frames(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
         client = _Client(outbox, receive, send, self._keep_alive, self._send_timeout)
         try:
             # A hang-up and a stalled send both end as this timeout. Some servers raise OSError for the first.

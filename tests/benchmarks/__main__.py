@@ -34,7 +34,7 @@ async def tokens():
 
 
 async def short():
-    times = await race(SHORT, [c.hand_written, c.ours], rounds=41, repeats=300)
+    times = await race(SHORT, [c.hand_written, c.ours], rounds=201, repeats=60)
     print("      ", ", ".join(f"{name}: {seconds * 1e6:.0f} µs" for name, seconds in times.items()))
     target(
         "a 20-chunk stream, in hand-written costs (at most 1.5)", r := times["ours"] / times["hand_written"], r <= 1.5
@@ -42,7 +42,7 @@ async def short():
 
 
 async def serving():
-    rounds = [{name: await server.measure(name) for name in server.RESPONSES} for _ in range(3)]
+    rounds = [{name: await server.measure(name) for name in server.RESPONSES} for _ in range(5)]
     cpu, size = ({name: median(r[name][i] for r in rounds) for name in server.RESPONSES} for i in (0, 1))
     for name in server.RESPONSES:
         print(f"       {name}: {cpu[name] * 1e6:.1f} µs an event, {size[name] / 1024:.1f} KiB a stream")
