@@ -5,6 +5,7 @@ import anthropic.types.beta
 import pytest
 from google.genai.types import FinishReason
 from openai.types.responses import ResponseStreamEvent
+from reactivex import Subject
 
 from essessey_rx import *
 
@@ -80,6 +81,21 @@ def test_results_stay_in_call_order_across_rounds_and_are_not_lost_behind_a_miss
     calls = [ToolCall(id, "f") for id in "abc"]
     turn = turn_of([*calls, ToolResult("c", "C"), Finish("tool_use"), ToolResult("b", "B"), "Done"])
     assert ([block.text for block in turn.blocks[3:]], turn.stop_reason) == (["B", "C", "Done"], "tool_use")
+
+
+def test_a_stray_id_does_not_take_the_result_of_a_real_call():
+    calls = [D(0, "", "b"), ToolCall("a", "f"), ToolCall("b", "f")]
+    turn = turn_of([*calls, ToolResult("a", "A"), ToolResult("b", "B")])
+    assert [(block.id, block.text) for block in turn.blocks[2:]] == [("a", "A"), ("b", "B")]
+
+
+def test_a_stray_id_holds_no_result_back():
+    source, sink = Subject(), MemorySink()
+    source | blocks() | to_sink(Publisher(sink))
+    for chunk in (D(0, "", "stray"), ToolCall("a", "f"), ToolResult("a", "A")):
+        source.on_next(chunk)
+    assert [block.text for block in reassemble(sink.events, partial=True).blocks] == ["{}", "A"]
+    source.on_completed()
 
 
 def test_a_choice_whose_index_is_a_string_is_read():

@@ -67,7 +67,7 @@ class Calls:
         """The earliest call that came with this id, or was given it, and has no result yet."""
         id = _label("id", result_id)
         waiting = self._unanswered.get(id, deque())
-        while waiting and (waiting[0].answered or waiting[0].given_id != id):
+        while waiting and (waiting[0].answered or not waiting[0].name or waiting[0].given_id != id):
             waiting.popleft()
         call = waiting[0] if waiting else self._by_id.get(id)
         if call:

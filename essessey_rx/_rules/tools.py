@@ -95,7 +95,9 @@ class ToolBlocks:
 
     def _end(self, call: Call, *, cut_off: bool) -> None:
         call.ended = True
-        if call.name and not call.closed:
+        if not call.name:
+            self._unplaced.pop(call, None)  # it is never sent, so no result will come for it
+        elif not call.closed:
             self._calls.give_id(call)
             self._add(call, call.arguments.rest(cut_off=cut_off))
 
