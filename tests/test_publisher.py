@@ -189,3 +189,33 @@ async def test_sse_sink_drains_a_stream_writer():
     writer.close()
     assert reassemble(await reading | decode_sse()) == turn
     other.close()
+
+
+def test_a_publisher_whose_sink_failed_once_ends_its_next_stream():
+    pub = Publisher(sink := Breaks(at=1))
+    with pytest.raises(BrokenPipeError):
+        pub.send_ping()
+    with pytest.raises(OSError, match="source"):
+        failing(["a"], OSError("source")) | blocks() | message() | to_sink(pub)
+    assert types(sink.events)[-2:] == ["content_block_stop", "error"]
+    with pytest.raises(BrokenPipeError):
+        (pub := Publisher(sink := Breaks(at=1))).send_ping()
+    with pytest.raises(PipelineError):
+        [ContentBlockStart(0, "text"), 7] | to_sink(pub)
+    assert types(sink.events) == ["content_block_start", "content_block_stop"]
+
+
+def test_a_delta_by_hand_goes_to_the_block_that_has_its_index_now():
+    pub = Publisher(sink := MemorySink(), dialect="vercel")
+    for id in "ab":
+        pub.send_message_start("m", "", "")
+        pub.send_tool_use_block(0, id, "f", "{}")
+    assert [p["toolCallId"] for p in payloads(sink.events) if p["type"] == "tool-input-delta"] == ["a", "b"]
+
+
+def test_an_event_that_we_refuse_does_not_count_as_a_broken_sink():
+    pub = Publisher(sink := MemorySink())
+    with pytest.raises(PipelineError), TextStreamer(pub) as text:
+        text.write("a")
+        pub.publish("note", object())
+    assert types(sink.events)[-1] == "content_block_stop"

@@ -10,7 +10,7 @@ import aiostream
 import pytest
 import reactivex as rx
 from reactivex import operators as ops
-from reactivex.scheduler import NewThreadScheduler
+from reactivex.scheduler import HistoricalScheduler, NewThreadScheduler
 from reactivex.subject import Subject
 
 from essessey_rx import *
@@ -419,3 +419,33 @@ async def test_paced_leaves_a_pause_between_items():
     assert await anext(items) == "a"
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(anext(items), 0.02)
+
+
+async def test_a_run_that_is_disposed_in_its_last_drain_was_cancelled():
+    run = ["a"] | blocks() | message() | to_sink(Publisher(sink := GatedSink(free=7)))
+    await until(lambda: len(sink.events) == 7)
+    await asyncio.sleep(0.01)
+    run.dispose()
+    assert (await run).error == "The response was cancelled."
+
+
+async def test_a_timer_that_is_due_fires_before_an_operator_that_keeps_items_is_given_more():
+    source = SdkStream()
+    items = aiter(from_chunks(source) | ops.delay(0))
+    await anext(items)
+    await items.aclose()
+    assert source.pulled < 10
+
+
+def test_coalesce_sends_in_time_though_the_source_keeps_its_timer_from_firing():
+    clock, source, seen = HistoricalScheduler(), Subject(), []
+    (source | coalesce(1)).subscribe(seen.append, scheduler=clock)
+    for text in "abcd":
+        source.on_next(text)
+        clock.sleep(2)  # which moves the clock, and runs no timer
+    assert seen == [Text("ab"), Text("cd")]
+
+
+async def test_coalesce_sends_a_large_delta_without_waiting():
+    joined = [chunk.text async for chunk in stream(["x" * 32 * 1024] * 4) | coalesce(60)]
+    assert [len(text) for text in joined] == [64 * 1024] * 2
