@@ -21,7 +21,6 @@ from ._events import (
 from ._operators.blocks import block_operator, line_block, text_block, thinking_block
 from ._operators.coalesce import coalesce
 from ._operators.message import message
-from ._operators.run import Run, to_sink
 from ._operators.sse import decode_sse, encode_sse
 from ._operators.think_tags import think_tags
 from ._operators.tools import blocks, tool_call
@@ -31,6 +30,7 @@ from ._providers.openai_chat import openai_chat
 from ._providers.openai_responses import openai_responses
 from ._publisher import Publisher
 from ._reassemble import reassemble
+from ._runs.run import Run, to_sink
 from ._sinks import MemorySink, MultiSink, Sink, SSESink
 from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
 from ._turn import Turn

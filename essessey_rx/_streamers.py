@@ -4,24 +4,25 @@ from collections.abc import Callable
 from io import StringIO
 from typing import Self
 
+from ._channel import Channel
 from ._events import ContentBlockStart, ContentBlockStop, Write
-from ._publisher import Publisher, require_publisher
+from ._publisher import Publisher, channel_of
 from ._rules.numbering import Numbering
 from ._rules.text import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
 
 
 class _Output:
-    def __init__(self, pub: Publisher | None) -> None:
-        self._pub, self.text = pub, StringIO()
+    def __init__(self, channel: Channel | None) -> None:
+        self._channel, self.text = channel, StringIO()
 
     def on_next(self, event: ContentBlockStart | ContentBlockStop) -> None:
-        if self._pub:
-            self._pub._send(event)
+        if self._channel:
+            self._channel.send(event)
 
-    def deltas(self, index: int, type: str) -> Write:
+    def text_writer(self, index: int, type: str) -> Write:
         def write(text: str) -> None:
-            if self._pub:
-                self._pub._send_delta(index, type, text)
+            if self._channel:
+                self._channel.send_delta(index, type, text)
             self.text.write(text)
 
         return write
@@ -31,19 +32,18 @@ class _Streamer:
     _block: TextBlock | RewrittenBlock
 
     def __init__(self, pub: Publisher | None, start_index: int) -> None:
-        if pub is not None:
-            require_publisher(pub)
-        self._pub, self._start_index, self._output = pub, start_index, _Output(pub)
+        self._channel = None if pub is None else channel_of(pub)
+        self._start_index, self._output = start_index, _Output(self._channel)
         self._numbering = Numbering(self._output, start_index)
 
     @property
     def block_index(self) -> int:
         """The index of the open block, or else of the next one."""
-        return self._numbering.index if self._pub else self._start_index
+        return self._numbering.index if self._channel else self._start_index
 
     @property
     def block_started(self) -> bool:
-        return self._pub is not None and self._block.started
+        return self._channel is not None and self._block.started
 
     @property
     def text(self) -> str:
@@ -62,7 +62,7 @@ class _Streamer:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or self._pub is None or error is not self._pub._sink_error:
+        if error is None or self._channel is None or error is not self._channel.sink_error:
             self.close()
 
 

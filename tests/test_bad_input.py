@@ -5,8 +5,7 @@ from reactivex import operators as ops
 from reactivex.subject import Subject
 
 from essessey_rx import *
-
-from .helpers import GatedSink, SdkStream, send, stream, types
+from tests.helpers import GatedSink, SdkStream, send, stream, types
 
 
 @pytest.mark.parametrize(

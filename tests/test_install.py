@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from .helpers import ROOT
-from .servers import program
+from tests.helpers import ROOT
+from tests.servers import program
 
 ENDING = "end_turn, 42 output tokens\n"
 

@@ -8,8 +8,7 @@ import pytest
 from reactivex.subject import Subject
 
 from essessey_rx import *
-
-from .helpers import ROOT, GatedSink, types
+from tests.helpers import ROOT, GatedSink, types
 
 PROGRAM = """
 import resource

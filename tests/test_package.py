@@ -12,8 +12,7 @@ from importlib.util import resolve_name
 import pytest
 
 from essessey_rx._cli import _parser
-
-from .helpers import ROOT
+from tests.helpers import ROOT
 
 MODULES = ["", ".aio", ".nats", ".notebook", ".resume", ".testing", ".web"]
 PROTOCOLS = ("__call__", "__or__", "__ror__", "__iter__", "__aiter__", "__await__", "__enter__")

@@ -7,8 +7,7 @@ import pytest
 import structlog
 
 from essessey_rx import *
-
-from .helpers import TURN, GatedSink, failing, payloads, send, types
+from tests.helpers import TURN, GatedSink, failing, payloads, send, types
 
 START = '{"type":"content_block_start","index":3,"content_block":%s}'
 DELTA = '{"type":"content_block_delta","index":3,"delta":%s}'

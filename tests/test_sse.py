@@ -3,8 +3,7 @@ import io
 import pytest
 
 from essessey_rx import *
-
-from .helpers import TURN, payloads, send
+from tests.helpers import TURN, payloads, send
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 import pytest
 
 from essessey_rx import *
-
-from .helpers import contents, payloads, types
+from tests.helpers import contents, payloads, types
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ from websockets.asyncio.server import serve
 from essessey_rx import *
 from essessey_rx.nats import NatsSink
 from essessey_rx.web import WebSocketSink
-
-from .helpers import TURN, SdkStream, send, until
-from .servers import nats_server, serving
+from tests.helpers import TURN, SdkStream, send, until
+from tests.servers import nats_server, serving
 
 PIPELINE = TURN | blocks() | message()
 EXPECTED, _ = send(PIPELINE)

@@ -11,7 +11,6 @@ from .._errors import EssesseyError, ProviderError
 from .._events import Event
 from .._operators.blocks import text_block, thinking_block
 from .._operators.message import message
-from .._operators.run import to_sink
 from .._operators.think_tags import think_tags
 from .._operators.tools import blocks, tool_call
 from .._providers.anthropic import anthropic_messages
@@ -21,6 +20,7 @@ from .._providers.openai_chat import openai_chat
 from .._providers.openai_responses import openai_responses
 from .._publisher import Publisher
 from .._reassemble import reassemble
+from .._runs.run import to_sink
 from .._sinks import MemorySink, MultiSink, SSESink
 from .._turn import Turn
 from .files import read_events

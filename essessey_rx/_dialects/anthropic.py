@@ -23,8 +23,8 @@ class Anthropic(Essessey):
     def block(self, event: ContentBlockStart) -> Payload:
         return super().block(event) | _EMPTY.get(event.type, {})
 
-    def deltas(self, index: int, type: str) -> Write:
-        return self._result[1].append if self._result and type == "tool_result" else super().deltas(index, type)
+    def text_writer(self, index: int, type: str) -> Write:
+        return self._result[1].append if self._result and type == "tool_result" else super().text_writer(index, type)
 
     def delta(self, type: str) -> Payload:
         return {"type": "thinking_delta", "thinking": ""} if type == "thinking" else super().delta(type)

@@ -34,7 +34,7 @@ class Dialect:
         """The payload of a delta with no text. The text must be its last value."""
         raise NotImplementedError
 
-    def deltas(self, index: int, type: str) -> Write:
+    def text_writer(self, index: int, type: str) -> Write:
         """A block's deltas differ only in their text, so all else is encoded once."""
         payload = self.empty_delta(index, type)
         sample, send = stencil(self.emit, payload["type"] if self.names_frames else UNNAMED, dumps(payload))

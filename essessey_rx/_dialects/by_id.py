@@ -37,12 +37,12 @@ class ById(Dialect):
         self.opened(event)
         self.last_type = event.type
 
-    def deltas(self, index: int, type: str) -> Write:
+    def text_writer(self, index: int, type: str) -> Write:
         self.start_of(index)
         keep = self._open[index][1].append
         if type == "tool_result":
             return keep
-        send = super().deltas(index, type)
+        send = super().text_writer(index, type)
 
         def write_arguments(text: str) -> None:
             keep(text)

@@ -15,7 +15,7 @@ class Tail:
         self.ended = False
         self.error: Exception | None = None
 
-    def deltas(self, index: int, type: str) -> Write:
+    def text_writer(self, index: int, type: str) -> Write:
         return lambda text: self.ended or self.on_next(ContentBlockDelta(index, type, text))
 
     def end(self, error: Exception | None = None) -> None:
@@ -25,53 +25,53 @@ class Tail:
 
 
 class Stage:
-    """Subclasses fill in the hooks. What a hook raises ends the stream there, and never travels upstream."""
+    """Subclasses fill in `handle` and the `on_` hooks. What one raises ends the stream there, and goes downstream."""
 
     def __init__(self, out: "Stage | Tail") -> None:
         self.out = out
         self.send: Callable[[Any], object] = out.on_next
         self.ended = False
 
-    def start(self) -> None:
+    def on_start(self) -> None:
         """The stream begins."""
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         self.send(item)
 
-    def deltas(self, index: int, type: str) -> Write:
-        """Where the text of the block just started is to go. By default it comes to `feed`, as delta events."""
+    def text_writer(self, index: int, type: str) -> Write:
+        """Where the text of the block just started is to go. By default it comes to `handle`, as delta events."""
         return lambda text: self.on_next(ContentBlockDelta(index, type, text))
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         """The input has ended, well or badly: send what was held back. Skipped if this stage is what failed."""
 
-    def close(self, error: Exception | None) -> None:
+    def on_close(self, error: Exception | None) -> None:
         """The last word, whatever happened."""
 
-    def stop(self) -> None:
+    def on_dispose(self) -> None:
         """The run was disposed. Nothing may be sent."""
-        self.ended = True
 
     def on_next(self, item: Any) -> None:
         if not self.ended:
             try:
-                self.feed(item)
+                self.handle(item)
             except Exception as error:
-                self.fail(error)
+                self.close(error)
 
     def end(self, error: Exception | None = None) -> None:
         if not self.ended:
             try:
-                self.flush(error)
+                self.on_input_end(error)
             except Exception as later:
                 error = later if error is None else error
-            self.fail(error)
+            self.close(error)
 
-    def fail(self, error: Exception | None) -> None:
+    def close(self, error: Exception | None) -> None:
+        """End here, with or without an error, and end the stages after this one."""
         if not self.ended:
             self.ended = True
             try:
-                self.close(error)
+                self.on_close(error)
             except Exception as later:
                 error = later if error is None else error
             self.out.end(error)
@@ -84,10 +84,10 @@ class NumberedStage(Stage):
         super().__init__(out)
         self.numbering = Numbering(out)
 
-    def deltas(self, index: int, type: str) -> Write:
-        return self.numbering.write if self.numbering.passing == index else super().deltas(index, type)
+    def text_writer(self, index: int, type: str) -> Write:
+        return self.numbering.write if self.numbering.passing == index else super().text_writer(index, type)
 
-    def close(self, error: Exception | None) -> None:
+    def on_close(self, error: Exception | None) -> None:
         self.numbering.close()
 
 
@@ -108,9 +108,9 @@ class Chain:
     def start(self) -> None:
         for stage in self.stages:
             try:
-                stage.start()
+                stage.on_start()
             except Exception as error:
-                stage.fail(error)
+                stage.close(error)
 
     def end(self, error: Exception | None = None) -> None:
         """The source has ended. An error that comes after the end is kept for the caller."""
@@ -122,4 +122,6 @@ class Chain:
         if not self.tail.ended:
             self.stopped = self.tail.ended = True
             for stage in self.stages:
-                stage.stop()
+                stage.ended = True
+            for stage in self.stages:
+                stage.on_dispose()

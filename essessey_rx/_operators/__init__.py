@@ -1,1 +1,1 @@
-"""Operators, from chunks to block events and on to a Publisher."""
+"""Operators, from chunks to block events and on to a message."""

@@ -11,7 +11,7 @@ from .._errors import PipelineError
 from .._events import ContentBlockStart
 from .._rules.numbering import Numbering, is_content
 from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
-from .unclaimed import too_late
+from .._rules.unclaimed import too_late
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
 _TYPES: dict[type, str] = {Text: "text", Thinking: "thinking"}
@@ -25,7 +25,7 @@ class _BlockStage(NumberedStage):
         self._has_text = False  # since the block was last closed
 
     def on_next(self, item: Any) -> None:
-        # Every token passes here, so this does the work of `feed` and saves its call.
+        # Every token passes here, so this does the work of `handle` and saves its call.
         if self.ended:
             return
         try:
@@ -40,12 +40,12 @@ class _BlockStage(NumberedStage):
                 self._block.write(item if isinstance(item, str) else item.text)
             else:
                 if self._has_text and (is_content(item) or self._is_sealed_by(item)):
-                    self.flush(None)
+                    self.on_input_end(None)
                 if kind is ContentBlockStart and isinstance(self._block, RewrittenBlock):
                     self._refuse_own(item)
                 self.numbering.relay(item)
         except Exception as error:
-            self.fail(error)
+            self.close(error)
 
     def _is_sealed_by(self, item: object) -> bool:
         """A signature fits one of the provider's thinking blocks, so two must not run together."""
@@ -55,7 +55,7 @@ class _BlockStage(NumberedStage):
         if start.type == _TYPES[self._takes]:
             raise too_late(start.type)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         self._has_text = False
         self._block.close()
 

@@ -23,7 +23,7 @@ from .._events import (
     Write,
 )
 from .._json import parse_object
-from .unclaimed import refuse_content
+from .._rules.unclaimed import refuse_content
 
 _OnError = Callable[[Exception], str] | None
 
@@ -37,11 +37,11 @@ class _MessageStage(NumberedStage):
         self._unanswered: dict[str, StringIO] = {}
         self._arguments = StringIO()
 
-    def start(self) -> None:
+    def on_start(self) -> None:
         self.send(self._start)
         self.send(Ping())
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         if isinstance(item, Finish):
             self._finish = merge_finish(self._finish, item)
             return
@@ -57,10 +57,10 @@ class _MessageStage(NumberedStage):
             refuse_content(item, "message()")
         self.numbering.relay(item)
 
-    def deltas(self, index: int, type: str) -> Write:
-        return Stage.deltas(self, index, type) if type == "tool_use" else super().deltas(index, type)
+    def text_writer(self, index: int, type: str) -> Write:
+        return Stage.text_writer(self, index, type) if type == "tool_use" else super().text_writer(index, type)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         cut_off = error is not None or self._finish.stop_reason in CUT_OFF
         if not cut_off and any(parse_object(text.getvalue()) is None for text in self._unanswered.values()):
             raise ProtocolError(
@@ -68,8 +68,8 @@ class _MessageStage(NumberedStage):
                 "Ask again, or answer the call with a ToolResult that has is_error=True."
             )
 
-    def close(self, error: Exception | None) -> None:
-        super().close(error)
+    def on_close(self, error: Exception | None) -> None:
+        super().on_close(error)
         finish = self._finish
         if error is None:
             wants_tools = self._unanswered and finish.stop_reason not in CUT_OFF

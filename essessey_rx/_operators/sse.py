@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
+from .._channel import Channel
 from .._dialects import dialect_named
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError, require_positive
 from .._events import Event
-from .._publisher import Publisher
+from .._runs.writer import OnTurn, Writer, require_plain
 from .._sse import MAX_EVENT, Frames, Parser
-from .writer import OnTurn, Writer, require_plain
 
 
 class _Decoder(Stage):
@@ -18,30 +18,29 @@ class _Decoder(Stage):
         super().__init__(out)
         self._parser = Parser(max_event)
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         if not isinstance(item, (bytes, bytearray, memoryview)):
             raise PipelineError(f"decode_sse() takes bytes, not {type(item).__name__}. Read the body as bytes.")
         for event in self._parser.feed(bytes(item)):
             self.send(event)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         for event in self._parser.close():
             self.send(event)
 
 
 class _Encoder(Writer):
     def __init__(self, dialect: str, on_turn: OnTurn, out: Stage | Tail) -> None:
-        super().__init__(Publisher(Frames(out.on_next), dialect=dialect), "encode_sse()", True, out)
+        super().__init__(Channel(Frames(out.on_next), dialect, None), "encode_sse()", True, out)
         self._on_turn = on_turn
 
-    def close(self, error: Exception | None) -> None:
+    def on_close(self, error: Exception | None) -> None:
         try:
-            super().close(error)
+            super().on_close(error)
         finally:
             self._report(error, stopped=False)
 
-    def stop(self) -> None:
-        super().stop()
+    def on_dispose(self) -> None:
         self._report(None, stopped=True)
 
     def _report(self, error: Exception | None, *, stopped: bool) -> None:

@@ -9,7 +9,7 @@ from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
 from .._events import ContentBlockStart
 from .._rules.numbering import is_content
-from .unclaimed import too_late
+from .._rules.unclaimed import too_late
 
 
 class _ThinkTags(Stage):
@@ -20,7 +20,7 @@ class _ThinkTags(Stage):
         self._may_open = start_in_thinking  # such models sometimes send the opening tag after all
         self._held = ""  # may be the start of a tag
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         text = item.text if isinstance(item, Text) else item
         if isinstance(text, str):
             self._split(self._held + text)
@@ -28,10 +28,10 @@ class _ThinkTags(Stage):
         if isinstance(item, ContentBlockStart) and item.type == "text":
             raise too_late("text")
         if is_content(item) or (isinstance(item, Finish) and item.stop_reason):
-            self.flush(None)
+            self.on_input_end(None)
         self.send(item)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         held, self._held = self._held, ""
         self._put(held)
 

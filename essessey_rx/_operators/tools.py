@@ -17,7 +17,7 @@ class _ToolStage(NumberedStage):
         self._limits = limits
         self._tools: ToolBlocks | None = None  # most turns call no tool
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         if self._tools is None:
             if not isinstance(item, (ToolCallDelta, ToolCall, ToolResult)):
                 self.numbering.relay(item)
@@ -25,7 +25,7 @@ class _ToolStage(NumberedStage):
             self._tools = ToolBlocks(self.numbering, *self._limits)
         self._tools.feed(item)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         if self._tools:
             self._tools.finish(cut_off=error is not None)
 

@@ -34,7 +34,7 @@ class Provider(Stage):
         """`[DONE]` came."""
 
     def on_next(self, item: Any) -> None:
-        # Every token passes here, so this does the work of `feed` and saves its call.
+        # Every token passes here, so this does the work of `handle` and saves its call.
         if self.ended:
             return
         self.count += 1
@@ -49,9 +49,9 @@ class Provider(Stage):
             if ("error" in content or "message" in content) and (error := error_in(content)):
                 raise error
         except EssesseyError as error:
-            self.fail(error)
+            self.close(error)
         except Exception as error:
-            self.fail(self._unreadable(item, error))
+            self.close(self._unreadable(item, error))
 
     def _recognise(self, item: Fields) -> None:
         found = format_of(item)
@@ -71,7 +71,7 @@ class Provider(Stage):
         error.__cause__ = cause
         return error
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         if error is not None:
             return
         if not self._recognised:

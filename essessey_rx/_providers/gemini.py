@@ -59,10 +59,10 @@ class _Gemini(Provider):
             if int(candidate.get("index", 0)) == 0:
                 self._candidate(candidate)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         if self._building and error is None and self.reason == "end_turn":
             raise ProviderError("The stream finished in the middle of a function call. Ask again.")
-        super().flush(error)
+        super().on_input_end(error)
 
     def _candidate(self, candidate: Fields) -> None:
         for part in _read(candidate.get("content")).get("parts") or ():

@@ -52,11 +52,11 @@ class _Chat(Provider):
     def done(self) -> None:
         self.reason = self.reason or "end_turn"
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         # SDKs swallow [DONE]. Usage on the last chunk, and on no earlier one, is as good a sign.
         if self._first_usage >= self._last_chunk > 1:
             self.done()
-        super().flush(error)
+        super().on_input_end(error)
 
     def _delta(self, delta: Fields) -> None:
         if thinking := delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text"):

@@ -27,7 +27,7 @@ class Downstream(Protocol):
     @property
     def on_next(self) -> Callable[[Any], object]: ...
 
-    def deltas(self, index: int, type: str) -> Write:
+    def text_writer(self, index: int, type: str) -> Write:
         """Asked once a block has started: where its text is to go."""
 
 
@@ -49,7 +49,7 @@ class Numbering:
         if self.is_open:
             self.close()
         self.send(start if start.index == self.index else moved(start, self.index))
-        self.write, self.is_open, self.passing = self._out.deltas(self.index, start.type), True, passing
+        self.write, self.is_open, self.passing = self._out.text_writer(self.index, start.type), True, passing
 
     def close(self) -> None:
         if self.is_open:

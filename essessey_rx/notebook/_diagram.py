@@ -20,11 +20,11 @@ class _Tap(Stage):
         super().__init__(out)
         self._record = partial(recording.add, row)
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         self._record(Mark.of(item))
         self.send(item)
 
-    def close(self, error: Exception | None) -> None:
+    def on_close(self, error: Exception | None) -> None:
         self._record(Mark.ending(error))
 
 

@@ -1,6 +1,6 @@
 """Streams that outlive a connection: resume, many readers and Stop."""
 
-from .._serving import ResumeGapError, StoreError
+from .._runs.serving import ResumeGapError, StoreError
 from ._memory import MemoryStore
 from ._redis import RedisStore
 from ._streams import StreamRunningError, Streams

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import PipelineError, needs_extra, require_positive
 from .._events import Event
-from .._serving import ResumeGapError, StoreError
+from .._runs.serving import ResumeGapError, StoreError
 from . import _scripts
 from ._listener import Listener, cancellable, text
 from ._store import MAX_BYTES, PAGE, RETENTION, Page, Receipt, Topic, Wake

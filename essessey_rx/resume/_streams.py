@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from secrets import token_hex
 from time import monotonic
 from typing import Any, TypeVar
@@ -13,12 +12,12 @@ from .._dialects import dialect_named
 from .._engine.pipeline import Source, as_pipeline
 from .._engine.sources import aclose
 from .._errors import EssesseyError, PipelineError, require_positive
-from .._events import CANCELLED, FAILED, Event, MessageError
+from .._events import FAILED, Event
 from .._log import log_failure
-from .._operators.run import Job
-from .._operators.writer import OnTurn
 from .._publisher import Publisher
-from .._serving import Follower, Opening, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.run import Job
+from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.writer import OnTurn
 from .._sinks import MemorySink
 from ._memory import MemoryStore
 from ._store import Page, Store
@@ -65,7 +64,7 @@ class Streams:
         outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
         job = serve(pipeline, outbox, outbox, dialect, "Streams.start()")
         task = asyncio.create_task(self._produce(stream_id, run, job, outbox, on_turn))
-        self._producers[task] = partial(_cancel, job)
+        self._producers[task] = job.cancel
         task.add_done_callback(self._producers.pop)
 
     def follow(self, stream_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
@@ -101,7 +100,7 @@ class Streams:
                         raise StoreError("The store has lost this stream, or given it up for dead. Start it again.")
                     stored += len(events)
                     if receipt.stop_wanted or receipt.unread_for > (self._abandon_after or float("inf")):
-                        _cancel(job)
+                        job.cancel()
         except Exception as error:
             job.abort(error)
         finally:
@@ -166,11 +165,6 @@ class Streams:
                         cause = error
                         await asyncio.sleep(_RETRY)
         raise StoreError(f"The store did not answer for {self._timeout} s. {cause or 'Check the server.'}") from cause
-
-
-def _cancel(job: Job) -> None:
-    if job.abort():
-        job.writer.conclude(MessageError(CANCELLED, aborted=True))
 
 
 def _last_words(page: Page) -> list[Event]:

@@ -13,9 +13,9 @@ from .._dialects import dialect_named
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import PipelineError, require_positive
 from .._log import log_failure
-from .._operators.run import Job
-from .._operators.writer import OnTurn
-from .._serving import Follower, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.run import Job
+from .._runs.serving import Follower, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.writer import OnTurn
 from .._sse import Frames
 
 # no-transform keeps proxies from compressing, and so from holding back, the stream.

@@ -9,10 +9,9 @@ from playwright.sync_api import expect
 from essessey_rx import *
 from essessey_rx.resume import Streams
 from essessey_rx.web import SSEResponse
-
-from .helpers import ROOT, stream
-from .scripted_provider import make_app
-from .servers import Process, chromium, free_port, serving
+from tests.helpers import ROOT, stream
+from tests.scripted_provider import make_app
+from tests.servers import Process, chromium, free_port, serving
 
 MARKUP = "<script>window.ran=1</script><img src=x onerror='window.ran=1'>"
 ANSWER = "Paris has 18 C, sunny, and Oslo has 4 C, sleet. Pack for both."

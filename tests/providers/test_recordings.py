@@ -10,9 +10,8 @@ from google import genai
 from essessey_rx import *
 from essessey_rx._cli import main
 from essessey_rx._cli.commands import FORMATS
-
-from .helpers import cut, send
-from .recordings import RECORDINGS, each_recording, needs_recordings
+from tests.helpers import cut, send
+from tests.recordings import RECORDINGS, each_recording, needs_recordings
 
 BASE = "http://127.0.0.1"  # never reached: the transport is a mock
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}

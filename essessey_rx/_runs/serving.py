@@ -5,17 +5,17 @@ from collections.abc import AsyncGenerator, Callable
 from inspect import isawaitable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ._engine.loops import resolve
-from ._engine.pipeline import Source, as_pipeline
-from ._errors import EssesseyError
-from ._events import Event
-from ._operators.run import Job
-from ._operators.writer import OnTurn
-from ._publisher import Publisher
-from ._sinks import Sink
+from .._channel import Channel
+from .._engine.loops import resolve
+from .._engine.pipeline import Source, as_pipeline
+from .._errors import EssesseyError
+from .._events import Event
+from .._sinks import Sink
+from .run import Job
+from .writer import OnTurn
 
 T = TypeVar("T")
-_HIGH_WATER = 16 * 1024  # bytes that may wait before the source is no longer pulled
+_MOST_WAITING = 16 * 1024  # bytes that may wait before the source is no longer pulled
 
 
 class Outbox(Generic[T]):
@@ -39,7 +39,7 @@ class Outbox(Generic[T]):
         resolve(self._taker)
 
     async def drain(self) -> None:
-        if self._size > _HIGH_WATER:
+        if self._size > _MOST_WAITING:
             self._giver = self._loop.create_future()
             await self._giver
 
@@ -54,7 +54,7 @@ class Outbox(Generic[T]):
 
 
 def serve(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str, place: str) -> Job:
-    job = Job(as_pipeline(source), Publisher(sink, dialect=dialect), place, owns_stream=True)
+    job = Job(as_pipeline(source), Channel(sink, dialect, None), place, owns_stream=True)
     job.when_done(outbox.wake)
     job.start()
     return job

@@ -16,10 +16,9 @@ import httpx
 import pytest
 
 from essessey_rx import decode_sse, reassemble
-
-from .helpers import ROOT, types
-from .scripted_provider import CALLS, make_app
-from .servers import configure_django, nats_server, redis_server, serving
+from tests.helpers import ROOT, types
+from tests.scripted_provider import CALLS, make_app
+from tests.servers import configure_django, nats_server, redis_server, serving
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)

@@ -8,8 +8,7 @@ import reactivex
 
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
-
-from .helpers import SdkStream, contents, stream, until
+from tests.helpers import SdkStream, contents, stream, until
 
 
 def start(script, tools, **settings):

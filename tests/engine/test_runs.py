@@ -15,8 +15,7 @@ from reactivex.subject import Subject
 
 from essessey_rx import *
 from essessey_rx.aio import idle_timeout, paced
-
-from .helpers import TURN, GatedSink, SdkStream, failing, send, stream, types, until
+from tests.helpers import TURN, GatedSink, SdkStream, failing, send, stream, types, until
 
 EXPECTED, _ = send(TURN | blocks() | message())
 SYNC_SOURCES = {

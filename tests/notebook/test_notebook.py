@@ -8,9 +8,8 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx.notebook import _live, diagram, live
-
-from .helpers import TURN, failing, send, stream, until
-from .notebook_runner import NOTEBOOKS, execute
+from tests.helpers import TURN, failing, send, stream, until
+from tests.notebook_runner import NOTEBOOKS, execute
 
 MARKUP = '<script>alert(1)</script>"><img src=x onerror=alert(1)>\0\ud83d'
 HOSTILE = [Thinking(MARKUP), MARKUP, ToolCall(MARKUP, MARKUP, {MARKUP: 1}), ToolResult(MARKUP, MARKUP), Finish(MARKUP)]

@@ -3,8 +3,7 @@ import io
 import pytest
 
 from essessey_rx import *
-
-from .helpers import TURN, failing, payloads, send, types
+from tests.helpers import TURN, failing, payloads, send, types
 
 SHORT = [
     Thinking("hm"),

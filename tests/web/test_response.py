@@ -12,9 +12,8 @@ from starlette.background import BackgroundTask
 
 from essessey_rx import *
 from essessey_rx.web import SSEResponse
-
-from .helpers import TURN, SdkStream, send, stream, types, until
-from .servers import Process, free_port, program, serving
+from tests.helpers import TURN, SdkStream, send, stream, types, until
+from tests.servers import Process, free_port, program, serving
 
 
 class Connection:

@@ -9,26 +9,34 @@ from typing import Any, cast
 from reactivex import Observable
 
 from .. import _html
+from .._channel import Channel
 from .._engine.drivers import Pump, Push, no_loop, pull
 from .._engine.loops import call_on, resolve, running_loop
 from .._engine.pipeline import Pipeline, Terminal
 from .._engine.scheduler import RunScheduler
 from .._engine.stage import Chain
 from .._errors import PipelineError
+from .._events import CANCELLED, MessageError
 from .._log import log_failure
-from .._publisher import Publisher, require_publisher
+from .._publisher import Publisher, channel_of
 from .._turn import Turn
 from .writer import OnTurn, Writer, require_plain
 
 
 class Job:
-    """One pipeline running into one Publisher. A running job does not hold its Run, which can so be dropped."""
+    """One pipeline running into one channel. A running job does not hold its Run, which can so be dropped."""
 
     def __init__(
-        self, pipeline: Pipeline[Any], pub: Publisher, place: str, *, owns_stream: bool = False, on_turn: OnTurn = None
+        self,
+        pipeline: Pipeline[Any],
+        channel: Channel,
+        place: str,
+        *,
+        owns_stream: bool = False,
+        on_turn: OnTurn = None,
     ) -> None:
-        self._pipeline, self.pub, self._on_turn = pipeline, pub, on_turn
-        self._chain = Chain([*pipeline._stages, partial(Writer, pub, place, owns_stream)], _nothing)
+        self._pipeline, self._channel, self._on_turn = pipeline, channel, on_turn
+        self._chain = Chain([*pipeline._stages, partial(Writer, channel, place, owns_stream)], _nothing)
         self.writer = cast(Writer, self._chain.stages[0])
         self.done = False
         self.stop: Callable[[], None] = self._chain.stop
@@ -38,10 +46,10 @@ class Job:
 
     def start(self) -> None:
         pipeline, chain, source = self._pipeline, self._chain, self._pipeline._source
-        if pipeline._is_async or self.pub._drain:
+        if pipeline._is_async or self._channel.needs_drain:
             if (loop := running_loop()) is None:
                 raise no_loop(pipeline._origin, "Build the pipeline in a coroutine, and `await` the run.")
-            drain = self.writer.drain if self.pub._drain else None
+            drain = self.writer.drain if self._channel.needs_drain else None
             self._loop, self.stop = loop, Pump(loop, source, chain, pipeline._max_backlog, drain, self._finish).stop
         elif isinstance(source, Observable):
             push = Push(chain, self._finish)
@@ -76,9 +84,14 @@ class Job:
         self._chain.tail.end(error)
         return was_running
 
+    def cancel(self) -> None:
+        """Stop on request, and tell the client so."""
+        if self.abort():
+            self.writer.conclude(MessageError(CANCELLED, aborted=True))
+
     def log_failure(self) -> None:
         if self.error is not None:
-            log_failure("stream failed", self.error, self.pub._logger)
+            log_failure("stream failed", self.error, self._channel.logger)
 
     async def wait(self) -> None:
         if not self.done:
@@ -169,11 +182,11 @@ def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
 
     A synchronous source has finished, or raised, when the expression returns.
     """
-    require_publisher(pub)
+    channel = channel_of(pub)
     require_plain(on_turn)
 
     def start(pipeline: Pipeline[Any]) -> Run:
-        job = Job(pipeline, pub, "to_sink()", on_turn=on_turn)
+        job = Job(pipeline, channel, "to_sink()", on_turn=on_turn)
         job.start()
         if job.done and job.error is not None:
             raise job.error

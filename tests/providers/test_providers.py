@@ -8,8 +8,7 @@ from openai.types.responses import ResponseStreamEvent
 from reactivex import Subject
 
 from essessey_rx import *
-
-from .helpers import ROOT, contents, payloads, send
+from tests.helpers import ROOT, contents, payloads, send
 
 CASES = ROOT / "tests" / "cases"
 

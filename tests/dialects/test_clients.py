@@ -10,10 +10,9 @@ from fastapi import FastAPI
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
 from essessey_rx.web import SSEResponse
-
-from .helpers import ROOT, failing
-from .recordings import RECORDINGS, each_recording, needs_recordings
-from .servers import program, serving
+from tests.helpers import ROOT, failing
+from tests.recordings import RECORDINGS, each_recording, needs_recordings
+from tests.servers import program, serving
 
 CLIENTS = ["anthropic", "@anthropic-ai/sdk", "ai", "ai7", "@ag-ui/client"]
 VERCEL = {

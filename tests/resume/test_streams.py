@@ -13,9 +13,8 @@ from redis.asyncio import Redis
 from essessey_rx import *
 from essessey_rx.resume import *
 from essessey_rx.web import SSEResponse
-
-from .helpers import TURN, SdkStream, send, stream, types, until
-from .servers import redis_server
+from tests.helpers import TURN, SdkStream, send, stream, types, until
+from tests.servers import redis_server
 
 OPERATORS = blocks() | message("m")
 

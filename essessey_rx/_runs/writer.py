@@ -5,6 +5,7 @@ from contextlib import suppress
 from inspect import iscoroutinefunction
 from typing import Any
 
+from .._channel import Channel
 from .._chunks import Finish, ProviderData
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
@@ -20,10 +21,9 @@ from .._events import (
     MessageEvent,
     Write,
 )
-from .._publisher import Publisher
 from .._rules.numbering import moved
+from .._rules.unclaimed import refuse_content
 from .._turn import Transcript, Turn, broken_rule
-from .unclaimed import refuse_content
 
 OnTurn = Callable[[Turn], object] | None
 
@@ -36,14 +36,14 @@ def require_plain(on_turn: OnTurn) -> None:
 class Writer(Stage):
     """With `owns_stream`, nobody else writes to the Publisher, so a failure is told even outside a message."""
 
-    def __init__(self, pub: Publisher, place: str, owns_stream: bool, out: Stage | Tail) -> None:
+    def __init__(self, channel: Channel, place: str, owns_stream: bool, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._pub, self._place, self._owns_stream = pub, place, owns_stream
-        self._transcript = Transcript(pub._next_index)
+        self._channel, self._place, self._owns_stream = channel, place, owns_stream
+        self._transcript = Transcript(channel.next_index)
         self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
-        pub._sink_error = None
+        channel.sink_error = None
 
-    def feed(self, item: Any) -> None:
+    def handle(self, item: Any) -> None:
         kind = type(item)
         if kind is ContentBlockStart:
             self._open_block(item)
@@ -64,17 +64,17 @@ class Writer(Stage):
         else:
             refuse_content(item, self._place)
 
-    def deltas(self, index: int, type: str) -> Write:
-        return self._open.get(index) or super().deltas(index, type)
+    def text_writer(self, index: int, type: str) -> Write:
+        return self._open.get(index) or super().text_writer(index, type)
 
-    def flush(self, error: Exception | None) -> None:
+    def on_input_end(self, error: Exception | None) -> None:
         if error is None and self._transcript.started and not self._transcript.ended:
             raise broken_rule(5, "it ends inside the message. Put operators that cut it short before message()")
 
-    def close(self, error: Exception | None) -> None:
-        if self._pub._sink_error is None:
+    def on_close(self, error: Exception | None) -> None:
+        if self._channel.sink_error is None:
             self.conclude(None if error is None else MessageError())
-        elif self._pub._has_many_sinks:  # the others still need an ending
+        elif self._channel.has_listener:  # the others still need an ending
             with suppress(Exception):
                 self._close_block()
             with suppress(Exception):
@@ -88,11 +88,11 @@ class Writer(Stage):
                 self._put(failure)
 
     async def drain(self) -> None:
-        if self._pub._sink_error is None or self._pub._has_many_sinks:
+        if self._channel.has_listener:
             try:
-                await self._pub.drain()
+                await self._channel.drain()
             except Exception as error:
-                self.fail(error)
+                self.close(error)
                 self.out.end(error)
 
     def turn(self, error: Exception | None, stopped: bool) -> Turn:
@@ -104,11 +104,11 @@ class Writer(Stage):
 
     def _open_block(self, start: ContentBlockStart) -> None:
         # Others may have sent blocks on this Publisher since our last.
-        index = self._transcript.next_index = self._pub._next_index
+        index = self._transcript.next_index = self._channel.next_index
         ours = start if start.index == index else moved(start, index)
         self._transcript.open_block(ours)
-        self._pub._send(ours)
-        send, keep = self._pub._deltas(index, start.type), self._transcript.text.write
+        self._channel.send(ours)
+        send, keep = self._channel.text_writer(index, start.type), self._transcript.text.write
 
         def write(text: str) -> None:
             if not self.ended:
@@ -116,8 +116,8 @@ class Writer(Stage):
                     send(text)
                     keep(text)
                 except Exception as error:
-                    self._pub._blame(error, DELTA, index)
-                    self.fail(error)
+                    self._channel.note_failure(error, DELTA, index)
+                    self.close(error)
 
         self._open[start.index] = write
 
@@ -125,8 +125,8 @@ class Writer(Stage):
         if start := self._transcript.open:
             self._open.clear()
             self._transcript.close_block(start)
-            self._pub._send(ContentBlockStop(start.index))
+            self._channel.send(ContentBlockStop(start.index))
 
     def _put(self, event: MessageEvent | ProviderData | Event) -> None:
         self._transcript.add(event)
-        self._pub._send(event)
+        self._channel.send(event)

@@ -3,7 +3,7 @@
 from .._chunks import Text, Thinking, ToolCall, ToolCallDelta, ToolResult
 from .._errors import PipelineError
 from .._events import Event
-from .._rules.numbering import is_content
+from .numbering import is_content
 
 _TAKERS = [
     ((str, Text), "text_block()"),

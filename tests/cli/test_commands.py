@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from essessey_rx import *
-
-from .helpers import ROOT, contents
+from tests.helpers import ROOT, contents
 
 CASES = ROOT / "tests" / "cases"
 COMMAND = [sys.executable, "-m", "essessey_rx"]

@@ -9,10 +9,9 @@ import httpx
 import pytest
 
 from essessey_rx import *
-
-from .helpers import ROOT, send, types
-from .servers import Process, free_port, redis_server
-from .worker import OPERATORS, words
+from tests.helpers import ROOT, send, types
+from tests.servers import Process, free_port, redis_server
+from tests.worker import OPERATORS, words
 
 
 @pytest.fixture

@@ -3,9 +3,8 @@ import pytest
 from django.http import StreamingHttpResponse
 
 from essessey_rx import *
-
-from .helpers import TURN, send, stream
-from .servers import configure_django
+from tests.helpers import TURN, send, stream
+from tests.servers import configure_django
 
 EXPECTED, _ = send(TURN | blocks() | message())
 

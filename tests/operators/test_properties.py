@@ -7,8 +7,7 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx._sse import frame
-
-from .helpers import contents, cut, failing, payloads, send
+from tests.helpers import contents, cut, failing, payloads, send
 
 ALPHABET = ["a", "b", " ", "\n", "\r", '"', "\\", "{", "}", "<", "%", "é", "🚀", "\u2028"]
 
