@@ -1,5 +1,6 @@
 """Marble tests for operators, on virtual time."""
 
 from ._marbles import assert_marbles
+from ._sources import cold, hot
 
-__all__ = ["assert_marbles"]
+__all__ = ["assert_marbles", "cold", "hot"]

@@ -1,135 +1,164 @@
 """Runs an operator against rows of marbles."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from reactivex import Observable, abc
-from reactivex.disposable import Disposable, SingleAssignmentDisposable
-from reactivex.scheduler import VirtualTimeScheduler
-from reactivex.subject import Subject
-from reactivex.testing import TestScheduler
+from reactivex import Observable
+from reactivex.disposable import SingleAssignmentDisposable
 
 from .._chunks import Text
+from .._engine.pipeline import Source, from_chunks
 from .._errors import PipelineError
-from ._notation import Row, Signal, parse, write
+from ._clock import Clock, run_virtually
+from ._notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse, write, write_tick
+from ._sources import Log, Marbles, Player, hot
 
 _AFTER = 1000  # ticks to go on for, to catch what comes late
-_COMPLETED, _SUBSCRIBED, _UNSUBSCRIBED = Signal("|"), Signal("^"), Signal("!")
+_SHORTEST_TICK = 0.001
 
 
 def assert_marbles(
-    operator: Callable[[Observable[Any]], Observable[Any]],
-    source: str,
+    operator: Callable[..., Source],
+    source: str | Marbles | Mapping[str, str | Marbles],
     output: str,
     subscription: str | None = None,
     *,
     values: Mapping[str, Any] | None = None,
     error: Exception | None = None,
     raises: type[Exception] | None = None,
+    tick: float = 1.0,
+    exact: bool = False,
 ) -> None:
-    """Check that `operator` turns the row `source` into the row `output`. A tick is one virtual second.
+    """Check that `operator`, sync or async, turns `source` into the row `output`. A tick is `tick` virtual seconds.
 
+    `source` is a row, which is hot; a `cold` or `hot`; or a dict of these by name, which `operator` gets in order.
     In `subscription`, `^` is when to subscribe and `!` is when the source must have been let go: if the output has
     not ended by then, it is disposed. `values` gives words a meaning of your own. `#` in the source sends `error`;
-    in the output it stands for any error of exactly the type `raises`, by default that of `error`.
+    in the output it stands for any error of exactly the type `raises`, by default that of `error`. What happens
+    between ticks counts for the nearest, unless `exact` makes it a failure.
     """
     __tracebackhide__ = True
-    values, error = values or {}, RuntimeError("the source failed") if error is None else error
-    fed = parse(source, values, type(error))
-    expected = parse(output, values, raises or type(error))
-    marks = parse(subscription or "^", {}, type(error))
-    if _ticks_of(marks, _SUBSCRIBED) == []:
+    if not tick >= _SHORTEST_TICK:
+        raise PipelineError(f"tick must be at least {_SHORTEST_TICK} seconds, not {tick!r}.")
+    words, failure = values or {}, RuntimeError("the source failed") if error is None else error
+    sources = _named(hot(source, subscription) if isinstance(source, str) else source)
+    expected = parse(output, words, raises or type(failure))
+    marks = parse(subscription or "^", {}, type(failure))
+    if not _ticks_of(marks, SUBSCRIBED):
         raise PipelineError("The subscription row has no ^. Put one at the tick where the test subscribes.")
-    actual, actual_marks, errors = _run(operator, fed, marks, error, max(map(len, (fed, expected, marks))) + _AFTER)
 
-    _compare("output", fed, expected, actual, values, errors)
-    if subscription is not None:
-        _compare("subscription", fed, marks, actual_marks, values, errors)
+    async def run(clock: Clock) -> _Test:
+        players = {name: Player(marbles, clock, tick, words, failure) for name, marbles in sources.items()}
+        test = _Test(players, clock, tick, words)
+        await test.run(operator, marks, expected)
+        return test
+
+    run_virtually(run).check(expected, exact)
+
+
+def _named(source: Marbles | Mapping[str, str | Marbles]) -> dict[str, Marbles]:
+    given = source if isinstance(source, Mapping) else {"source": source}
+    named = {name: hot(one) if isinstance(one, str) else one for name, one in given.items()}
+    if not all(isinstance(one, Marbles) for one in named.values()):
+        raise PipelineError('A source is a row, cold(row) or hot(row). Name several: {"a": cold(...), "b": cold(...)}.')
+    return named
 
 
 def _ticks_of(row: Row, signal: Signal) -> list[int]:
     return [tick for tick, items in enumerate(row) if signal in items]
 
 
-def _run(
-    operator: Callable[[Observable[Any]], Observable[Any]], fed: Row, marks: Row, error: Exception, ticks: int
-) -> tuple[Row, Row, list[Exception]]:
-    scheduler: VirtualTimeScheduler = TestScheduler()
-    subject: Subject[Any] = Subject()
-    subscription = SingleAssignmentDisposable()
-    output: Row = []
-    seen_marks: Row = []
-    errors: list[Exception] = []
+class _Test:
+    def __init__(self, players: dict[str, Player], clock: Clock, tick: float, values: Mapping[str, Any]) -> None:
+        self._players, self._clock, self._tick, self._values = players, clock, tick, values
+        self._output, self._subscription = Log(clock, tick), SingleAssignmentDisposable()
+        self._error: Exception | None = None
+        self._left_running: list[str] = []
 
-    def record(row: Row, item: object) -> None:
-        tick = round(scheduler.to_seconds(scheduler.now))
-        row += [[] for _ in range(tick + 1 - len(row))]
-        row[tick].append(item)
+    async def run(self, operator: Callable[..., Source], marks: Row, expected: Row) -> None:
+        clock, players, start = self._clock, self._players.values(), _ticks_of(marks, SUBSCRIBED)[0]
+        clock.at(start * self._tick, partial(self._subscribe, operator))
+        longest = max((len(player.row) for player in players), default=0)
+        for at in range(longest):
+            clock.at(at * self._tick, partial(self._broadcast_first if at == start else self._broadcast, at))
+        for at in _ticks_of(marks, UNSUBSCRIBED):
+            # Where the output should end by itself, a disposal would come before the timer that ends it.
+            if not any(isinstance(item, Signal) for items in expected[at : at + 1] for item in items):
+                clock.at(at * self._tick, self._subscription.dispose)
+        await asyncio.sleep((max(longest, len(expected), len(marks)) + _AFTER) * self._tick)
 
-    def watched(observer: abc.ObserverBase[Any], _: object = None) -> abc.DisposableBase:
-        record(seen_marks, _SUBSCRIBED)
-        inner = subject.subscribe(observer)
+        for log in (self._output, *(log for player in players for log in (player.sent, player.subscriptions))):
+            log.closed = True
+        if self._subscription.is_disposed:
+            self._left_running = [repr(task) for task in asyncio.all_tasks() - {asyncio.current_task()}]
 
-        def dispose() -> None:
-            inner.dispose()
-            record(seen_marks, _UNSUBSCRIBED)
-
-        return Disposable(dispose)
-
-    def on_error(caught: Exception) -> None:
-        errors.append(caught)
-        record(output, Signal("#", type(caught)))
-
-    def subscribe() -> None:
-        subscription.disposable = operator(Observable(watched)).subscribe(
-            partial(record, output), on_error, partial(record, output, _COMPLETED), scheduler=scheduler
+    def _subscribe(self, operator: Callable[..., Source]) -> None:
+        result = operator(*(from_chunks(player.observable) for player in self._players.values()))
+        observable = result if isinstance(result, Observable) else from_chunks(result)
+        self._subscription.disposable = observable.subscribe(
+            self._output.add, self._end, self._end, scheduler=self._clock
         )
 
-    def feed(item: object) -> None:
-        if not isinstance(item, Signal):
-            subject.on_next(item)
-        elif item == _COMPLETED:
-            subject.on_completed()
-        elif item.mark == "#":
-            subject.on_error(error)
+    def _end(self, error: Exception | None = None) -> None:
+        self._error = error
+        self._output.add(COMPLETED if error is None else Signal("#", type(error)))
+        self._subscription.dispose()
+
+    def _broadcast_first(self, at: int) -> None:
+        # Operators such as catch and concat put off subscribing, and would miss these marbles.
+        if any(player.is_unheard for player in self._players.values()):
+            self._clock.when_quiet(partial(self._broadcast, at))
         else:
-            raise PipelineError(f"{item.mark} belongs in the subscription row, not in the source.")
+            self._broadcast(at)
 
-    actions: list[tuple[int, Callable[[], None]]] = [(_ticks_of(marks, _SUBSCRIBED)[0], subscribe)]
-    actions += [(tick, partial(feed, item)) for tick, items in enumerate(fed) for item in items]
-    actions += [(tick, subscription.dispose) for tick in _ticks_of(marks, _UNSUBSCRIBED)]
-    for tick, action in actions:
-        scheduler.schedule_absolute(float(tick), lambda _, due: due() if due else None, action)
-    scheduler.advance_to(float(ticks))
-    return output, seen_marks, errors
+    def _broadcast(self, at: int) -> None:
+        for player in self._players.values():
+            for item in player.row[at] if at < len(player.row) else ():
+                player.broadcast(item)
 
+    def check(self, expected: Row, exact: bool) -> None:
+        __tracebackhide__ = True
+        rows = [("output", expected, self._output)]
+        for name, player in self._players.items():
+            if player.expected is not None:
+                # The order of ^ and ! within a tick is the operator's own affair.
+                for marks in (*player.expected, *player.subscriptions.row):
+                    marks.sort(key=lambda mark: mark != SUBSCRIBED)
+                what = "subscription" if name == "source" else f"subscription to {name}"
+                rows.append((what, player.expected, player.subscriptions))
+        for what, row, log in rows:
+            self._compare(what, row, log.row)
+            if exact and log.between_ticks:
+                item, seconds = log.between_ticks[0]
+                raise AssertionError(
+                    f"The {what} has {write(_plain([item])[0], self._values)} at {seconds:g} s, "
+                    f"which is between ticks of {self._tick:g} s."
+                )
+        if self._left_running:
+            raise AssertionError(f"The output is over, but a task is still running: {self._left_running[0]}")
 
-def _compare(
-    what: str, fed: Row, expected: Row, actual: Row, values: Mapping[str, Any], errors: list[Exception]
-) -> None:
-    __tracebackhide__ = True
-    columns: list[tuple[list[Any], ...]] = list(zip_longest(fed, expected, actual, fillvalue=[]))
-    wrong = next((tick for tick, (_, want, got) in enumerate(columns) if _plain(want) != _plain(got)), None)
-    if wrong is None:
-        return
-    lines = ["source    ", "expected  ", "actual    ", "          "]
-    for tick, column in enumerate(columns):
-        cells = [_cell(items, values) for items in column]
-        width = max(map(len, cells))
-        cells.append("^" * width if tick == wrong else "")
-        lines = [line + cell.ljust(width + 2) for line, cell in zip(lines, cells, strict=True)]
-    rows, (_, want, got) = "\n".join(line.rstrip() for line in lines), columns[wrong]
-    raise AssertionError(f"The {what} differs at tick {wrong}.\n{rows}\nexpected: {want}\nactual:   {got}") from (
-        errors[0] if errors else None
-    )
+    def _compare(self, what: str, expected: Row, actual: Row) -> None:
+        __tracebackhide__ = True
+        rows = [*(player.shown for player in self._players.values()), expected, actual]
+        columns: list[tuple[list[Any], ...]] = list(zip_longest(*rows, fillvalue=[]))
+        wrong = next((at for at, (*_, want, got) in enumerate(columns) if _plain(want) != _plain(got)), None)
+        if wrong is None:
+            return
+        names = [*self._players, "expected", "actual", ""]
+        lines = [name.ljust(max(map(len, names)) + 2) for name in names]
+        for at, column in enumerate(columns):
+            cells = [write_tick(_plain(items), self._values) for items in column]
+            width = max(map(len, cells))
+            cells.append("^" * width if at == wrong else "")
+            lines = [line + cell.ljust(width + 2) for line, cell in zip(lines, cells, strict=True)]
+        table, (*_, want, got) = "\n".join(line.rstrip() for line in lines), columns[wrong]
+        raise AssertionError(
+            f"The {what} differs at tick {wrong}.\n{table}\nexpected: {want}\nactual:   {got}"
+        ) from self._error
 
 
 def _plain(items: list[Any]) -> list[Any]:
     return [Text(item) if isinstance(item, str) else item for item in items]
-
-
-def _cell(items: list[Any], values: Mapping[str, Any]) -> str:
-    words = [write(item, values) for item in _plain(items)] or ["-"]
-    return words[0] if len(words) == 1 else f"({' '.join(words)})"

@@ -28,6 +28,8 @@ class Signal:
     error_type: type | None = None
 
 
+COMPLETED, SUBSCRIBED, UNSUBSCRIBED = Signal("|"), Signal("^"), Signal("!")
+
 # A sign, then the class's fields in order, with colons between. Longer signs come first.
 _SIGNS: dict[str, type] = {
     ">>#:": MessageError,
@@ -120,6 +122,11 @@ def _string(written: str) -> str:
     if not re.fullmatch(_QUOTED, written, re.DOTALL):
         raise ValueError
     return str(ast.literal_eval(f"''{written}''" if written != "''" else written))
+
+
+def write_tick(items: list[Any], values: Mapping[str, Any]) -> str:
+    words = [write(item, values) for item in items] or ["-"]
+    return words[0] if len(words) == 1 else f"({' '.join(words)})"
 
 
 def write(item: object, values: Mapping[str, Any]) -> str:
