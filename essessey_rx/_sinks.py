@@ -3,7 +3,7 @@
 import asyncio
 import io
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, Generic, Protocol, TypeVar
@@ -30,6 +30,20 @@ class _Writable(Protocol):
 
 def drain_of(sink: object) -> Drain | None:
     return getattr(sink, "drain", None)
+
+
+class Confirming:
+    """A sink whose `drain` costs more than backpressure needs. A run waits for `keep_up` between items instead."""
+
+    def __init__(self, keep_up: Drain | None) -> None:
+        self._keep_up = keep_up
+
+
+def keep_up_of(sink: object) -> Drain | None:
+    """What to wait for between items. `drain_of` is for the end."""
+    drain = drain_of(sink)
+    is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")  # a subclass's own drain may do more
+    return sink._keep_up if isinstance(sink, Confirming) and is_ours else drain
 
 
 def require_sink(sink: object) -> None:
@@ -81,15 +95,15 @@ def _write_all(file: io.RawIOBase, data: bytes) -> None:
         data = data[written:]
 
 
-class MultiSink:
+class MultiSink(Confirming):
     """Gives each event to every sink. When one fails the rest are still served, and then its error is raised."""
 
     def __init__(self, *sinks: Sink) -> None:
         for sink in sinks:
             require_sink(sink)
         self._sinks = sinks
-        self._drains = [drain for sink in sinks if (drain := drain_of(sink))]
-        self.drain: Drain | None = self._drain if self._drains else None
+        self.drain = _together(map(drain_of, sinks))
+        super().__init__(_together(map(keep_up_of, sinks)))
 
     def emit(self, event: Event) -> None:
         errors: list[BaseException] = []
@@ -100,8 +114,13 @@ class MultiSink:
                 errors.append(error)
         _raise_first(errors)
 
-    async def _drain(self) -> None:
-        _raise_first(await asyncio.gather(*(drain() for drain in self._drains), return_exceptions=True))
+
+def _together(drains: Iterable[Drain | None]) -> Drain | None:
+    async def drain() -> None:
+        _raise_first(await asyncio.gather(*(each() for each in present), return_exceptions=True))
+
+    present = [each for each in drains if each]
+    return drain if present else None
 
 
 def _raise_first(outcomes: list[Any]) -> None:

@@ -1,9 +1,9 @@
 """What an HTTP response and a resumable stream share: a run whose events another task takes in batches."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from inspect import isawaitable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from .._channel import Channel
 from .._engine.loops import resolve
@@ -58,6 +58,17 @@ def serve(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str, place: 
     job.when_done(outbox.wake)
     job.start()
     return job
+
+
+async def cancellable(call: Awaitable[T]) -> T:
+    """For calls that may swallow a cancel: nats-py's do, as does asyncio.wait_for on Python 3.11."""
+    task = cast("asyncio.Task[Any]", asyncio.current_task())
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def wind_up(job: Job, on_turn: OnTurn) -> None:
