@@ -92,3 +92,7 @@ class GatedSink(MemorySink):
 
     async def drain(self):
         await (self.gate.wait() if len(self.events) >= self.free else asyncio.sleep(0))
+
+
+class Failure(BaseException):
+    """Not an Exception, so a group of these is a BaseExceptionGroup."""

@@ -69,7 +69,6 @@ class AsyncEmit:
     ("misuse", "says"),
     [
         (lambda: 7 | blocks(), "not a source"),
-        (lambda: AsyncEmit().emit(1) | blocks(), "Await it"),
         (lambda: stream | blocks(), "Call it"),
         (lambda: ["a"] | blocks() | message, r"message\(\.\.\.\)"),
         (lambda: ["a"] | blocks() | MemorySink(), r"to_sink\(pub\)"),

@@ -1,8 +1,9 @@
-"""Feeds a chain from a source: pulled in place, pulled by a task, or pushed. Each closes it, however it ends."""
+"""Chooses how a source feeds its chain: pulled in place, pulled by a task, or pushed."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Generator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
@@ -11,227 +12,236 @@ from reactivex import Observable, abc
 from reactivex.disposable import SingleAssignmentDisposable
 from reactivex.scheduler import CurrentThreadScheduler
 
-from .._errors import EssesseyError, PipelineError
 from .._sinks import Drain
-from .loops import call_on, running_loop
+from .closing import discard
+from .loops import as_failure, call_on, running_loop
+from .plan import LoopUse, Plan
+from .pulling import AsyncPull, pull
 from .scheduler import RunScheduler
-from .sources import aclose, close, is_async, open_async, open_sync
+from .sources import no_loop
 from .stage import Chain
 
 Action = Callable[[], None]
 Loop = asyncio.AbstractEventLoop
-_TURN = 1024  # items between yields to the loop, for a source that never waits
-_OVERFLOW_GRACE = 1.0  # seconds for a sink to take the error, once the backlog has overflowed
+_Scheduler = abc.SchedulerBase | None
+_SECONDS_TO_TAKE_ENDING = 1.0  # for a sink, once the run can no longer wait for it
 _TASKS: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
 
 
-def pull(source: Any, chain: Chain, max_backlog: int) -> Generator[bool, None, None]:
-    """Yields once the chain has started, and again after each item."""
-    items, tail, push = None, chain.tail, chain.push
-    try:
-        chain.start()
-        items = open_sync(source, max_backlog)
-        yield True
-        if not tail.ended:
-            for item in items:
-                push(item)
-                if tail.ended:
-                    break
-                yield True
-        chain.end()
-    except Exception as error:
-        chain.end(error)
-    finally:
+class Driver(ABC):
+    """However the run ends, a driver closes the source and then calls `finished`, once."""
+
+    loop: Loop | None = None  # set if `finished` is sure to be called on it
+    cancelled_from_outside = False
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Send no more. It may be called at any moment, from any thread."""
+
+    async def wait_for_upstream(self) -> None:  # noqa: B027
+        """Wait for sources that close on tasks of their own."""
+
+
+def driver_for(
+    plan: Plan,
+    chain: Chain,
+    finished: Action,
+    drain: Drain | None = None,
+    *,
+    subscribed: bool = False,
+    scheduler: _Scheduler = None,
+) -> Driver:
+    """The driver for a sink, which may have a `drain`, or for an Rx subscriber, which may bring a `scheduler`."""
+    if subscribed and isinstance(plan.source, Observable):
+        return Push(plan.source, chain, finished, scheduler, subscribed)  # the pipeline further up will choose
+
+    reader = scheduler if subscribed and isinstance(scheduler, RunScheduler) else None
+    loop = None if reader and reader.pulls is not None else running_loop()
+    if reader and loop:
+        drain = reader.wait_for_demand
+    if loop and (drain or plan.loop_use):
+        return Pump(loop, plan, chain, finished, drain, reader)
+    if drain or plan.loop_use is LoopUse.ALWAYS:
+        if running_loop() is None:
+            discard(plan.origin)
+        raise no_loop()
+    if isinstance(plan.source, Observable):
+        return Push(plan.source, chain, finished, scheduler, subscribed)
+    return InTurns(plan, chain, finished, scheduler) if subscribed else InPlace(plan, chain, finished)
+
+
+class InPlace(Driver):
+    """Reads the whole source before `start` returns."""
+
+    def __init__(self, plan: Plan, chain: Chain, finished: Action) -> None:
+        self._chain, self._finished, self._pulls = chain, finished, pull(plan, chain)
+
+    def start(self) -> None:
         try:
-            chain.stop()
+            for _ in self._pulls:
+                pass
         finally:
-            try:
-                close(items, source)
-            except Exception as error:
-                chain.end(error)
-
-
-class Pump:
-    """A task that takes an item, pushes it through and drains. It can be stopped at any moment, from any thread."""
-
-    def __init__(
-        self, loop: Loop, source: Any, chain: Chain, max_backlog: int, drain: Drain | None, finished: Action
-    ) -> None:
-        self._loop, self._chain, self._drain = loop, chain, drain
-        self._closing = self._stopping = False
-        job = self._run(source, max_backlog, finished)
-        # Run to its first wait now: that subscribes at once, and a cancel can no longer skip the clean-up.
-        job.send(None)
-        self.task = asyncio.Task(job, loop=loop)  # not create_task, whose factory may start it before this line ends
-        _TASKS.add(self.task)
+            self._finished()
 
     def stop(self) -> None:
-        call_on(self._loop, self._stop)
+        self._chain.stop()
+        with suppress(ValueError):  # in mid-pull, it sees the stop and closes itself
+            self._pulls.close()
+
+
+class InTurns(InPlace):
+    """Reads one item for each turn of a scheduler, so that what stock operators schedule runs between items."""
+
+    def __init__(self, plan: Plan, chain: Chain, finished: Action, scheduler: _Scheduler) -> None:
+        super().__init__(plan, chain, finished)
+        self._scheduler = scheduler or CurrentThreadScheduler.singleton()
+
+    def start(self) -> None:
+        next(self._pulls, None)
+        if isinstance(self._scheduler, RunScheduler) and self._scheduler.pulls is not None:
+            self._scheduler.pulls.append(self._pull_one)
+        else:
+            self._scheduler.schedule(self._take_turn)
+
+    def _take_turn(self, scheduler: abc.SchedulerBase, _: object = None) -> None:
+        if self._pull_one():
+            scheduler.schedule(self._take_turn)
+
+    def _pull_one(self) -> bool:
+        if not (has_more := next(self._pulls, False)):
+            self._finished()
+        return has_more
+
+
+class Pump(Driver):
+    """A task that takes an item, pushes it through and drains."""
+
+    loop: Loop
+
+    def __init__(
+        self, loop: Loop, plan: Plan, chain: Chain, finished: Action, drain: Drain | None, reader: RunScheduler | None
+    ) -> None:
+        self.loop, self._chain, self._finished, self._drain, self._reader = loop, chain, finished, drain, reader
+        self._pull = AsyncPull(plan, chain, drain)
+        self._stopping = False
+
+    def start(self) -> None:
+        # Started here, not in the task: that subscribes at once, and a cancel can no longer skip the clean-up.
+        job = self._run(self._pull.start(self._give_up_soon))
+        job.send(None)
+        self._task = asyncio.Task(job, loop=self.loop)  # not create_task, whose factory may start it within this line
+        _TASKS.add(self._task)
+        if self._reader:
+            self._reader.tasks[self._task] = lambda: self._chain.tail.ended
+            self._task.add_done_callback(self._reader.tasks.pop)
+
+    def stop(self) -> None:
+        call_on(self.loop, self._stop)
 
     def _stop(self) -> None:
         if not self._stopping:
             self._stopping = True
             self._chain.stop()
             # From inside the task, a cancel would land on its next wait, which may be the clean-up.
-            if asyncio.current_task() is self.task:
-                self._loop.call_soon(self._interrupt)
+            if asyncio.current_task() is self._task:
+                self.loop.call_soon(self._interrupt)
             else:
                 self._interrupt()
 
     def _interrupt(self) -> None:
-        if not self._closing:
-            self.task.cancel()
+        if not self._pull.is_closing:
+            self._task.cancel()
 
-    def _overflowed(self, error: Exception) -> None:
+    def _give_up_soon(self, error: Exception | None) -> None:
         def give_up() -> None:
-            if not self.task.done():
+            if not self._task.done():
                 self._chain.end(error)
                 self._stop()
 
-        self._loop.call_soon_threadsafe(self._loop.call_later, _OVERFLOW_GRACE, give_up)
+        self.loop.call_soon_threadsafe(self.loop.call_later, _SECONDS_TO_TAKE_ENDING, give_up)
 
-    async def _run(self, source: Any, max_backlog: int, finished: Action) -> None:
-        chain, items = self._chain, None
+    async def _run(self, pulling: AsyncGenerator[None, None]) -> None:
+        chain = self._chain
         try:
             try:
-                try:
-                    chain.start()
-                    items = open_async(source, max_backlog, self._overflowed)
-                finally:
-                    await asyncio.sleep(0)
-                await self._pull(items)
+                await asyncio.sleep(0)
+                async for _ in pulling:
+                    pass
             except asyncio.CancelledError:
-                if self.task.cancelling():
+                await pulling.aclose()
+                if self._stopping or chain.stopped:
                     raise
-                chain.end(EssesseyError("Something that the source was waiting for was cancelled, so it is cut short."))
-            except Exception as error:
-                chain.end(error)
-            finally:
-                self._closing = True
-                try:
-                    await aclose(items, source)
-                except Exception as error:
-                    chain.end(error)
-                self._closing = False
+                self._give_up_soon(None)
             if self._drain and not self._stopping:
                 await self._drain()
         except asyncio.CancelledError:
-            chain.stop()
             chain.stopped = True  # even if only the last drain was cut short
+            self.cancelled_from_outside = not self._stopping
             raise
+        except BaseException as error:
+            chain.end(as_failure(error))
         finally:
-            _TASKS.discard(self.task)
-            finished()
-
-    async def _pull(self, items: AsyncIterator[Any]) -> None:
-        tail, push, drain, count = self._chain.tail, self._chain.push, self._drain, _TURN
-        if drain and not tail.ended:
-            await drain()
-        if tail.ended:
-            return
-        async for item in items:
-            push(item)
-            if drain and not tail.ended:
-                await drain()
-            if tail.ended:
-                return
-            count -= 1
-            if not count:
-                count = _TURN
-                await asyncio.sleep(0)
-        self._chain.end()
+            _TASKS.discard(self._task)
+            self._finished()
 
 
-class Push:
+class Push(Driver):
     """Lets an Observable feed the chain, one signal at a time, from any thread."""
 
-    def __init__(self, chain: Chain, finished: Action) -> None:
-        self._chain, self._finished = chain, finished
+    def __init__(
+        self, source: Observable[Any], chain: Chain, finished: Action, scheduler: _Scheduler, subscribed: bool
+    ) -> None:
+        self._source, self._chain, self._finished = source, chain, finished
+        self._own = None if subscribed else RunScheduler(running_loop(), self._end)
+        self._scheduler = self._own or scheduler
         self._lock, self._context = threading.RLock(), copy_context()
         self._subscription = SingleAssignmentDisposable()
         self._over = False
 
-    def subscribe(self, source: Observable[Any], scheduler: abc.SchedulerBase | None) -> None:
+    def start(self) -> None:
+        if self._own:
+            self._own.begin(self._subscribe)
+        else:
+            self._subscribe()
+
+    async def wait_for_upstream(self) -> None:
+        if self._own:
+            await self._own.settle()
+
+    def _subscribe(self) -> None:
         self._signal(self._chain.start)
         # Even if the start failed: being subscribed and let go is what closes a source further up.
-        self._subscription.disposable = source.subscribe(self._next, self.end, self.end, scheduler=scheduler)
+        self._subscription.disposable = self._source.subscribe(
+            self._next, self._end, self._end, scheduler=self._scheduler
+        )
 
     def _next(self, item: Any) -> None:
         self._signal(self._chain.push, item)
 
-    def end(self, error: Exception | None = None) -> None:
+    def _end(self, error: Exception | None = None) -> None:
         self._signal(self._chain.end, error)
 
     def stop(self) -> None:
         self._chain.stop()
-        self._settle()
+        self._finish_if_ended()
 
     def _signal(self, method: Callable[..., object], *args: object) -> None:
         with self._lock:
             try:
                 if not self._chain.tail.ended:
                     self._context.copy().run(method, *args)
-            except Exception as error:
-                self._chain.end(error)
-        self._settle()
+            except BaseException as error:
+                self._chain.end(as_failure(error))
+        self._finish_if_ended()
 
-    def _settle(self) -> None:
-        # Never waits: the lock's holder may be waiting for a lock of our caller's. It settles as it leaves.
+    def _finish_if_ended(self) -> None:
+        # Never waits: the lock's holder may be waiting for a lock of our caller's. It comes here as it leaves.
         if self._chain.tail.ended and self._lock.acquire(blocking=False):
             was_over, self._over = self._over, True
             self._lock.release()
             if not was_over:
                 self._subscription.dispose()
                 self._finished()
-
-
-def no_loop(source: Any, advice: str) -> PipelineError:
-    """The error for async work with no loop to do it on. Closes the source, which nobody else will."""
-    if running_loop() is None:
-        asyncio.run(aclose(None, source))
-    return PipelineError(f"An async source or a sink with drain() needs a running event loop. {advice}")
-
-
-def subscribe(
-    source: Any, chain: Chain, max_backlog: int, scheduler: abc.SchedulerBase | None, finished: Action
-) -> Action:
-    """Feed the chain for an Rx subscriber. Gives the action that unsubscribes."""
-    if isinstance(source, Observable):
-        push = Push(chain, finished)
-        push.subscribe(source, scheduler)
-        return push.stop
-
-    run = scheduler if isinstance(scheduler, RunScheduler) else None
-    if is_async(source) or (run and run.room and running_loop()):
-        if (loop := running_loop()) is None or (run and run.steps is not None):
-            raise no_loop(source, "Subscribe inside a coroutine, or use `async for`.")
-        pump = Pump(loop, source, chain, max_backlog, run.room if run else None, finished)
-        if run:
-            run.tasks[pump.task] = lambda: chain.tail.ended
-            pump.task.add_done_callback(run.tasks.pop)
-        return pump.stop
-
-    steps = pull(source, chain, max_backlog)
-    next(steps, None)
-
-    def step() -> bool:
-        if more := next(steps, False):
-            return more
-        finished()
-        return False
-
-    # One item for each turn of the scheduler, so that what stock operators schedule runs between items.
-    def take_turn(scheduler: abc.SchedulerBase, _: object = None) -> None:
-        if step():
-            scheduler.schedule(take_turn)
-
-    def stop() -> None:
-        chain.stop()
-        with suppress(ValueError):  # in mid-step, it sees the stop and closes itself
-            steps.close()
-
-    if run and run.steps is not None:
-        run.steps.append(step)
-    else:
-        (scheduler or CurrentThreadScheduler.singleton()).schedule(take_turn)
-    return stop

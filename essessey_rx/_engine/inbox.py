@@ -61,18 +61,18 @@ class _Inbox:
 def receive(source: Observable[Any], limit: int) -> Generator[Any, None, None]:
     arrived = threading.Event()
     inbox = _Inbox(limit, arrived.set, None)
-    steps = inbox.scheduler.steps = deque()
+    pulls = inbox.scheduler.pulls = deque()
     try:
         inbox.subscribe(source)
         yield None
         while not inbox.is_spent():
             if waiting := inbox.items:
                 yield waiting.popleft()
-            elif steps:
-                if (step := steps.popleft())():
-                    steps.append(step)
+            elif pulls:
+                if (pull := pulls.popleft())():
+                    pulls.append(pull)
             else:
-                # A timer may add a step, which wakes nobody.
+                # A timer may add a pull, which wakes nobody.
                 arrived.wait(0.05)
                 arrived.clear()
     finally:
@@ -83,36 +83,36 @@ async def receive_async(
     source: Observable[Any], limit: int, on_overflow: Callable[[Exception], object] | None
 ) -> AsyncGenerator[Any, None]:
     loop = asyncio.get_running_loop()
-    arrived, room = asyncio.Event(), asyncio.Event()
+    arrived, demand = asyncio.Event(), asyncio.Event()
 
     def wake() -> None:
         if not arrived.is_set():
             call_on(loop, arrived.set)
 
-    async def wait_for_room() -> None:
-        if room.is_set() and not arrived.is_set():
+    async def wait_for_demand() -> None:
+        if demand.is_set() and not arrived.is_set():
             # An operator in between has kept the item. Let its timer fire before we pull more.
             await asyncio.sleep(0)
-        while (arrived.is_set() or not room.is_set()) and not inbox.ended:
-            room.clear()
-            await room.wait()
+        while (arrived.is_set() or not demand.is_set()) and not inbox.ended:
+            demand.clear()
+            await demand.wait()
 
     inbox = _Inbox(limit, wake, loop)
-    inbox.on_overflow, inbox.scheduler.room = on_overflow, wait_for_room
+    inbox.on_overflow, inbox.scheduler.wait_for_demand = on_overflow, wait_for_demand
     try:
         inbox.subscribe(source)
         yield None
         while True:
             arrived.clear()
             if waiting := inbox.items:
-                room.clear()
+                demand.clear()
                 yield waiting.popleft()
             elif inbox.is_spent():
                 return
             elif not inbox.items:
-                room.set()
+                demand.set()
                 await arrived.wait()
     finally:
         inbox.end()
-        room.set()
+        demand.set()
         await inbox.scheduler.settle()

@@ -1,10 +1,9 @@
 """Pipelines, and the operators that `|` joins to them."""
 
 import threading
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
-from contextlib import closing
-from functools import cached_property
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from functools import cached_property, partial
 from inspect import getclosurevars, isasyncgenfunction, isfunction, isgeneratorfunction
 from typing import Any, Generic, TypeAlias, TypeVar, overload
 
@@ -14,26 +13,28 @@ from reactivex.disposable import Disposable
 from .. import _html
 from .._errors import EssesseyError, PipelineError, require_positive
 from .._events import CANCELLED
-from .drivers import pull, subscribe
-from .loops import primed
-from .sources import aclose, checked, is_async, open_async
-from .stage import Chain, MakeStage
+from .drivers import driver_for
+from .plan import Plan, Planned, plan_of
+from .plan import Step as Step
+from .pulling import AsyncPull, items_of
+from .sources import checked, is_async, loop_use_of, needs_argument
+from .stage import Chain
+from .wrapped import Readings, Wrapped
 
 T = TypeVar("T")
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
-Source: TypeAlias = Iterable[Any] | AsyncIterable[Any] | Observable[Any]
+Source: TypeAlias = (
+    Iterable[Any]
+    | AsyncIterable[Any]
+    | Observable[Any]
+    | Awaitable[Any]
+    | AbstractContextManager[Any]
+    | AbstractAsyncContextManager[Any]
+    | Callable[[], Any]
+)
 RxOperator: TypeAlias = Callable[[Observable[Any]], Observable[T]]
 MAX_BACKLOG = 100_000
-
-
-class Step:
-    """One named link: either a stage to fuse with its neighbours, or a function from source to source."""
-
-    __slots__ = ("make", "name", "wrap")
-
-    def __init__(self, name: str, make: MakeStage | None = None, wrap: Callable[[Any], Any] | None = None) -> None:
-        self.name, self.make, self.wrap = name, make, wrap
 
 
 class Operator(Generic[T_co]):
@@ -45,15 +46,16 @@ class Operator(Generic[T_co]):
         self._steps = steps
 
     def __call__(self, source: Source) -> "Pipeline[T_co]":
-        return as_pipeline(source)._then(self._steps)
+        return Pipeline(_extended(_plan_for(source), self._steps))
 
     @overload
     def __ror__(self, left: Source) -> "Pipeline[T_co]": ...
     @overload
     def __ror__(self, left: RxOperator[Any]) -> "Operator[T_co]": ...
     def __ror__(self, left: Any) -> Any:
-        is_operator = isfunction(left) and not (isgeneratorfunction(left) or isasyncgenfunction(left))
-        return Operator(_stock(left), *self._steps) if is_operator else self(left)
+        if isfunction(left) and not (isgeneratorfunction(left) or isasyncgenfunction(left)) and needs_argument(left):
+            return Operator(_foreign_step(left), *self._steps)
+        return Pipeline(_extended(_plan_for(left), self._steps))
 
     @overload
     def __or__(self, right: "Terminal[R]") -> "Terminal[R]": ...  # type: ignore[overload-overlap]
@@ -62,7 +64,7 @@ class Operator(Generic[T_co]):
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Terminal):
             return Terminal(lambda pipeline: right(self(pipeline)))
-        return Operator(*self._steps, *(right._steps if isinstance(right, Operator) else [_stock(right)]))
+        return Operator(*self._steps, *(right._steps if isinstance(right, Operator) else [_foreign_step(right)]))
 
     def __repr__(self) -> str:
         return f"<Operator {' | '.join(step.name for step in self._steps)}>"
@@ -83,32 +85,24 @@ class Terminal(Generic[T_co]):
         return self(source)
 
 
-class Pipeline(Observable[T_co]):
+class Pipeline(Planned, Observable[T_co]):
     """A source and its operators. Nothing runs until it is subscribed, iterated or given to `to_sink`."""
 
-    def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG, stages: tuple[MakeStage, ...] = ()) -> None:
-        self._origin = self._source = source
-        self._max_backlog = max_backlog
-        self._steps: tuple[Step, ...] = ()  # all since `_origin`
-        self._stages = stages  # those since `_source`
-        self._is_async = is_async(source)
+    def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG) -> None:
+        self._plan = source if type(source) is Plan else _plan_for(source, max_backlog)
 
     @cached_property
     def lock(self) -> threading.RLock:  # type: ignore[override]
         """All that Observable.__init__ would set up for us. Few operators need it, and every `|` would pay."""
         return threading.RLock()
 
+    _origin = property(lambda self: self._plan.origin)
+    _steps = property(lambda self: self._plan.steps)
+    _is_async = property(lambda self: self._plan.needs_loop)
+    _max_backlog = property(lambda self: self._plan.max_backlog)
+
     def _then(self, steps: tuple[Step, ...]) -> "Pipeline[Any]":
-        pipeline: Pipeline[Any] = self
-        for step in steps:
-            before = pipeline
-            if step.make:
-                pipeline = Pipeline(before._source, self._max_backlog, (*before._stages, step.make))
-            elif step.wrap:
-                pipeline = _wrapping(step.wrap(before), step.name, self._max_backlog)
-            pipeline._origin, pipeline._steps = self._origin, (*before._steps, step)
-            pipeline._is_async |= before._is_async
-        return pipeline
+        return Pipeline(_extended(self._plan, steps))
 
     @overload
     def __or__(self, right: Terminal[R]) -> R: ...  # type: ignore[overload-overlap]
@@ -116,13 +110,15 @@ class Pipeline(Observable[T_co]):
     def __or__(self, right: RxOperator[T]) -> "Pipeline[T]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Operator):
-            return self._then(right._steps)
-        return right._start(self) if isinstance(right, Terminal) else self._then((_stock(right),))
+            return Pipeline(_extended(self._plan, right._steps))
+        if isinstance(right, Terminal):
+            return right._start(self)
+        return Pipeline(_extended(self._plan, (_foreign_step(right),)))
 
     def _subscribe_core(
         self, observer: abc.ObserverBase[T_co], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
-        chain = Chain(self._stages, observer.on_next)
+        chain = Chain(self._plan.stages, observer.on_next)
 
         def finished() -> None:
             if chain.tail.error is not None:
@@ -133,60 +129,21 @@ class Pipeline(Observable[T_co]):
             else:
                 observer.on_completed()
 
-        return Disposable(subscribe(self._source, chain, self._max_backlog, scheduler, finished))
+        driver = driver_for(self._plan, chain, finished, subscribed=True, scheduler=scheduler)
+        driver.start()
+        return Disposable(driver.stop)
 
     def __iter__(self) -> Generator[T_co, None, None]:
-        if self._is_async:
+        if self._plan.needs_loop:
             # The source stays open: callers such as Django try `for` first, then `async for`.
             raise PipelineError("This pipeline has an async source. Read it with `async for`, in a coroutine.")
-        items = self._items()
-        next(items)
-        return items
-
-    def _items(self) -> Generator[Any, None, None]:
-        ready: deque[Any] = deque()
-        chain = Chain(self._stages, ready.append)
-        with closing(pull(self._source, chain, self._max_backlog)) as steps:
-            yield next(steps, None)
-            pulling = True
-            while ready or pulling:
-                if ready:
-                    yield ready.popleft()
-                else:
-                    pulling = next(steps, False)
-        if chain.tail.error is not None:
-            raise chain.tail.error
+        return items_of(self._plan)
 
     def __aiter__(self) -> AsyncGenerator[T_co, None]:
-        return primed(self._async_items())
-
-    async def _async_items(self) -> AsyncGenerator[Any, None]:
-        ready: deque[Any] = deque()
-        chain, items = Chain(self._stages, ready.append), None
-        try:
-            chain.start()
-            items = open_async(self._source, self._max_backlog)
-            yield None
-            while ready or not chain.tail.ended:
-                if ready:
-                    yield ready.popleft()
-                    continue
-                try:
-                    chain.push(await anext(items))
-                except StopAsyncIteration:
-                    chain.end()
-                except Exception as error:
-                    chain.end(error)
-        finally:
-            try:
-                chain.stop()
-            finally:
-                await aclose(items, self._source)
-        if chain.tail.error is not None:
-            raise chain.tail.error
+        return AsyncPull.for_reader(self._plan).start()
 
     def _names(self) -> list[str]:
-        return [type(self._origin).__name__, *(step.name for step in self._steps)]
+        return [type(self._plan.origin).__name__, *(step.name for step in self._plan.steps)]
 
     def __repr__(self) -> str:
         return f"<Pipeline {' | '.join(self._names())}>"
@@ -195,35 +152,85 @@ class Pipeline(Observable[T_co]):
         return _html.chain(self._names())
 
 
+class _Lent(Pipeline[Any]):
+    """The pipeline that a function is given to wrap. It notes each `async for`, so that we can close it."""
+
+    def __init__(self, plan: Plan, readings: Readings) -> None:
+        super().__init__(plan)
+        self._readings = readings
+
+    def __aiter__(self) -> AsyncGenerator[Any, None]:
+        pull = AsyncPull.for_reader(self._plan)
+        items = pull.start()
+        self._readings.append((pull.chain, items))
+        return items
+
+
 def as_pipeline(source: Source) -> Pipeline[Any]:
-    return source if type(source) is Pipeline else Pipeline(checked(source))
+    return source if isinstance(source, Pipeline) else Pipeline(source)
 
 
 def from_chunks(source: Source, *, max_backlog: int = MAX_BACKLOG) -> Pipeline[Any]:
     """A pipeline with no operator yet. `max_backlog` is how many pushed items may wait for a slow reader."""
     require_positive(max_backlog=max_backlog)
     if isinstance(source, Pipeline):
-        return Pipeline(source._origin, max_backlog)._then(source._steps)
-    return Pipeline(checked(source), max_backlog)
+        return assemble(plan_of(source).origin, plan_of(source).steps, max_backlog)
+    return Pipeline(source, max_backlog)
 
 
-def _wrapping(source: Any, name: str, max_backlog: int) -> Pipeline[Any]:
-    if isinstance(source, Pipeline):
-        pipeline: Pipeline[Any] = Pipeline(source._source, max_backlog, source._stages)
-        pipeline._is_async = source._is_async
-        return pipeline
+def assemble(origin: Source, steps: Iterable[Step], max_backlog: int = MAX_BACKLOG) -> Pipeline[Any]:
+    return Pipeline(_extended(_plan_for(origin, max_backlog), steps))
+
+
+def async_step(name: str, transform: Callable[[AsyncIterator[Any]], AsyncIterable[Any]]) -> Step:
+    """A step that waits. What `transform` reads is opened when the run starts, and closed however it ends."""
+
+    def wrap(upstream: Pipeline[Any]) -> Wrapped:
+        plan = plan_of(upstream)
+        return Wrapped(plan, partial(_lend, lambda lent: transform(aiter(lent)), plan))
+
+    return Step(name, wrap=wrap)
+
+
+def _plan_for(source: Any, max_backlog: int = MAX_BACKLOG) -> Plan:
+    if isinstance(source, Planned):
+        return plan_of(source)
+    source = checked(source)
+    return Plan(source, (), source, (), loop_use_of(source), max_backlog)
+
+
+def _extended(plan: Plan, steps: Iterable[Step]) -> Plan:
+    for step in steps:
+        if step.make:
+            source, stages, loop_use = plan.source, (*plan.stages, step.make), plan.loop_use
+        else:
+            wrapped = _plan_for(_wrapped(plan, step))
+            source, stages, loop_use = wrapped.source, wrapped.stages, max(plan.loop_use, wrapped.loop_use)
+        plan = Plan(plan.origin, (*plan.steps, step), source, stages, loop_use, plan.max_backlog)
+    return plan
+
+
+def _lend(wrap: Any, plan: Plan) -> tuple[Any, Readings]:
+    readings: Readings = []
+    return wrap(_Lent(plan, readings)), readings
+
+
+def _wrapped(plan: Plan, step: Step) -> Any:
+    source, readings = _lend(step.wrap, plan)
     if isinstance(source, ConnectableObservable):
-        raise PipelineError(f"`|` would hide the connect() of {name}. Use .pipe() for it, or use share().")
-    if isinstance(source, Observable) or is_async(source):
-        return Pipeline(source, max_backlog)
-    raise PipelineError(f"{name} is not an operator. Call it if it makes one, as in `| text_block()`.")
+        raise PipelineError(f"`|` would hide the connect() of {step.name}. Use .pipe() for it, or use share().")
+    if isinstance(source, Observable | Wrapped):
+        return source
+    if is_async(source):
+        return Wrapped(plan, partial(_lend, step.wrap, plan), first=(source, readings))
+    raise PipelineError(f"{step.name} is not an operator. Call it if it makes one, as in `| text_block()`.")
 
 
-def _stock(operator: Any) -> Step:
+def _foreign_step(operator: Any) -> Step:
     if not callable(operator):
         raise PipelineError(f"{type(operator).__name__} is not an operator. End a pipeline with `| to_sink(pub)`.")
     name = getattr(operator, "__name__", type(operator).__name__)
-    if str(getattr(operator, "__module__", "")).startswith("essessey_rx"):
+    if str(getattr(operator, "__module__", "")).partition(".")[0] == "essessey_rx":
         raise PipelineError(f"{name} must be called to make an operator. Write `| {name}(...)`.")
     if name == "_wrap_curried":  # reactivex keeps the real function in a closure
         name = getclosurevars(operator).nonlocals.get("fun", operator).__name__.strip("_")

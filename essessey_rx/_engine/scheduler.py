@@ -7,6 +7,7 @@ subscribed with this scheduler asks it when to pull.
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from reactivex import abc, typing
@@ -15,18 +16,24 @@ from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
 from .._sinks import Drain
+from .loops import as_failure
 
 
 class RunScheduler(PeriodicScheduler):
     def __init__(self, loop: asyncio.AbstractEventLoop | None, on_error: Callable[[Exception], None]) -> None:
         super().__init__()
-        self._timers = AsyncIOThreadSafeScheduler(loop) if loop else TimeoutScheduler.singleton()
+        real = AsyncIOThreadSafeScheduler(loop) if loop else TimeoutScheduler.singleton()
+        self._timers: abc.SchedulerBase = getattr(loop, "rx_scheduler", real)  # a loop on virtual time brings its own
         self._on_error = on_error
         self._own = CurrentThreadScheduler()
-        # An async reader sets `room`, which pipelines await before each pull. A sync one takes their `steps` itself.
-        self.room: Drain | None = None
-        self.steps: deque[Callable[[], bool]] | None = None
+        # An async reader sets the first, which pipelines await before each pull. A sync one makes their pulls itself.
+        self.wait_for_demand: Drain | None = None
+        self.pulls: deque[Callable[[], bool]] | None = None
         self.tasks: dict[asyncio.Task[None], Callable[[], bool]] = {}
+
+    @property
+    def now(self) -> datetime:
+        return self._timers.now
 
     def begin(self, subscribe: Callable[[], None]) -> None:
         """Subscribe on a queue of our own. Rx's would put it off, when we are called from an Rx callback."""
@@ -55,9 +62,9 @@ class RunScheduler(PeriodicScheduler):
         def run(_: abc.SchedulerBase, state: Any = None) -> abc.DisposableBase | None:
             try:
                 return action(self, state)
-            except Exception as error:
+            except BaseException as error:
                 # Lost in a timer, it would leave the run waiting for ever.
-                self._on_error(error)
+                self._on_error(as_failure(error))
                 return None
 
         return run

@@ -1,45 +1,106 @@
-"""Opens and closes each kind of source."""
+"""Tells the kinds of source apart, and opens each."""
 
-import asyncio
-import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
-from contextlib import suppress
-from inspect import isawaitable, iscoroutine, isgenerator
+from asyncio import Future
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from inspect import Parameter, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
+from types import AsyncGeneratorType
 from typing import Any
 
 from reactivex import Observable
 
 from .._errors import PipelineError
+from .blocking import read_on_thread
+from .closing import aclose as aclose
+from .closing import discard as discard
 from .inbox import receive, receive_async
-from .loops import Worker, primed
+from .loops import primed
+from .plan import LoopUse
 
-_END = object()
-_PATIENCE = 1.0  # seconds to wait for a thread that is blocked in a source
+OnOverflow = Callable[[Exception], object] | None
 
 
 def checked(source: Any) -> Any:
+    if type(source) is AsyncGeneratorType:
+        return source
     if isinstance(source, (str, bytes, bytearray, dict)):
         return [source]
-    if is_async(source) or isinstance(source, (Observable, Iterable)):
+    if not is_lazy(source) or isinstance(source, Awaitable | AbstractAsyncContextManager | AbstractContextManager):
         return source
-    if iscoroutine(source):
-        source.close()
-        raise PipelineError("A coroutine is not a source. Await it, and pipe the stream that it returns.")
-    if callable(source):
-        raise PipelineError("A function is not a source. Call it, and pipe what it returns.")
-    raise PipelineError(
-        f"{type(source).__name__} is not a source. Pipe a list, an iterator, an async iterable or an Observable."
-    )
+    if not callable(source):
+        raise PipelineError(
+            f"{type(source).__name__} is not a source. Pipe a list, an iterator, an async iterable or an Observable."
+        )
+    if any(each.default is each.empty and each.kind not in _STARRED for each in _parameters(source)):
+        raise PipelineError("A function that needs arguments is not a source. Call it, or wrap the call in a lambda.")
+    return source
+
+
+_STARRED = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+
+
+def _parameters(function: Callable[..., Any]) -> Iterable[Parameter]:
+    try:
+        return signature(function).parameters.values()
+    except ValueError:  # some built-in functions have no signature
+        return ()
+
+
+def needs_argument(function: Callable[..., Any]) -> bool:
+    """On the left of `|`, such a function is an operator. Any other gives a source."""
+    return any(each.default is each.empty and each.kind is not each.VAR_KEYWORD for each in _parameters(function))
 
 
 def is_async(source: Any) -> bool:
     return hasattr(source, "__aiter__")
 
 
+def is_lazy(source: Any) -> bool:
+    """Whether it has to be called, awaited or entered, to give what can be read."""
+    return not is_async(source) and (not isinstance(source, (Observable, Iterable)) or isinstance(source, Future))
+
+
+def loop_use_of(source: Any) -> LoopUse:
+    if is_async(source):
+        return LoopUse.IF_RUNNING if _is_also_sync(source) else LoopUse.ALWAYS
+    if not is_lazy(source):
+        return LoopUse.NEVER
+    if isinstance(source, AbstractContextManager):
+        return LoopUse.IF_RUNNING if isinstance(source, AbstractAsyncContextManager) else LoopUse.NEVER
+    if isinstance(source, Awaitable | AbstractAsyncContextManager):
+        return LoopUse.ALWAYS
+    if iscoroutinefunction(source) or isasyncgenfunction(source):
+        return LoopUse.ALWAYS
+    # What any other function gives is not known until it is called.
+    return LoopUse.NEVER if isgeneratorfunction(source) else LoopUse.IF_RUNNING
+
+
+def _is_also_sync(source: Any) -> bool:
+    if not hasattr(source, "__iter__"):
+        return False
+    # LiteLLM has one class for both kinds of stream. Django tries `for` first, and must be refused an async one.
+    for inner in "completion_stream", "streaming_response":
+        source = getattr(source, inner, source)
+    return isinstance(source, Iterable) or not is_async(source)
+
+
+def no_loop() -> PipelineError:
+    return PipelineError(
+        "An async source or a sink with drain() needs a running event loop. "
+        "In a coroutine, `await` the run, subscribe, or use `async for`."
+    )
+
+
+def is_spent(source: Any) -> bool:
+    return getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None
+
+
 def _require_unread(source: Any) -> None:
     """A spent generator is empty, which would pass for a whole answer."""
-    if getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None:
-        raise PipelineError("This generator has been read already. To run again or retry, make a new one each time.")
+    if is_spent(source):
+        raise PipelineError(
+            "This generator has been read already. To run again or retry, pipe a function that makes it."
+        )
 
 
 def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
@@ -51,9 +112,7 @@ def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
     return iter(source)  # type: ignore[no-any-return]
 
 
-def open_async(
-    source: Any, max_backlog: int, on_overflow: Callable[[Exception], object] | None = None
-) -> AsyncIterator[Any]:
+def open_async(source: Any, max_backlog: int, on_overflow: OnOverflow = None) -> AsyncIterator[Any]:
     _require_unread(source)
     if is_async(source):
         items: Any = aiter(source)
@@ -61,45 +120,7 @@ def open_async(
         return primed(_entered(items)) if items is not source and hasattr(items, "__aenter__") else items
     if isinstance(source, Observable):
         return primed(receive_async(source, max_backlog, on_overflow))
-    return _listed(source) if isinstance(source, (list, tuple)) else primed(_threaded(source))
-
-
-def close(items: object, source: object) -> None:
-    """Close the iterator, then its owner: an SDK's stream keeps its connection until its own `close()`."""
-    try:
-        _close_one(items)
-    finally:
-        if source is not items:
-            _close_one(source)
-
-
-async def aclose(items: object, source: object) -> None:
-    try:
-        if (closing := _close_one(items)) and isawaitable(closing):
-            await closing
-    finally:
-        # A blocking source is closed by the thread that reads it.
-        if source is not items and (items is None or is_async(source)) and isawaitable(closing := _close_one(source)):
-            await _to_its_end(asyncio.ensure_future(closing))
-
-
-async def _to_its_end(closing: "asyncio.Future[Any]") -> None:
-    """A cancel must not leave a connection half closed."""
-    try:
-        await asyncio.wait([closing])
-    finally:
-        await closing
-
-
-def discard(source: object) -> None:
-    """Close a source that nobody will read, without waiting."""
-    if isawaitable(closing := _close_one(source)):
-        asyncio.ensure_future(closing).add_done_callback(asyncio.Future.exception)
-
-
-def _close_one(thing: object) -> object:
-    method = getattr(thing, "aclose" if is_async(thing) and hasattr(thing, "aclose") else "close", None)
-    return method() if method else None
+    return _listed(source) if isinstance(source, (list, tuple)) else primed(read_on_thread(source))
 
 
 async def _listed(source: Iterable[Any]) -> AsyncGenerator[Any, None]:
@@ -115,38 +136,3 @@ async def _entered(context: Any) -> AsyncGenerator[Any, None]:
             yield item
     finally:
         await aclose(context, context)
-
-
-async def _threaded(source: Iterable[Any]) -> AsyncGenerator[Any, None]:
-    worker, items, blocked = Worker(), None, False
-
-    def pull() -> Any:
-        nonlocal items, blocked
-        blocked = True
-        try:
-            if items is None:
-                items = iter(source)
-            return next(items, _END)
-        finally:
-            blocked = False
-
-    try:
-        yield None
-        while (item := await worker.call(pull)) is not _END:
-            yield item
-    finally:
-        interrupt = blocked and not isgenerator(source)
-        closing = [Worker().call(lambda: _interrupt(source), last=True)] if interrupt else []
-        closing.append(worker.call(lambda: close(items, items if interrupt else source), last=True))
-        for done in (await asyncio.wait(closing, timeout=_PATIENCE))[0]:
-            done.result()
-
-
-def _interrupt(source: Any) -> None:
-    """Close a source that another thread is reading."""
-    # Closing a socket neither wakes its reader nor tells the provider. Under HTTP/2 other streams share it.
-    with suppress(AttributeError, KeyError, OSError):
-        if source.response.http_version != "HTTP/2" and not source.response.is_closed:
-            source.response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-    with suppress(ValueError):  # its generator is running, and is closed when that returns
-        _close_one(source)

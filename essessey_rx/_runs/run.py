@@ -3,17 +3,16 @@
 import asyncio
 import threading
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from reactivex import Observable
-
 from .. import _html
 from .._channel import Channel
-from .._engine.drivers import Pump, Push, no_loop, pull
-from .._engine.loops import call_on, resolve, running_loop
+from .._engine.drivers import Driver, driver_for
+from .._engine.loops import as_failure, call_on, resolve, running_loop
 from .._engine.pipeline import Pipeline, Terminal
-from .._engine.scheduler import RunScheduler
+from .._engine.plan import plan_of
 from .._engine.stage import Chain
 from .._errors import PipelineError
 from .._events import CANCELLED, MessageError
@@ -35,32 +34,19 @@ class Job:
         owns_stream: bool = False,
         on_turn: OnTurn = None,
     ) -> None:
-        self._pipeline, self._channel, self._on_turn = pipeline, channel, on_turn
-        self._chain = Chain([*pipeline._stages, partial(Writer, channel, place, owns_stream)], _nothing)
+        self._plan, self._channel, self._on_turn = plan_of(pipeline), channel, on_turn
+        self._chain = Chain([*self._plan.stages, partial(Writer, channel, place, owns_stream)], _nothing)
         self.writer = cast(Writer, self._chain.stages[0])
         self.done = False
         self.stop: Callable[[], None] = self._chain.stop
         self._callbacks: list[Callable[[], object]] = []
-        self._scheduler: RunScheduler | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None  # set if the job is a task, and so ends on its loop
+        self._driver: Driver | None = None
 
     def start(self) -> None:
-        pipeline, chain, source = self._pipeline, self._chain, self._pipeline._source
-        if pipeline._is_async or self._channel.needs_drain:
-            if (loop := running_loop()) is None:
-                raise no_loop(pipeline._origin, "Build the pipeline in a coroutine, and `await` the run.")
-            drain = self.writer.drain if self._channel.needs_drain else None
-            self._loop, self.stop = loop, Pump(loop, source, chain, pipeline._max_backlog, drain, self._finish).stop
-        elif isinstance(source, Observable):
-            push = Push(chain, self._finish)
-            self.stop, self._scheduler = push.stop, RunScheduler(running_loop(), push.end)
-            self._scheduler.begin(partial(push.subscribe, source, self._scheduler))
-        else:
-            try:
-                for _ in pull(source, chain, pipeline._max_backlog):
-                    pass
-            finally:
-                self._finish()
+        drain = self.writer.drain if self._channel.needs_drain else None
+        driver = self._driver = driver_for(self._plan, self._chain, self._finish, drain)
+        self.stop = driver.stop
+        driver.start()
 
     @property
     def error(self) -> Exception | None:
@@ -94,20 +80,24 @@ class Job:
             log_failure("stream failed", self.error, self._channel.logger)
 
     async def wait(self) -> None:
+        loop = self._driver.loop if self._driver else None
         if not self.done:
-            future = (self._loop or asyncio.get_running_loop()).create_future()
+            future = (loop or asyncio.get_running_loop()).create_future()
             wake = partial(resolve, future)
-            self.when_done(wake if self._loop else partial(call_on, future.get_loop(), wake))
+            self.when_done(wake if loop else partial(call_on, future.get_loop(), wake))
             await future
-        if self._scheduler:
-            await self._scheduler.settle()
+        if self._driver and not loop:
+            await self._driver.wait_for_upstream()
 
     def _finish(self) -> None:
+        if self._driver and self._driver.cancelled_from_outside:
+            with suppress(Exception):  # the sink may be gone too, as the loop shuts down
+                self.writer.conclude(MessageError(CANCELLED, aborted=True))
         if self._on_turn:
             try:
                 self._on_turn(self.turn)
-            except Exception as error:
-                self._chain.end(error)
+            except BaseException as error:
+                self._chain.end(as_failure(error))
         self.done = True
         for callback in self._callbacks:
             callback()
@@ -152,6 +142,8 @@ class Run:
 
     def __await__(self) -> Generator[Any, None, Turn]:
         try:
+            if not self._job.done:
+                yield  # the run's task goes first, so a source that has all at hand needs no second turn of the loop
             yield from self._job.wait().__await__()
         except asyncio.CancelledError:
             self._job.stop()

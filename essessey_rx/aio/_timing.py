@@ -1,31 +1,13 @@
 """Operators that wait. They pull, so time spent on a slow client is not counted against the source."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 from aiostream import stream
 
-from .._engine.loops import primed
-from .._engine.pipeline import Operator, Pipeline, Step
+from .._engine.pipeline import Operator, async_step
 from .._errors import require_positive
-
-
-class _Timed:
-    def __init__(self, timed: Callable[[AsyncIterator[Any]], Any], upstream: Pipeline[Any]) -> None:
-        self._timed, self._upstream = timed, upstream
-
-    def __aiter__(self) -> AsyncIterator[Any]:
-        return primed(self._items())
-
-    async def _items(self) -> AsyncGenerator[Any, None]:
-        async with aclosing(aiter(self._upstream)) as items:
-            yield None
-            async with aclosing(self._timed(items)) as timed:
-                async for item in timed:
-                    yield item
 
 
 def idle_timeout(seconds: float) -> Operator[Any]:
@@ -46,10 +28,10 @@ def idle_timeout(seconds: float) -> Operator[Any]:
                 raise TimeoutError(f"The source was quiet for {seconds} s. Ask again, or raise idle_timeout.") from None
             yield item
 
-    return Operator(Step("idle_timeout", wrap=partial(_Timed, timed)))
+    return Operator(async_step("idle_timeout", timed))
 
 
 def paced(seconds: float = 0.03) -> Operator[Any]:
     """Leave `seconds` between items, to replay a recording at a human pace."""
     require_positive(seconds=seconds)
-    return Operator(Step("paced", wrap=partial(_Timed, lambda items: stream.spaceout.raw(items, seconds))))
+    return Operator(async_step("paced", lambda items: stream.spaceout.raw(items, seconds)))

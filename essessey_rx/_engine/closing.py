@@ -1,0 +1,115 @@
+"""Closes each kind of source, read or unread."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager
+from inspect import isawaitable, iscoroutine
+from typing import Any
+
+from .._log import log_failure
+from .loops import running_loop
+from .plan import Planned, plan_of
+
+_CLOSING: set["asyncio.Future[None]"] = set()  # the loop holds tasks only weakly
+
+
+class Several:
+    """A source that reads others. Closing it unread closes them."""
+
+    sources: tuple[Any, ...]
+
+
+def close(items: object, source: object) -> None:
+    """Close the iterator, then its owner: an SDK's stream keeps its connection until its own `close()`."""
+    try:
+        _close_now(items)
+    finally:
+        if source is not items:
+            _close_now(source)
+
+
+def _close_now(thing: object) -> None:
+    method = getattr(thing, "close", None) or getattr(thing, "aclose", None)
+    if method and isawaitable(closing := method()):
+        _finish_unattended(closing)
+
+
+async def aclose(items: object, source: object) -> None:
+    """`close`, for a reader on the event loop. `items` is None if the source was never opened."""
+    if items is None:
+        return await close_unread(source)
+    try:
+        if closing := _begin_closing(items):
+            await closing
+    except* GeneratorExit:
+        pass  # a TaskGroup wraps it, with whatever else went wrong
+    finally:
+        # A blocking source is closed by the thread that reads it.
+        if source is not items and hasattr(source, "__aiter__") and (closing := _begin_closing(source)):
+            await to_its_end(closing)
+
+
+async def close_unread(source: Any) -> None:
+    if isinstance(source, Planned):
+        await close_unread(plan_of(source).origin)
+    elif isinstance(source, Several):
+        await close_all_unread(source.sources)
+    elif isinstance(source, asyncio.Future):
+        source.cancel()
+        await asyncio.wait([source])
+        if not source.cancelled() and source.exception() is None:
+            await close_unread(source.result())
+    elif closing := _begin_closing(source):
+        await to_its_end(closing)
+    elif isinstance(source, AbstractAsyncContextManager):
+        # An SDK's manager holds its request as a coroutine, which would warn that it was never awaited.
+        for request in filter(iscoroutine, getattr(source, "__dict__", {}).values()):
+            request.close()
+
+
+async def close_all_unread(sources: tuple[Any, ...]) -> None:
+    if sources:
+        try:
+            await close_unread(sources[0])
+        finally:
+            await close_all_unread(sources[1:])
+
+
+def _begin_closing(thing: object) -> Awaitable[Any] | None:
+    method = getattr(thing, "aclose" if hasattr(thing, "__aiter__") and hasattr(thing, "aclose") else "close", None)
+    closing = method() if method else None
+    return closing if hasattr(closing, "__await__") else None
+
+
+async def to_its_end(closing: Awaitable[Any]) -> None:
+    """A cancel must not leave a connection half closed."""
+    task = asyncio.ensure_future(closing)
+    try:
+        await asyncio.wait([task])
+    finally:
+        await task
+
+
+def discard(source: object) -> None:
+    """Close a source that nobody will read. On a loop, this does not wait."""
+    _finish_unattended(close_unread(source))
+
+
+def _finish_unattended(closing: Awaitable[Any]) -> None:
+    async def finish() -> None:
+        try:
+            await closing
+        except (Exception, BaseExceptionGroup) as error:
+            log_late_failure(error)
+
+    if loop := running_loop():
+        _CLOSING.add(task := loop.create_task(finish()))
+        task.add_done_callback(_CLOSING.discard)
+    else:
+        asyncio.run(finish())
+
+
+def log_late_failure(error: BaseException | None) -> None:
+    """Nobody is left to raise it to, and asyncio would log its text."""
+    if error is not None:
+        log_failure("source failed to close", error)
