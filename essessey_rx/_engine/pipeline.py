@@ -14,7 +14,7 @@ from .. import _html
 from .._errors import EssesseyError, PipelineError, require_positive
 from .._events import CANCELLED
 from .drivers import driver_for
-from .plan import Plan, Planned, plan_of
+from .plan import Plan, Planned, plan_of, watched
 from .plan import Step as Step
 from .pulling import AsyncPull, items_of
 from .sources import checked, is_async, loop_use_of, needs_argument
@@ -118,7 +118,8 @@ class Pipeline(Planned, Observable[T_co]):
     def _subscribe_core(
         self, observer: abc.ObserverBase[T_co], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
-        chain = Chain(self._plan.stages, observer.on_next)
+        plan = watched(self._plan)
+        chain = Chain(plan.stages, observer.on_next)
 
         def finished() -> None:
             if chain.tail.error is not None:
@@ -129,7 +130,7 @@ class Pipeline(Planned, Observable[T_co]):
             else:
                 observer.on_completed()
 
-        driver = driver_for(self._plan, chain, finished, subscribed=True, scheduler=scheduler)
+        driver = driver_for(plan, chain, finished, subscribed=True, scheduler=scheduler)
         driver.start()
         return Disposable(driver.stop)
 
@@ -140,7 +141,7 @@ class Pipeline(Planned, Observable[T_co]):
         return items_of(self._plan)
 
     def __aiter__(self) -> AsyncGenerator[T_co, None]:
-        return AsyncPull.for_reader(self._plan).start()
+        return AsyncPull.for_reader(watched(self._plan)).start()
 
     def _names(self) -> list[str]:
         return [type(self._plan.origin).__name__, *(step.name for step in self._plan.steps)]

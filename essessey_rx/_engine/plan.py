@@ -1,6 +1,7 @@
 """What a pipeline is made of. The rest of the package reads it with `plan_of`; users never see it."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -50,3 +51,11 @@ class Planned:
 
 def plan_of(pipeline: Planned) -> Plan:
     return pipeline._plan
+
+
+# Set while a diagram is drawn, so that it can tap the pipelines that a stock operator reads.
+WATCHER: ContextVar[Callable[[Plan], Plan] | None] = ContextVar("watcher", default=None)
+
+
+def watched(plan: Plan) -> Plan:
+    return watch(plan) if (watch := WATCHER.get()) else plan
