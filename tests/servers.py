@@ -1,22 +1,24 @@
 """Real servers, on free loopback ports."""
 
+import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import django.conf
 import pytest
 import uvicorn
 
+from tests.helpers import ROOT
+
 
 def program(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin") or pytest.skip(
-        f"{name} is not installed"
-    )
+    folders = [os.environ["PATH"], "/usr/sbin", str(ROOT / ".venv-tools/bin")]  # .ci/run fills the last
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"{name} is not installed")
 
 
 def free_port():
@@ -25,11 +27,12 @@ def free_port():
 
 
 class Process:
-    def __init__(self, port, *command):
+    def __init__(self, port, *command, cwd=None):
+        self.cwd = cwd
         self.port, self.url, self.command = port, f"http://127.0.0.1:{port}", [str(word) for word in command]
 
     def start(self):
-        self.child = subprocess.Popen(self.command, stdout=subprocess.DEVNULL)
+        self.child = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, cwd=self.cwd)
         deadline = time.monotonic() + 60
         while self.child.poll() is None and time.monotonic() < deadline:
             with socket.socket() as probe:
@@ -46,20 +49,66 @@ class Process:
     __enter__, __exit__ = start, kill
 
 
-def redis_server(folder, *options):
+def redis_server(folder, *options, name="redis-server", config=()):
     port = free_port()
-    server = Process(
-        port, program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", "", *options
-    )
+    server = Process(port, program(name), *config, "--bind", "127.0.0.1", "--port", port, "--dir", folder, *options)
+    server.command += [] if config else ["--save", "", "--repl-diskless-sync-delay", "0"]
     server.url = f"redis://127.0.0.1:{port}"
     return server
 
 
-def nats_server():
+def nats_server(*options):
     port = free_port()
-    server = Process(port, program("nats-server"), "--addr", "127.0.0.1", "--port", port, "--log", os.devnull)
+    server = Process(port, program("nats-server"), "--addr", "127.0.0.1", "--port", port, "--log", os.devnull, *options)
     server.url = f"nats://127.0.0.1:{port}"
     return server
+
+
+class Proxy:
+    """Stands between clients and a server on loopback, to spoil the connections that are open."""
+
+    def __init__(self, target):
+        self.target, self.sent = target, bytearray()
+        self._open, self._silenced, self._tasks = set(), set(), set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        await asyncio.sleep(0.01)  # for a connection that has just been accepted
+        self.cut()
+        await asyncio.gather(*self._tasks)
+
+    def drop_packets(self, requests=True):
+        """From now on nothing gets through, or only requests do, and neither side is told."""
+        self._silenced |= {writer for writer, to_server in self._open if requests or not to_server}
+
+    def cut(self):
+        for writer, _ in self._open:
+            writer.transport.abort()
+
+    async def _serve(self, from_client, to_client):
+        self._tasks.add(asyncio.current_task())
+        try:
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", self.target)
+        except OSError:
+            to_client.close()
+        else:
+            await asyncio.gather(self._pass(from_client, to_server, True), self._pass(from_server, to_client, False))
+        self._tasks.remove(asyncio.current_task())
+
+    async def _pass(self, reader, writer, to_server):
+        self._open.add((writer, to_server))
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                if writer not in self._silenced and not writer.is_closing():
+                    writer.write(data)
+                    self.sent += data if to_server else b""
+        self._open.remove((writer, to_server))
+        writer.close()
 
 
 @contextmanager

@@ -1,26 +1,34 @@
-"""One worker of a service on Redis: `python -m tests.worker PORT REDIS_URL`."""
+"""One worker of a service on Redis: `python -m tests.worker PORT REDIS_URL GRACE`."""
 
 import sys
+from contextlib import asynccontextmanager
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from redis.asyncio import Redis
 
-from essessey_rx import blocks, message
 from essessey_rx.resume import RedisStore, StreamRunningError, Streams
 from essessey_rx.web import SSEResponse
 
 from .helpers import stream
-
-OPERATORS = blocks() | message("m")
+from .resume.helpers import OPERATORS, SlowToClose
 
 
 def words(count):
     return (f"{number} " for number in range(count))
 
 
-def main(port, redis_url):
-    app, streams, turns = FastAPI(), Streams(RedisStore(Redis.from_url(redis_url)), timeout=3), []
+def main(port, redis_url, grace=0):
+    @asynccontextmanager
+    async def lifespan(app):
+        async with streams.closing_on_signal(grace=float(grace)):
+            yield
+
+    app, streams, turns = FastAPI(lifespan=lifespan), Streams(RedisStore(Redis.from_url(redis_url)), timeout=3), []
+
+    @app.post("/never-closing/{id}")
+    async def start_one_that_never_closes(id: str, dialect: str):
+        await streams.start(id, SlowToClose(["a"], 600) | OPERATORS, dialect=dialect)
 
     @app.post("/streams/{id}")
     async def start(id: str, count: int):

@@ -53,6 +53,11 @@ class Job:
         return self._chain.tail.error
 
     @property
+    def ended(self) -> bool:
+        """Whether the ending has been sent. The source may still be closing."""
+        return self._chain.tail.ended
+
+    @property
     def turn(self) -> Turn:
         return self.writer.turn(self.error, self._chain.stopped)
 

@@ -1,15 +1,18 @@
 """What an HTTP response and a resumable stream share: a run whose events another task takes in batches."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from inspect import isawaitable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from .._channel import Channel
+from .._dialects import dialect_named
+from .._dialects.base import Dialect
 from .._engine.loops import resolve
 from .._engine.pipeline import Source, as_pipeline
-from .._errors import EssesseyError
+from .._errors import EssesseyError, PipelineError
 from .._events import Event
+from .._log import log_failure
 from .._sinks import Sink
 from .run import Job
 from .writer import OnTurn
@@ -71,10 +74,26 @@ async def cancellable(call: Awaitable[T]) -> T:
             raise asyncio.CancelledError
 
 
+async def to_its_end(work: Coroutine[Any, Any, None]) -> None:
+    """Clean-up that a cancel must not cut short. The cancel is raised after it."""
+    task, cancel = asyncio.create_task(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if cancel is None:
+        return task.result()
+    if not task.cancelled() and (failure := task.exception()):
+        log_failure("clean-up failed", failure)
+    raise cancel
+
+
 async def wind_up(job: Job, on_turn: OnTurn) -> None:
     job.stop()
     await job.wait()
-    job.log_failure()
+    if not isinstance(job.error, ShuttingDownError):
+        job.log_failure()
     if on_turn and isawaitable(saving := on_turn(job.turn)):
         await saving
 
@@ -85,6 +104,20 @@ class ResumeGapError(EssesseyError):
 
 class StoreError(EssesseyError):
     """The store could not be reached, or has lost the stream."""
+
+
+class ShuttingDownError(StoreError):
+    """This worker lets its readers go. The stream goes on."""
+
+
+def stored_dialect(name: str) -> type[Dialect]:
+    try:
+        return dialect_named(name)
+    except PipelineError:
+        raise StoreError(
+            f"The stream is in the dialect {name!r}, which this process does not know. "
+            "Import the module that defines it on every worker, or upgrade essessey-rx."
+        ) from None
 
 
 class Opening(NamedTuple):
@@ -99,13 +132,16 @@ class Follower(AsyncGenerator[Event, None]):
         self._items = items
         self._opening: Opening | None = None
 
-    async def _open(self) -> Opening:
+    async def open(self) -> Opening:
         if self._opening is None:
             self._opening = await anext(self._items)
         return self._opening
 
+    def __anext__(self) -> Coroutine[Any, Any, Event]:
+        return (self._items if self._opening else self).asend(None)
+
     async def asend(self, value: None) -> Event:
-        await self._open()
+        await self.open()
         return await self._items.asend(value)  # type: ignore[no-any-return]
 
     async def athrow(self, *error: Any) -> Event:

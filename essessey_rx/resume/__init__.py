@@ -2,7 +2,7 @@
 
 from .._runs.serving import ResumeGapError, StoreError
 from ._memory import MemoryStore
-from ._redis import RedisStore
+from ._redis.store import RedisStore
 from ._streams import StreamRunningError, Streams
 
 __all__ = ["MemoryStore", "RedisStore", "ResumeGapError", "StoreError", "StreamRunningError", "Streams"]

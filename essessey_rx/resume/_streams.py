@@ -2,31 +2,30 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from secrets import token_hex
-from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from .._dialects import dialect_named
+from .._engine.closing import close_unread
 from .._engine.pipeline import Source, as_pipeline
-from .._engine.sources import aclose
 from .._errors import EssesseyError, PipelineError, require_positive
 from .._events import FAILED, Event
 from .._log import log_failure
 from .._publisher import Publisher
-from .._runs.run import Job
-from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
 from .._runs.writer import OnTurn
 from .._sinks import MemorySink
+from ._feed import NO_SUCH_EVENT, Feed, Reader, read_page
 from ._memory import MemoryStore
-from ._store import Page, Store
+from ._producer import Claim, Producer
+from ._signals import on_exit_signal
+from ._store import LIVE, PAST_THE_END, RETRY, Log, Page, Store, Timing, limits_of, open_log, patiently
 
-T = TypeVar("T")
 # The run, the event's number, and for the last words of a dead run, their own number.
 _CURSOR = re.compile(r"([0-9a-f]{16})-([1-9][0-9]{0,13}|0)(?:-([1-9]))?")
-_PAST_THE_END = 10**14
-_RETRY = 0.1
+_POLL = RETRY / 4
 
 
 class StreamRunningError(EssesseyError):
@@ -45,27 +44,33 @@ class Streams:
     ) -> None:
         require_positive(timeout=timeout, abandon_after=abandon_after)
         self._store = MemoryStore() if store is None else store
-        self._timeout, self._abandon_after = timeout, abandon_after
-        self._beat = min(1.0, timeout / 5, (abandon_after or timeout) / 3)
-        self._producers: dict[asyncio.Task[None], Callable[[], None]] = {}
+        if not isinstance(self._store, Store):
+            raise PipelineError(f"{type(store).__name__} is not a store. Pass MemoryStore() or RedisStore(client).")
+        self._timeout = timeout
+        self._timing = Timing(timeout, abandon_after, min(1.0, timeout / 5, (abandon_after or timeout) / 3))
+        self._tasks: dict[asyncio.Task[None], Producer | None] = {}
+        self._feeds: dict[str, Feed] = {}  # by run
+        self._spared: set[str] | None = None  # during a shutdown, the runs whose readers stay to hear the ending
 
     async def start(
         self, stream_id: str, pipeline: Source, *, dialect: str = "essessey", on_turn: OnTurn = None
     ) -> None:
         """Start the pipeline, and return once it can be followed. If it cannot start, its source is closed."""
-        pipeline, run = as_pipeline(pipeline), token_hex(8)
-        try:
-            dialect_named(dialect)
-            if not await self._retry(self._store._create, _checked(stream_id), run, dialect, self._timeout):
-                raise StreamRunningError("A stream with this id is running. Follow it, cancel it, or use another id.")
-        except BaseException:
-            await aclose(None, pipeline._origin)
-            raise
-        outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
-        job = serve(pipeline, outbox, outbox, dialect, "Streams.start()")
-        task = asyncio.create_task(self._produce(stream_id, run, job, outbox, on_turn))
-        self._producers[task] = job.cancel
-        task.add_done_callback(self._producers.pop)
+        pipeline = as_pipeline(pipeline)
+        async with AsyncExitStack() as held:
+            try:
+                dialect_named(dialect)
+                claim = await self._claim(held, stream_id, dialect)
+            except BaseException:
+                try:
+                    await close_unread(pipeline)
+                except Exception as error:
+                    log_failure("closing the source failed", error)
+                raise
+            outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
+            job = serve(pipeline, outbox, outbox, dialect, "Streams.start()")
+            producer = Producer(claim, job, outbox, self._timing, limits_of(self._store))
+            self._spawn(held, producer.produce(on_turn), producer)
 
     def follow(self, stream_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
         """The events after the one whose id is `after`, or all of them, and then the live ones until the end."""
@@ -73,107 +78,148 @@ class Streams:
 
     async def cancel(self, stream_id: str) -> bool:
         """Stop the stream, on whichever worker it runs, and wait for its end. False if it was not running."""
-        run = await self._retry(self._store._request_stop, _checked(stream_id))
-        while run and (page := await self._retry(self._store._read, stream_id, _PAST_THE_END)):
-            if (page.run, page.state) != (run, "running"):
-                break
-            await asyncio.sleep(_RETRY / 4)
+        async with self._open(stream_id) as log:
+            run = await patiently(self._timeout, log.request_stop, begun=False)
+            # Asked again each time, since a failover may lose the request.
+            while run and await patiently(self._timeout, log.request_stop, run):
+                await asyncio.sleep(_POLL)
         return run is not None
 
-    async def aclose(self) -> None:
-        """Cancel the streams that run in this process. Call it at shutdown, so that readers hear at once."""
-        for cancel in self._producers.values():
-            cancel()
-        if self._producers:
-            await asyncio.wait(self._producers)
+    async def saved(self, stream_id: str) -> bool:
+        """Whether the stream has ended and its `on_turn` has returned. It waits only between those two moments."""
+        async with self._open(stream_id) as log:
+            while page := await patiently(self._timeout, log.read, PAST_THE_END, begun=False):
+                if page.state not in ("ended", "saving"):
+                    return page.state == "over"
+                await asyncio.sleep(_POLL)
+        return False
 
-    async def _produce(self, id: str, run: str, job: Job, outbox: Outbox[Event], on_turn: OnTurn) -> None:
-        loop, stored, last = asyncio.get_running_loop(), 0, False
+    async def aclose(self) -> None:
+        """Cancel the streams that run in this process, and wait for their `on_turn`."""
+        for producer in self._producers():
+            producer.cancel()
+        await self._wait(None)
+
+    @asynccontextmanager
+    async def closing_on_signal(self, *, grace: float = 0.0) -> AsyncIterator[None]:
+        """For a server's lifespan. At SIGTERM or SIGINT it lets readers go, so that the server need not wait for them.
+
+        This process's streams are cancelled at the signal, or else get `grace` seconds from the end of the block.
+        """
+        require_positive(grace=grace or None)
+
+        def let_readers_go() -> None:
+            cancelled = [] if grace else self._producers()
+            for producer in cancelled:
+                producer.cancel()
+            self._spared = {producer.run for producer in cancelled}
+            for feed in self._feeds.values():
+                self._send_away(feed)
+
         try:
-            async with self._store._watch(id, "stop", outbox.wake):
-                while not last:
-                    heartbeat = loop.call_later(self._beat, outbox.wake)
-                    events, last = await outbox.take(), job.done
-                    heartbeat.cancel()
-                    receipt = await self._retry(self._store._append, id, run, stored, events, last, self._timeout)
-                    if receipt is None:
-                        raise StoreError("The store has lost this stream, or given it up for dead. Start it again.")
-                    stored += len(events)
-                    if receipt.stop_wanted or receipt.unread_for > (self._abandon_after or float("inf")):
-                        job.cancel()
-        except Exception as error:
-            job.abort(error)
+            with on_exit_signal(let_readers_go):
+                yield
+            await self._wait(grace)
         finally:
-            try:
-                await wind_up(job, on_turn)
-            except Exception as error:
-                log_failure("on_turn failed", error)
+            await self.aclose()
+            self._spared = None
+
+    def _open(self, id: str) -> AbstractAsyncContextManager[Log]:
+        return open_log(self._store, _checked(id), self._timeout)
+
+    async def _claim(self, held: AsyncExitStack, id: str, dialect: str) -> Claim:
+        log, run = await held.enter_async_context(self._open(id)), token_hex(8)
+
+        async def give_back() -> None:
+            with suppress(EssesseyError):  # then the lease frees the id
+                await patiently(self._timeout, log.delete, run)
+
+        try:
+            replaced = await patiently(self._timeout, log.create, run, dialect, begun=False)
+        except asyncio.CancelledError:
+            # The request may have arrived. A store that is slow to undo it must not hold up the cancel.
+            await asyncio.wait([self._spawn(held, give_back())], timeout=self._timing.beat)
+            raise
+        if replaced is None:
+            raise StreamRunningError("A stream with this id is running. Follow it, cancel it, or use another id.")
+        return Claim(log, run, dialect, replaced)
+
+    def _spawn(
+        self, held: AsyncExitStack, work: Awaitable[None], producer: Producer | None = None
+    ) -> asyncio.Task[None]:
+        """Do the work in a task, which takes over what is `held`."""
+
+        async def run(held: AsyncExitStack) -> None:
+            async with held:
+                await work
+
+        task = asyncio.create_task(run(held.pop_all()))
+        self._tasks[task] = producer
+        task.add_done_callback(self._tasks.pop)
+        return task
+
+    def _producers(self) -> list[Producer]:
+        return [producer for producer in self._tasks.values() if producer]
+
+    async def _wait(self, seconds: float | None) -> None:
+        for producer in self._producers():
+            producer.hurry()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
 
     async def _follow(self, id: str, after: str | None) -> AsyncGenerator[Any, None]:
         cursor = _CURSOR.fullmatch(after) if after else None
         if after and not cursor:
             raise ResumeGapError("The cursor is not the id of an event. Follow the stream from its start.")
         run, position, heard = (cursor[1], int(cursor[2]), int(cursor[3] or 0)) if cursor else (None, 0, 0)
-        page = await self._page(id, run, position)
-        if heard and not (page.state == "dead" and position == page.total and heard <= len(_last_words(page))):
-            raise ResumeGapError("The stream has no event with this id. Follow the stream from its start.")
-        yield Opening(
-            page.dialect, page.state != "running" and position == page.total and not _last_words(page)[heard:]
-        )
+        async with self._open(id) as log:
+            page = await patiently(self._timeout, read_page, log, run, position, position, False, begun=False)
+            run, dialect, at_the_end = page.run, page.dialect, page.state not in LIVE and position == page.total
+            words = len(_last_words(dialect)) if at_the_end and page.state == "dead" else 0
+            if heard > words:
+                raise ResumeGapError(NO_SUCH_EVENT)
+            yield Opening(dialect, at_the_end and heard == words)
 
-        changed = asyncio.Event()
-        changed.set()  # for what came before the watch
-        async with self._store._watch(id, "events", changed.set):
-            while True:
-                read_again_at = monotonic() + self._beat
-                for event in page.events:
-                    position += 1
-                    yield Event(event.event, event.data, f"{page.run}-{position}")
-                    if self._abandon_after and page.state == "running" and monotonic() > read_again_at:
-                        break  # a slow reader is a reader, but the store knows only of reads
-                if position == page.total:
-                    if page.state != "running":
-                        break
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(self._beat):
-                            await changed.wait()
-                changed.clear()
-                page = await self._page(id, page.run, position)
-        for event in _last_words(page)[heard:]:
-            yield event
+            with self._joining(log, page) as (feed, reader):
+                del page  # the reader's bound counts it only while it is unread
+                may_be_abandoned = self._timing.abandon_after is not None
+                while await reader.more():
+                    for name, data in reader.pages[0][0]:
+                        position += 1
+                        yield Event(name, data, f"{run}-{position}")
+                        if may_be_abandoned and feed.overdue:
+                            with suppress(ResumeGapError):
+                                await feed.read(PAST_THE_END)  # a slow reader is a reader, but a store sees only reads
+                    reader.drop_page()
+        if feed.state == "dead":
+            for number, event in list(enumerate(_last_words(dialect), 1))[heard:]:
+                yield Event(event.event, event.data, f"{run}-{position}-{number}")
 
-    async def _page(self, id: str, run: str | None, position: int) -> Page:
-        page = await self._retry(self._store._read, id, position)
-        if page is None:
-            raise ResumeGapError("The stream is unknown, or has expired. Load the saved turn, or ask again.")
-        if run not in (None, page.run) or position > page.total:
-            raise ResumeGapError("The stream has no event with this id. Follow the stream from its start.")
-        if position < page.trimmed:
-            raise ResumeGapError(
-                "These events are no longer kept. Load the saved turn, or raise the store's max_bytes."
-            )
-        return page
+    @contextmanager
+    def _joining(self, log: Log, page: Page) -> Iterator[tuple[Feed, Reader]]:
+        if (feed := self._feeds.get(page.run)) is None:
+            feed = self._feeds[page.run] = Feed(log, page, self._timing)
+            self._send_away(feed)
+        reader = feed.join(page)
+        del page
+        try:
+            yield feed, reader
+        finally:
+            feed.readers.remove(reader)
+            if not feed.readers:
+                self._feeds.pop(feed.run).close()
 
-    async def _retry(self, call: Callable[..., Awaitable[T]], *args: Any) -> T:
-        cause: Exception | None = None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._timeout):
-                while True:
-                    try:
-                        return await call(*args)
-                    except StoreError as error:
-                        cause = error
-                        await asyncio.sleep(_RETRY)
-        raise StoreError(f"The store did not answer for {self._timeout} s. {cause or 'Check the server.'}") from cause
+    def _send_away(self, feed: Feed) -> None:
+        if self._spared is not None and feed.run not in self._spared:
+            feed.leave()
 
 
-def _last_words(page: Page) -> list[Event]:
+def _last_words(dialect: str) -> list[Event]:
     """The ending that a dead producer never wrote. It is not stored, so no id can ever mean two events."""
-    if page.state != "dead":
-        return []
+    stored_dialect(dialect)
     sink = MemorySink()
-    Publisher(sink, dialect=page.dialect).send_error(FAILED)
-    return [Event(e.event, e.data, f"{page.run}-{page.total}-{n}") for n, e in enumerate(sink.events, 1)]
+    Publisher(sink, dialect=dialect).send_error(FAILED)
+    return sink.events
 
 
 def _checked(stream_id: str) -> str:

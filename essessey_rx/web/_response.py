@@ -14,7 +14,17 @@ from .._engine.pipeline import Source, as_pipeline
 from .._errors import PipelineError, require_positive
 from .._log import log_failure
 from .._runs.run import Job
-from .._runs.serving import Follower, Outbox, ResumeGapError, StoreError, serve, wind_up
+from .._runs.serving import (
+    Follower,
+    Outbox,
+    ResumeGapError,
+    ShuttingDownError,
+    StoreError,
+    serve,
+    stored_dialect,
+    to_its_end,
+    wind_up,
+)
 from .._runs.writer import OnTurn
 from .._sse import Frames
 
@@ -66,7 +76,8 @@ class SSEResponse(Response):
 
     async def _follow(self, follower: Follower, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            opening = await follower._open()
+            opening = await follower.open()
+            stored_dialect(opening.dialect)
         except ResumeGapError as error:
             refusal: Response = PlainTextResponse(str(error), 404, _HEADERS)
         except StoreError as error:
@@ -93,8 +104,11 @@ class SSEResponse(Response):
             # Middleware that cancels through anyio would cancel each of these waits anew.
             with anyio.CancelScope(shield=True):
                 job.stop()
-                await client.close()
-                await wind_up(job, self._on_turn)
+                await to_its_end(self._clean_up(client, job))
+
+    async def _clean_up(self, client: "_Client", job: Job) -> None:
+        await client.close()
+        await wind_up(job, self._on_turn)
 
 
 class _Client:
@@ -108,7 +122,8 @@ class _Client:
         self.deadline = asyncio.timeout(None)
         self._since, self._sending, self._streaming = self._loop.time(), True, True
         self._timer = self._loop.call_later(min(self._keep_alive, self._send_timeout), self._check)
-        self._listener = self._loop.create_task(self._listen())
+        # Not create_task, whose factory may start it at once, and so drop the client before `deadline` is entered.
+        self._listener = asyncio.Task(self._listen())
 
     async def stream(self, job: Job, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         message: Message = {"type": "http.response.start", "status": status, "headers": headers}
@@ -120,6 +135,8 @@ class _Client:
                 if not message.get("more_body", True):
                     return
                 body = b"".join(await self._outbox.take()) or (b"" if job.done else _KEEP_ALIVE)
+                if isinstance(job.error, ShuttingDownError):
+                    return  # cut, with no ending, so that the client comes back to another worker for the rest
                 message = {"type": "http.response.body", "body": body, "more_body": not job.done}
         finally:
             self._streaming = False

@@ -1,67 +1,17 @@
-"""One suite for both stores, and then what only Redis can suffer."""
+"""One suite for both stores."""
 
 import asyncio
-import signal
 import time
 from contextlib import aclosing
 
-import httpx
 import pytest
-from fastapi import FastAPI, Request
 from redis.asyncio import Redis
 
 from essessey_rx import *
 from essessey_rx.resume import *
-from essessey_rx.web import SSEResponse
+from essessey_rx.resume._store import open_log
 from tests.helpers import TURN, SdkStream, send, stream, types, until
-from tests.servers import redis_server
-
-OPERATORS = blocks() | message("m")
-
-
-@pytest.fixture
-def server(tmp_path):
-    with redis_server(tmp_path, "--appendonly", "yes") as server:
-        yield server
-
-
-@pytest.fixture
-async def redis(server):
-    async with Redis.from_url(server.url) as client:
-        yield client
-
-
-@pytest.fixture(params=["memory", "redis"])
-def backend(request):
-    return request.getfixturevalue("redis") if request.param == "redis" else None
-
-
-@pytest.fixture
-async def make(backend):
-    made = []
-
-    def make(timeout=15, abandon_after=None, **limits):
-        store = RedisStore(backend, **limits) if backend else MemoryStore(**limits)
-        made.append(Streams(store, timeout=timeout, abandon_after=abandon_after))
-        return made[-1]
-
-    yield make
-    for streams in made:
-        await streams.aclose()
-
-
-async def read(streams, id="s", after=None, count=None):
-    events = []
-    async with aclosing(streams.follow(id, after)) as follower:
-        async for event in follower:
-            events.append(event)
-            if len(events) == count:
-                break
-    return events
-
-
-def bare(events):
-    return [Event(event.event, event.data) for event in events]
+from tests.resume.helpers import *
 
 
 @pytest.mark.parametrize("dialect", ["essessey", "vercel"])
@@ -82,9 +32,9 @@ async def test_readers_join_live_or_late_at_any_cursor_with_no_gap_or_duplicate(
     assert turns == [turn]
 
 
-async def test_readers_are_woken_and_do_not_wait_for_the_next_poll(make):
+async def test_readers_are_woken_and_do_not_wait_for_the_next_poll(make, task_factory):
     streams, queue = make(timeout=600), asyncio.Queue()
-    streams._beat = 600
+    streams._timing = streams._timing._replace(beat=600)
 
     async def source():
         while True:
@@ -109,7 +59,7 @@ async def test_a_frozen_reader_holds_up_nobody(make):
         assert [first] + [event async for event in frozen] == whole
 
 
-async def test_a_reader_can_be_cancelled_at_any_step(make):
+async def test_a_reader_can_be_cancelled_at_any_step(make, task_factory):
     await (streams := make()).start("s", SdkStream([]) | OPERATORS)
     for steps in range(120):
         reader = asyncio.create_task(read(streams))
@@ -219,32 +169,14 @@ async def test_what_is_trimmed_away_is_a_gap_and_the_rest_can_be_read(make):
     assert bare(await read(streams, after=first.id[:-1] + "100")) == send(map(str, range(100)) | OPERATORS)[1][100:]
 
 
-async def test_a_retried_write_is_stored_once(make):
-    streams = make()
-    for name in "_create", "_append":
-        setattr(streams._store, name, losing_every_other_reply(getattr(streams._store, name)))
-    await streams.start("s", stream(TURN, 0.03) | OPERATORS)
-    assert bare(await read(streams)) == send(TURN | OPERATORS)[1]
-
-
-def losing_every_other_reply(call):
-    calls = []
-
-    async def lossy(*args):
-        calls.append(await call(*args))
-        if len(calls) % 2:
-            raise StoreError("the reply was lost")
-        return calls[-1]
-
-    return lossy
-
-
 async def test_a_producer_that_was_given_up_for_dead_cannot_come_back(make):
     streams, turns = make(timeout=0.3), []
     await streams.start("s", (source := SdkStream(["a"])) | OPERATORS, dialect="vercel", on_turn=turns.append)
     await read(streams, count=4)
-    await streams._store._append("s", (await streams._store._read("s", 0)).run, 0, [], False, 0.001)
-    time.sleep(0.01)
+    async with open_log(streams._store, "s", 0.3) as log:
+        await log.read(0)  # connects
+        time.sleep(0.4)  # the producer's loop is blocked, and a reader gets in first
+        await log.read(0)
     *_, error, done = events = await read(streams)
     assert types([error, done]) == ["error", "[DONE]"]
     await until(lambda: turns)
@@ -258,7 +190,7 @@ async def test_ten_thousand_finished_streams_expire_by_themselves(make, backend)
         await asyncio.gather(
             *(streams.start(f"{batch}/{n}", ["a"] | OPERATORS, on_turn=turns.append) for n in range(100))
         )
-        await until(lambda: not streams._producers)
+        await until(lambda: not streams._tasks)
     assert [turn.error for turn in turns] == [None] * 10_000
 
     async def size():
@@ -273,16 +205,6 @@ async def test_ten_thousand_finished_streams_expire_by_themselves(make, backend)
         await asyncio.sleep(0.1)
 
 
-def http_client(streams):
-    app = FastAPI()
-
-    @app.get("/{id}")
-    async def follow(id: str, request: Request):
-        return SSEResponse(streams.follow(id, after=request.headers.get("last-event-id")))
-
-    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
-
-
 async def test_a_response_has_the_streams_dialect_and_the_right_status(make):
     await (streams := make()).start("s", TURN | OPERATORS, dialect="vercel")
     async with http_client(streams) as client:
@@ -294,67 +216,108 @@ async def test_a_response_has_the_streams_dialect_and_the_right_status(make):
         assert (await client.get("/unknown")).status_code == 404
 
 
-async def test_many_readers_share_a_few_connections_and_a_burst_is_few_writes(redis):
-    streams, gate = Streams(RedisStore(redis)), asyncio.Event()
+async def test_saved_waits_for_an_async_on_turn_and_only_after_the_end(make):
+    streams, gate, saved = make(), asyncio.Event(), []
+
+    async def source():
+        yield "a"
+        await gate.wait()
+
+    async def save(turn):
+        await asyncio.sleep(0.2)
+        saved.append(turn.text)
+
+    await streams.start("s", source() | OPERATORS, on_turn=save)
+    assert (await streams.saved("s"), await streams.saved("unknown")) == (False, False)
+    gate.set()
+    await read(streams, count=7)
+    assert (await streams.saved("s"), saved) == (True, ["a"])
+
+
+async def test_an_on_turn_that_fails_is_not_saved_and_only_its_type_is_logged(make, logs):
+    async def save(turn):
+        raise BaseExceptionGroup("SECRET", [ValueError("SECRET"), GeneratorExit()])
+
+    await (streams := make()).start("s", TURN | OPERATORS, on_turn=save)
+    assert (types(await read(streams))[-1], await streams.saved("s")) == ("message_stop", False)
+    assert logs[-1]["error_type"] == "BaseExceptionGroup"
+    assert "SECRET" not in repr(logs)
+
+
+async def test_on_turn_may_read_its_stream_and_start_the_next_under_the_same_id(make):
+    streams, texts = make(), []
+
+    async def chain(turn):
+        texts.append(reassemble(await read(streams)).text)
+        if len(texts) == 1:
+            await streams.start("s", ["two"] | OPERATORS, on_turn=chain)
+
+    await streams.start("s", ["one"] | OPERATORS, on_turn=chain)
+    await until(lambda: len(texts) == 2)
+    assert (texts, await streams.saved("s")) == (["one", "two"], True)
+
+
+async def test_in_one_process_a_reader_ends_after_the_source_is_closed_and_on_turn_is_called():
+    turns, source = [], SlowToClose(["a"], 0.05)
+    await (streams := Streams()).start("s", source | OPERATORS, on_turn=turns.append)
+    await read(streams)
+    assert (source.closed, len(turns)) == (1, 1)
+
+
+async def test_a_start_that_is_cancelled_at_any_step_frees_the_id_and_closes_the_source(redis, task_factory):
+    streams, other, cancelled = Streams(RedisStore(redis)), Streams(RedisStore(redis)), 0
+    for steps in range(60):
+        starting = asyncio.create_task(streams.start(str(steps), (source := SdkStream([])) | OPERATORS))
+        for _ in range(steps + 1):
+            await asyncio.sleep(0)
+        starting.cancel()
+        await asyncio.wait([starting])
+        if starting.cancelled():
+            cancelled += 1
+            assert source.closed == 1
+            await other.start(str(steps), [] | OPERATORS)
+    assert cancelled > 3
+    await asyncio.gather(streams.aclose(), other.aclose())
+
+
+async def test_a_refused_start_logs_only_the_type_of_a_failure_to_close(make, logs):
+    class Source(SdkStream):
+        async def close(self):
+            raise OSError("SECRET")
+
+    await (streams := make()).start("s", SdkStream([]) | OPERATORS)
+    with pytest.raises(StreamRunningError):
+        await streams.start("s", Source() | OPERATORS)
+    assert "OSError" in repr(logs)
+    assert "SECRET" not in repr(logs)
+
+
+async def test_a_frozen_reader_holds_at_most_a_page_and_then_catches_up(make):
+    streams, gate = make(), asyncio.Event()
 
     async def source():
         await gate.wait()
-        for _ in range(1000):
-            yield "a"
+        for _ in range(200):
+            yield "x" * 20_000
 
     await streams.start("s", source() | OPERATORS)
-    readers = asyncio.gather(*(read(streams) for _ in range(100)))
-    await asyncio.sleep(0.2)
-    gate.set()
-    assert {len(events) for events in await readers} == {1006}
-    assert (await redis.info("stats"))["total_connections_received"] <= 12
-    assert (await redis.info("commandstats"))["cmdstat_publish"]["calls"] < 20
-    await streams.aclose()
+    async with aclosing(streams.follow("s")) as live, aclosing(streams.follow("s")) as late:
+        events = [await anext(live)]
+        gate.set()
+        whole = await read(streams)
+        await anext(late)
+        [feed] = streams._feeds.values()
+        held = [sum(len(data) for page, _ in reader.pages for _, data in page) for reader in feed.readers]
+        assert [200_000 < size <= 256 * 1024 for size in held] == [True, True]
+        assert events + [event async for event in live] == whole
 
 
-async def test_the_stored_layout_is_format_1(server):
-    """Written by hand from docs/resuming.md. What a release has stored must open in every later one."""
-    key = "essessey:{043a718774c572bd8a25adbeb1bfcd5c0256ae11cecf9f9c3f925d0e52beaf89}"
-    meta = {"format": 1, "run": "0123456789abcdef", "dialect": "essessey", "state": "over", "stop": 0}
-    meta |= {"total": 1, "trimmed": 0, "size": 15, "lease_until": 0, "read_at": 0}
-    async with Redis.from_url(server.url, decode_responses=True) as redis:
-        await redis.hset(f"{key}:meta", mapping=meta)
-        await redis.xadd(f"{key}:events", {"event": "ping", "data": '{"type":"ping"}'}, "1-0")
-        streams = Streams(RedisStore(redis))
-        assert await read(streams) == [Event("ping", b'{"type":"ping"}', "0123456789abcdef-1")]
-        await streams.start("s", [] | OPERATORS)
-        await streams.aclose()
-        assert (await redis.hgetall(f"{key}:meta")).keys() == meta.keys()
-        await redis.hset(f"{key}:meta", "format", 2)
-        with pytest.raises(ResumeGapError, match="Upgrade"):
-            await read(streams)
+async def test_an_event_larger_than_a_page_arrives_live_and_late(make):
+    words = ["a", "é" * 300_000, "b", "c" * 300_000]
+    await (streams := make()).start("s", stream(words, 0.02) | OPERATORS)
+    assert bare(await read(streams)) == bare(await read(streams)) == send(words | OPERATORS)[1]
 
 
-async def test_a_redis_restart_in_mid_stream_loses_nothing(server, redis):
-    streams, words = Streams(RedisStore(redis)), [f"{n} " for n in range(300)]
-    await streams.start("s", stream(words, 0.005) | OPERATORS)
-    reader = asyncio.create_task(read(streams))
-    await read(streams, count=50)
-    server.kill()
-    await asyncio.sleep(0.5)
-    await asyncio.to_thread(server.start)
-    assert bare(await reader) == send(words | OPERATORS)[1]
-    await streams.aclose()
-
-
-@pytest.mark.parametrize("fault", ["emptied", "evicted", "killed", "frozen"])
-async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, fault):
-    streams, turns = Streams(RedisStore(redis), timeout=1), []
-    await streams.start("s", (source := SdkStream(["a"])) | OPERATORS, on_turn=turns.append)
-    async with http_client(streams) as client:
-        response = asyncio.create_task(client.get("/s"))
-        await read(streams, count=4)
-        await asyncio.sleep(0.2)
-        if fault in ("emptied", "evicted"):
-            await redis.delete(*await redis.keys("*" if fault == "emptied" else "*:events"))
-        else:
-            server.child.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
-        assert types((await response).content | decode_sse())[-2:] == ["content_block_delta", "error"]
-        assert (await client.get("/s")).status_code == (404 if fault in ("emptied", "evicted") else 503)
-    await until(lambda: turns)
-    assert (type(turns[0].exception), source.closed) == (StoreError, 1)
+def test_what_is_no_store_is_refused():
+    with pytest.raises(PipelineError, match="RedisStore"):
+        Streams(Redis())

@@ -9,6 +9,7 @@ import openai
 import pytest
 from fastapi import FastAPI
 from starlette.background import BackgroundTask
+from starlette.middleware.gzip import GZipMiddleware
 
 from essessey_rx import *
 from essessey_rx.web import SSEResponse
@@ -103,6 +104,67 @@ async def test_cancelling_the_response_closes_the_source():
     connection.task.cancel()
     await asyncio.wait([connection.task])
     assert (connection.task.cancelled(), source.closed) == (True, 1)
+
+
+async def test_a_client_that_is_gone_before_the_response_starts_is_noticed(task_factory):
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        pass
+
+    turns = []
+    response = SSEResponse((source := SdkStream([])) | blocks() | message(), on_turn=turns.append)
+    await asyncio.wait_for(response({"type": "http"}, receive, send), 10)
+    assert (source.closed, [turn.error for turn in turns]) == (1, ["The response was cancelled."])
+
+
+@pytest.mark.parametrize("hangs_up", [True, False])
+async def test_a_response_that_is_cancelled_at_any_step_of_its_clean_up_still_hands_over_one_turn(
+    hangs_up, task_factory
+):
+    for steps in range(25):
+        turns = []
+
+        async def save(turn, turns=turns):
+            await asyncio.sleep(0)
+            turns.append(turn)
+
+        connection = Connection(SSEResponse((source := SdkStream(["a"])) | blocks(), on_turn=save))
+        await until(lambda source=source: source.pulled)
+        connection.gone.set() if hangs_up else connection.task.cancel()
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        while connection.task.cancel():
+            await asyncio.sleep(0)
+        assert (source.closed, [turn.text for turn in turns]) == (1, ["a"])
+        assert connection.task.cancelled() or steps > 5
+
+
+async def test_a_failure_in_a_task_group_and_a_late_one_in_close_are_logged_by_type_only(logs, caplog):
+    async def fail():
+        raise OSError("SECRET")
+
+    class Source(SdkStream):
+        async def __aiter__(self):
+            yield "a"
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(fail())
+
+        async def close(self):
+            await fail()
+
+    await (connection := Connection(SSEResponse(Source() | blocks() | message()))).task
+    assert types(connection.bodies | decode_sse())[-1] == "error"
+    assert logs[-1]["error_type"] == "ExceptionGroup"
+    assert "SECRET" not in repr([logs, caplog.text, connection.messages])
+
+
+async def test_gzip_middleware_does_not_hold_events_back():
+    app = GZipMiddleware(SSEResponse(SdkStream(["a" * 1000]) | blocks()))
+    connection = Connection(lambda scope, *rest: app(scope | {"headers": [(b"accept-encoding", b"gzip")]}, *rest))
+    await until(lambda: b"a" * 1000 in b"".join(connection.bodies))
+    await connection.hang_up()
 
 
 async def open_request(url, path="/"):

@@ -1,0 +1,1 @@
+from tests.eager import task_factory  # noqa: F401
