@@ -3,7 +3,24 @@
 source | thinking_block() | text_block() | tool_call() | to_sink(pub)
 """
 
-from ._chunks import Finish, ProviderData, StopReason, Text, Thinking, ToolCall, ToolCallDelta, ToolResult
+from ._chunks import (
+    Attachment,
+    Citation,
+    CustomBlock,
+    DataPart,
+    EndBlock,
+    Finish,
+    MessageMetadata,
+    ProviderData,
+    StopReason,
+    Text,
+    Thinking,
+    TokenUsage,
+    ToolCall,
+    ToolCallDelta,
+    ToolProgress,
+    ToolResult,
+)
 from ._engine.pipeline import Operator, Pipeline, from_chunks
 from ._errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
 from ._events import (
@@ -20,6 +37,7 @@ from ._events import (
 )
 from ._operators.blocks import block_operator, line_block, text_block, thinking_block
 from ._operators.coalesce import coalesce
+from ._operators.files import custom_block, file_block
 from ._operators.message import message
 from ._operators.sse import decode_sse, encode_sse
 from ._operators.think_tags import think_tags
@@ -36,10 +54,15 @@ from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
 from ._turn import Turn
 
 __all__ = [
+    "Attachment",
     "Block",
+    "Citation",
     "ContentBlockDelta",
     "ContentBlockStart",
     "ContentBlockStop",
+    "CustomBlock",
+    "DataPart",
+    "EndBlock",
     "EssesseyError",
     "Event",
     "Finish",
@@ -48,6 +71,7 @@ __all__ = [
     "MemorySink",
     "MessageDelta",
     "MessageError",
+    "MessageMetadata",
     "MessageStart",
     "MessageStop",
     "MultiSink",
@@ -67,16 +91,20 @@ __all__ = [
     "TextStreamer",
     "Thinking",
     "ThinkingStreamer",
+    "TokenUsage",
     "ToolCall",
     "ToolCallDelta",
+    "ToolProgress",
     "ToolResult",
     "Turn",
     "anthropic_messages",
     "block_operator",
     "blocks",
     "coalesce",
+    "custom_block",
     "decode_sse",
     "encode_sse",
+    "file_block",
     "from_chunks",
     "gemini",
     "line_block",

@@ -19,7 +19,14 @@ class ProtocolError(EssesseyError):
 
 
 class ProviderError(EssesseyError):
-    """The provider reported an error, sent what its format does not allow, or stopped without finishing."""
+    """The provider reported an error, sent what its format does not allow, or stopped without finishing.
+
+    `status` is the HTTP status that the error stands for, and `code` the provider's own word for it, where known.
+    """
+
+    def __init__(self, *args: object, status: int | None = None, code: str | None = None) -> None:
+        super().__init__(*args)
+        self.status, self.code = status, code
 
 
 class LimitError(EssesseyError):
@@ -28,6 +35,18 @@ class LimitError(EssesseyError):
 
 def over_limit(what: str, name: str, limit: int, owner: str) -> LimitError:
     return LimitError(f"{what} went past {name}={limit}. If that is expected, pass a larger {name} to {owner}.")
+
+
+def broken_rule(number: int, how: str) -> ProtocolError:
+    return ProtocolError(f"The stream breaks rule {number}: {how}.")
+
+
+def not_open(index: int) -> ProtocolError:
+    return broken_rule(
+        2,
+        f"a delta or stop came for block {index}, which is not open. Send its start first. "
+        "Merge or filter chunks before the block operators; after them, keep each block whole",
+    )
 
 
 def require_positive(**settings: float | None) -> None:

@@ -1,7 +1,11 @@
 """Protocol events, which no dialect has touched yet, and `Event`, which is one ready for a transport."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+
+from ._chunks import TokenUsage
+from ._usage import Tally
+from ._values import shows_added_fields
 
 FAILED = "The response could not be completed."
 CANCELLED = "The response was cancelled."
@@ -21,8 +25,24 @@ class Event:
     id: str | None = None
 
 
+class _Opening:
+    """`message()` keeps `Finish` to itself, and a run that is stopped gets no ending from it. So the start of a message
+    brings the Turn a way to its counts, past any operator. That is no field, as it is no part of the event."""
+
+    __slots__ = ("ledger",)
+    ledger: tuple[Tally, int]  # with the message's `max_notes`
+
+
+def attach_ledger(start: _Opening, tally: Tally, max_notes: int) -> None:
+    start.ledger = tally, max_notes
+
+
+def ledger_of(start: "MessageStart") -> tuple[Tally, int] | None:
+    return getattr(start, "ledger", None)
+
+
 @dataclass(slots=True)
-class MessageStart:
+class MessageStart(_Opening):
     id: str
     stream_id: str = ""
     model: str = ""
@@ -33,15 +53,19 @@ class Ping:
     pass
 
 
+@shows_added_fields
 @dataclass(slots=True)
 class ContentBlockStart:
-    """`type` is text, thinking, tool_use or tool_result. `id` is the tool call's, in the last two."""
+    """`id` is the tool call's, in a call or a result. `is_json` says that a result was a JSON value."""
 
     index: int
     type: str
     id: str = ""
     name: str = ""
     is_error: bool = False
+    _: KW_ONLY
+    media_type: str = field(default="", repr=False)
+    is_json: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -53,9 +77,14 @@ class ContentBlockDelta:
     text: str
 
 
+@shows_added_fields
 @dataclass(slots=True)
 class ContentBlockStop:
+    """`incomplete` says that the block's call was called off, and must not be run."""
+
     index: int
+    _: KW_ONLY
+    incomplete: bool = field(default=False, repr=False)
 
 
 @dataclass(slots=True)
@@ -63,6 +92,8 @@ class MessageDelta:
     stop_reason: str
     output_tokens: int = 0
     input_tokens: int | None = None
+    _: KW_ONLY
+    usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -76,11 +107,17 @@ class MessageError:
 
     message: str = FAILED
     aborted: bool = False
+    _: KW_ONLY
+    usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
 
 
+@shows_added_fields
 @dataclass(slots=True)
 class Block:
-    """A block with its deltas joined. `text` holds a call's arguments, or a result's content, too."""
+    """A block with its deltas joined. `text` holds a call's arguments, a result's content or a file's URL too.
+
+    `is_error` marks a result that is a failure, and a call that was called off.
+    """
 
     index: int
     type: str
@@ -88,10 +125,21 @@ class Block:
     id: str = ""
     name: str = ""
     is_error: bool = False
+    _: KW_ONLY
+    media_type: str = field(default="", repr=False)
+    is_json: bool = field(default=False, repr=False, compare=False)
 
 
-def label(block: Block | ContentBlockStart) -> str:
-    return " ".join(filter(None, [block.type, block.name, block.id and f"({block.id})", "failed" * block.is_error]))
+def block_of(start: ContentBlockStart, text: str = "") -> Block:
+    block = Block(start.index, start.type, text, start.id, start.name, start.is_error)
+    block.media_type, block.is_json = start.media_type, start.is_json
+    return block
+
+
+def start_of(block: Block | ContentBlockStart, index: int) -> ContentBlockStart:
+    start = ContentBlockStart(index, block.type, block.id, block.name, block.is_error)
+    start.media_type, start.is_json = block.media_type, block.is_json
+    return start
 
 
 # Takes the text of one open block's deltas.

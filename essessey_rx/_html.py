@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from html import escape
 
-from ._events import Block, Event, label
+from ._events import Block, Event
+from ._kinds import label
 from ._unicode import mend
 
 COLOURS = {"text": "#3b82f6", "thinking": "#a855f7", "tool_use": "#d97706", "tool_result": "#16a34a"}

@@ -2,7 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import orjson
 
@@ -13,16 +17,31 @@ from ._unicode import mend
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, orjson.Fragment):
+        return loads(orjson.dumps(value))
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     raise TypeError(f"{type(value).__name__} is not a JSON type")
+
+
+def _plain_or_known(value: Any) -> Any:
+    """orjson knows dataclasses, dates, UUIDs and enums."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return orjson.loads(orjson.dumps(value)) if isinstance(value, date | time | UUID | Enum) else _plain(value)
+
+
+class JsonText(str):
+    """Text that we wrote from a JSON value, and that a client may so be given as that value."""
+
+    __slots__ = ()
 
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain_or_known).encode
 _decode = json.JSONDecoder(parse_constant=_refuse).decode
 
 
@@ -42,7 +61,16 @@ def dumps(value: Any) -> bytes:
 
 
 def content_text(value: Any) -> str:
-    return mend(value) if isinstance(value, str) else dumps(value).decode()
+    return mend(value) if isinstance(value, str) else JsonText(dumps(value).decode())
+
+
+def plain_json(value: Any) -> Any:
+    return loads(exact_text(value))
+
+
+def as_written(text: str) -> orjson.Fragment:
+    """Valid JSON, to be sent with its numbers' own digits. A line break in it is only white space."""
+    return orjson.Fragment(mend(text).replace("\r", " ").replace("\n", " "))
 
 
 def loads(data: str | bytes) -> Any:

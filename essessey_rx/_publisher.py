@@ -3,16 +3,18 @@
 from typing import Any
 
 from ._channel import Channel, checked_delta
+from ._dialects import Dialect
 from ._errors import PipelineError
 from ._events import ContentBlockStart, ContentBlockStop, MessageDelta, MessageError, MessageStart, MessageStop, Ping
 from ._sinks import Sink
 
 
 class Publisher:
-    """Sends one stream's events to a sink, in a dialect: essessey, anthropic, vercel or ag-ui."""
+    """Sends one stream's events to a sink, in a dialect. If a subclass overrides `publish`, all go through that."""
 
-    def __init__(self, sink: Sink, *, dialect: str = "essessey", logger: Any = None) -> None:
-        self._channel = Channel(sink, dialect, logger)
+    def __init__(self, sink: Sink, *, dialect: str | type[Dialect] = "essessey", logger: Any = None) -> None:
+        overridden = type(self).publish is not Publisher.publish
+        self._channel = Channel(sink, dialect, logger, self.publish if overridden else None)
 
     @property
     def next_index(self) -> int:

@@ -1,23 +1,16 @@
 """Reads essessey or anthropic events back into a Turn."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ._errors import PipelineError, ProtocolError
-from ._events import (
-    Block,
-    ContentBlockDelta,
-    ContentBlockStart,
-    ContentBlockStop,
-    MessageDelta,
-    MessageError,
-    MessageStart,
-    MessageStop,
-    Ping,
-    ProtocolEvent,
-)
-from ._json import exact_text, loads
-from ._turn import Transcript, Turn, broken_rule
+from ._dialects.reading import UNREADABLE, items_in
+from ._errors import PipelineError, ProtocolError, broken_rule
+from ._events import Block, BlockEvent, ContentBlockDelta, ContentBlockStart, ContentBlockStop, ProtocolEvent, start_of
+from ._json import loads
+from ._kinds import NOTES, SIGNS, TOOL_RESULT, TOOL_USE, kind_named
+from ._transcript import Transcript
+from ._turn import Turn
 
 
 def reassemble(events: Iterable[Any], *, partial: bool = False) -> Turn:
@@ -48,22 +41,34 @@ class Reader:
         self.transcript = Transcript()
         self.count = 0
         self._has_content = False
+        self._unnumbered = 0  # blocks that came with no index of the wire's
 
     def read(self, item: Any) -> None:
         self.count += 1
         try:
-            for event in [item] if isinstance(item, ProtocolEvent) else _parse(_payload(item)):
-                block = self.transcript.open
-                self.transcript.add(event)
-                if isinstance(event, ContentBlockStop) and block and not self._has_content:
-                    raise broken_rule(3, f"{block.type} block {block.index} has no content")
-                if isinstance(event, ContentBlockStart | ContentBlockDelta):
-                    self._has_content = isinstance(event, ContentBlockDelta) or event.type not in ("text", "thinking")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            items = [item] if isinstance(item, ProtocolEvent) or type(item) in SIGNS else items_in(_payload(item))
+        except UNREADABLE as error:
             raise ProtocolError(
                 f"Event {self.count} is not a JSON event of the essessey or anthropic dialect. "
                 "Convert the stream to one of them."
             ) from error
+        for each in items:
+            self._add(each)
+
+    def _add(self, item: Any) -> None:
+        transcript, block = self.transcript, self.transcript.open
+        if isinstance(item, Block):
+            index, self._unnumbered = transcript.next_index or 0, self._unnumbered + 1
+            for event in start_of(item, index), ContentBlockDelta(index, "", item.text), ContentBlockStop(index):
+                transcript.add(event)
+            return
+        if self._unnumbered and isinstance(item, BlockEvent):
+            item = replace(item, index=item.index + self._unnumbered)
+        transcript.add(NOTES[type(item)].checked(item) if type(item) in NOTES else item)
+        if isinstance(item, ContentBlockStop) and block and not self._has_content:
+            raise broken_rule(3, f"{block.type} block {block.index} has no content")
+        if isinstance(item, ContentBlockStart | ContentBlockDelta):
+            self._has_content = isinstance(item, ContentBlockDelta) or not kind_named(item.type).is_prose
 
 
 def _payload(item: Any) -> Any:
@@ -73,46 +78,13 @@ def _payload(item: Any) -> Any:
     return payload.get("data") if is_websocket_frame else payload
 
 
-def _parse(payload: Any) -> list[ProtocolEvent]:
-    match payload.get("type") if isinstance(payload, Mapping) else None:
-        case "message_start":
-            return [MessageStart(payload["message"].get("id", ""))]
-        case "content_block_start":
-            return _start(payload["index"], payload["content_block"])
-        case "content_block_delta":
-            return [ContentBlockDelta(payload["index"], "", _text(payload["delta"]))]
-        case "content_block_stop":
-            return [ContentBlockStop(payload["index"])]
-        case "message_delta":
-            usage = payload.get("usage") or {}
-            tokens = int(usage.get("output_tokens") or 0)
-            return [MessageDelta(str(payload["delta"]["stop_reason"] or ""), tokens, usage.get("input_tokens"))]
-        case "message_stop":
-            return [MessageStop()]
-        case "error":
-            return [MessageError(str(payload["error"]["message"]))]
-    return [Ping()]  # event names are an open set
-
-
-def _start(index: int, block: Mapping[str, Any]) -> list[ProtocolEvent]:
-    id, name = str(block.get("id") or block.get("tool_use_id") or ""), str(block.get("name") or "")
-    events: list[ProtocolEvent] = [ContentBlockStart(index, str(block["type"]), id, name, bool(block.get("is_error")))]
-    if content := _text(block) or block.get("content") or block.get("input"):
-        events.append(ContentBlockDelta(index, "", content if isinstance(content, str) else exact_text(content)))
-    return events
-
-
-def _text(fields: Mapping[str, Any]) -> Any:
-    return fields.get("text") or fields.get("thinking") or fields.get("partial_json") or ""
-
-
 def _check_result_order(blocks: list[Block]) -> None:
     calls: dict[str, int] = {}
     last_answered = -1
     for block in blocks:
-        if block.type == "tool_use":
+        if block.type == TOOL_USE.name:
             calls[block.id] = block.index
-        if block.type != "tool_result":
+        if block.type != TOOL_RESULT.name:
             last_answered = -1
         elif block.id in calls:
             if calls[block.id] < last_answered:

@@ -2,8 +2,6 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Iterator
-from types import MethodType
-from typing import cast
 
 from ._errors import MIB, ProtocolError, over_limit
 from ._events import DONE, UNNAMED, Event
@@ -44,7 +42,7 @@ def frame(event: Event) -> bytes:
 
 
 class Frames:
-    """A sink that hands each event on as a frame. All our SSE output goes through one."""
+    """A sink that takes ready-made frames. All our SSE output goes through one."""
 
     def __init__(self, send: Callable[[bytes], object], drain: Callable[[], Awaitable[object]] | None = None) -> None:
         self._send, self.drain = send, drain
@@ -53,14 +51,10 @@ class Frames:
         self._send(frame(event))
 
 
-def stencil(emit: Callable[[Event], object], name: str, data: bytes) -> tuple[bytes, Callable[[bytes], object]]:
-    """For events that differ in one JSON value: the bytes to put each value in, and where to send the result.
-
-    Our JSON has no line break, so framing the sample once gives the same bytes as framing each event.
-    """
-    if isinstance(emit, MethodType) and emit.__func__ is Frames.emit:
-        return frame(Event(name, data)), cast(Frames, emit.__self__)._send
-    return data, lambda filled: emit(Event(name, filled))
+def frame_sender(sink: object) -> Callable[[bytes], object] | None:
+    """Where frames may go straight. A sink that has an `emit` of its own wants to see each event."""
+    takes_frames = isinstance(sink, Frames) and getattr(sink.emit, "__func__", None) is Frames.emit
+    return sink._send if isinstance(sink, Frames) and takes_frames else None
 
 
 class Lines:

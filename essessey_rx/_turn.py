@@ -1,132 +1,150 @@
-"""A Turn is what protocol events add up to."""
+"""The record of one answer, and its stored form."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from io import StringIO
+from typing import Any, Self
 
 from . import _html
-from ._chunks import Finish, ProviderData, ToolCall, merge_finish
-from ._errors import ProtocolError
-from ._events import (
-    Block,
-    ContentBlockDelta,
-    ContentBlockStart,
-    ContentBlockStop,
-    MessageDelta,
-    MessageError,
-    MessageStart,
-    MessageStop,
-)
+from ._chunks import Attachment, Note, ProviderData, TokenUsage, ToolCall
+from ._events import Block
+from ._files import attachment_at
+from ._json import plain_json
+from ._kinds import FILE, NOTES, TEXT, THINKING, TOOL_USE
+from ._shapes import Node, fields_of
+from ._usage import total
+
+Part = Block | Note
+FORMAT = 1
+_STORED = ("id", "model", "stop_reason", "error", "output_tokens", "input_tokens", "next_index")
+_PART_NAMES: dict[type, str] = {Block: "block"} | {note: kind.name for note, kind in NOTES.items()}
+_PART_TYPES = {name: part for part, name in _PART_NAMES.items()}
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, init=False)
 class Turn:
-    """What was sent. `error` is None only if nothing failed or was cancelled.
+    """All that the model said, in `parts`. `error` is None only if nothing failed or was cancelled.
 
-    Equality leaves out the last three fields, which the wire does not carry.
+    Equality is of what every wire carries: the blocks, the notes and the ending.
     """
 
-    blocks: list[Block] = field(default_factory=list)
-    stop_reason: str | None = None
-    output_tokens: int = 0
-    next_index: int = 0
-    error: str | None = None
-    input_tokens: int | None = field(default=None, compare=False)
-    provider_data: list[ProviderData] = field(default_factory=list, compare=False, repr=False)
-    exception: Exception | None = field(default=None, compare=False, repr=False)
+    # `parts` is kept as a list for each sort and their order, since programs change and copy the first two as fields.
+    blocks: list[Block]
+    stop_reason: str | None
+    output_tokens: int
+    next_index: int
+    error: str | None
+    input_tokens: int | None = field(compare=False)
+    provider_data: list[ProviderData] = field(compare=False, repr=False)
+    exception: Exception | None = field(compare=False, repr=False)
+    id: str = field(compare=False, repr=False)
+    model: str = field(compare=False, repr=False)
+    usages: list[TokenUsage] = field(compare=False, repr=False)
+    _notes: list[Note] = field(repr=False)
+    _order: list[int] = field(compare=False, repr=False)
+
+    def __init__(
+        self,
+        *,
+        blocks: list[Block] | None = None,
+        stop_reason: str | None = None,
+        output_tokens: int = 0,
+        next_index: int = 0,
+        error: str | None = None,
+        input_tokens: int | None = None,
+        provider_data: list[ProviderData] | None = None,
+        exception: Exception | None = None,
+        id: str = "",
+        model: str = "",
+        usages: list[TokenUsage] | None = None,
+        parts: Iterable[Part] | None = None,
+        _notes: list[Note] | None = None,
+        _order: list[int] | None = None,
+    ) -> None:
+        self.stop_reason, self.error, self.exception, self.next_index = stop_reason, error, exception, next_index
+        self.output_tokens, self.input_tokens, self.id, self.model = output_tokens, input_tokens, id, model
+        self.usages = usages or []
+        if parts is not None:
+            self.parts = parts
+            return
+        self.blocks = [] if blocks is None else blocks
+        self.provider_data = [] if provider_data is None else provider_data
+        self._notes, self._order = _notes or [], _order or []
+
+    @property
+    def parts(self) -> list[Part]:
+        """Blocks, notes and ProviderData, in order. The list is a copy: to change it, assign it."""
+        sorts: list[Iterable[Part]] = [self.blocks, self.provider_data, self._notes]
+        rests = [iter(sort) for sort in sorts]
+        placed = [part for sort in self._order if (part := next(rests[sort], None)) is not None]
+        return placed + [part for rest in rests for part in rest]
+
+    @parts.setter
+    def parts(self, parts: Iterable[Part]) -> None:
+        sorts: list[list[Any]] = [[], [], []]
+        order = []
+        for part in parts:
+            order.append(sort := 0 if isinstance(part, Block) else 1 if isinstance(part, ProviderData) else 2)
+            sorts[sort].append(part)
+        (self.blocks, self.provider_data, self._notes), self._order = sorts, order
 
     @property
     def text(self) -> str:
-        return "".join(block.text for block in self.blocks if block.type == "text")
+        return "".join(block.text for block in self.blocks if block.type == TEXT.name)
 
     @property
     def thinking(self) -> str:
-        return "".join(block.text for block in self.blocks if block.type == "thinking")
+        return "".join(block.text for block in self.blocks if block.type == THINKING.name)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [ToolCall(block.id, block.name, block.text) for block in self.blocks if block.type == "tool_use"]
+        """Not those that the provider ran, or called off."""
+        return [ToolCall(b.id, b.name, b.text) for b in self.blocks if b.type == TOOL_USE.name and not b.is_error]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment_at(b.text, b.media_type, b.name) for b in self.blocks if b.type == FILE.name]
+
+    @property
+    def usage(self) -> TokenUsage:
+        return total(self.usages)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, which every later release reads. Only `exception` is left out."""
+        parts = [{"part": _PART_NAMES[type(part)], **fields_of(part)} for part in self.parts]
+        stored = {name: getattr(self, name) for name in _STORED}
+        usages = [fields_of(usage) for usage in self.usages]
+        return plain_json({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Raises ProtocolError, naming the place, if it is damaged or of a later format."""
+        root = Node(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
+        root.of(Mapping)
+        if (format := root["format"].of(int)) > FORMAT:
+            raise Node(format, "turn.format", "Upgrade essessey-rx.").fault(f"is {format}, that of a later release")
+        if format != FORMAT:
+            raise root["format"].fault(f"must be {FORMAT}")
+        for name in (*_STORED, "usages", "parts"):
+            if name not in stored:
+                raise root[name].fault("is missing")
+        root["usages"].of(list), root["parts"].of(list)
+        return cls(
+            **{name: root[name].typed(cls.__dataclass_fields__[name].type) for name in _STORED},
+            usages=[usage.build(TokenUsage, whole=True) for usage in root["usages"]],
+            parts=[_stored_part(part) for part in root["parts"]],
+        )
 
     def _repr_html_(self) -> str:
         return _html.cards(self.blocks, self.stop_reason, self.output_tokens, self.error)
 
 
-def broken_rule(number: int, how: str) -> ProtocolError:
-    return ProtocolError(f"The stream breaks rule {number}: {how}.")
-
-
-class Transcript:
-    """Adds events up, and refuses one that breaks rule 1, 2 or 5. A stream may be blocks alone, with no message."""
-
-    def __init__(self, next_index: int | None = None) -> None:
-        self.next_index = next_index
-        self.open: ContentBlockStart | None = None
-        self.text = StringIO()  # of the open block; far smaller than a list of its deltas
-        self.started = self.ending = self.ended = False
-        self._blocks: list[Block] = []
-        self._finish = Finish()
-        self._provider_data: list[ProviderData] = []
-        self._error: str | None = None
-
-    def add(self, item: object) -> None:
-        if isinstance(item, ContentBlockStart):
-            self.open_block(item)
-        elif isinstance(item, (ContentBlockDelta, ContentBlockStop)):
-            if self.open is None or item.index != self.open.index:
-                raise broken_rule(2, f"a delta or stop came for block {item.index}, which is not open")
-            if isinstance(item, ContentBlockDelta):
-                self.text.write(item.text)
-            else:
-                self.close_block(self.open)
-        elif isinstance(item, Finish):
-            self._finish = merge_finish(self._finish, item)
-        elif isinstance(item, ProviderData):
-            self._provider_data.append(item)
-        elif isinstance(item, (MessageStart, MessageDelta, MessageStop, MessageError)):
-            self._message(item)
-
-    def turn(self) -> Turn:
-        return Turn(
-            blocks=self._blocks + ([self._block(self.open)] if self.open else []),
-            stop_reason=self._finish.stop_reason if self._error is None else None,
-            output_tokens=self._finish.output_tokens or 0,
-            next_index=self.next_index or 0,
-            error=self._error,
-            input_tokens=self._finish.input_tokens,
-            provider_data=self._provider_data.copy(),
-        )
-
-    def open_block(self, start: ContentBlockStart) -> None:
-        if self.ending or self.ended:
-            raise broken_rule(5, f"block {start.index} starts after the message has ended")
-        if self.open:
-            raise broken_rule(2, f"block {start.index} starts while block {self.open.index} is open")
-        if self.next_index not in (None, start.index):
-            raise broken_rule(1, f"block {start.index} starts where block {self.next_index} is due")
-        self.open, self.text, self.next_index = start, StringIO(), start.index + 1
-
-    def close_block(self, start: ContentBlockStart) -> None:
-        self._blocks.append(self._block(start))
-        self.open = None
-
-    def _block(self, start: ContentBlockStart) -> Block:
-        return Block(start.index, start.type, self.text.getvalue(), start.id, start.name, start.is_error)
-
-    def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
-        if self.ended:
-            raise broken_rule(5, "events follow the end of the message")
-        if isinstance(event, MessageError):
-            # Allowed in mid-block: a producer that died cannot close it.
-            self._error, self.ended = event.message, True
-        elif self.open:
-            raise broken_rule(2, f"block {self.open.index} has no stop")
-        elif isinstance(event, MessageStart):
-            if self.started or self._blocks:
-                raise broken_rule(5, "a message starts inside another")
-            self.started, self.next_index = True, 0
-        elif isinstance(event, MessageDelta):
-            self.ending = True
-            self.add(Finish(event.stop_reason, event.output_tokens, event.input_tokens))
-        elif self.ending:
-            self.ended = True
-        else:
-            raise broken_rule(5, "message_stop comes without message_delta")
+def _stored_part(node: Node) -> Part:
+    if (part_type := _PART_TYPES.get(node["part"].text())) is None:
+        raise node["part"].fault(f"must be one of {', '.join(_PART_TYPES)}")
+    part: Part = node.build(part_type, whole=True)
+    if isinstance(part, Block) and part.type == FILE.name:
+        try:
+            attachment_at(part.text, part.media_type)
+        except ValueError:
+            raise node["text"].fault("is a damaged data URL") from None
+    return part

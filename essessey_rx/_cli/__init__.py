@@ -22,6 +22,9 @@ def _parser() -> argparse.ArgumentParser:
     converting.add_argument("--from", dest="format", choices=FORMATS, help="default: recognised from the first items")
     converting.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
     converting.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")
+    converting.add_argument(
+        "--rich", action="store_true", help="also send citations, files, provider-run tools and usage"
+    )
     return parser
 
 
@@ -33,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
             if args.command == "convert":
-                convert(file, args.format, args.dialect, args.think_tags)
+                convert(file, args.format, args.dialect, args.think_tags, args.rich)
             else:
                 show(file)
     except BrokenPipeError:

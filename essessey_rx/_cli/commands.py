@@ -26,7 +26,7 @@ from .._turn import Turn
 from .files import read_events
 from .terminal import print_turn
 
-FORMATS: dict[str, Callable[[], Operator[Any]]] = {
+FORMATS: dict[str, Callable[..., Operator[Any]]] = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
     "anthropic": anthropic_messages,
@@ -57,11 +57,11 @@ def demo() -> None:
     print_turn(reassemble(memory.events))
 
 
-def convert(file: IO[Any], format: str | None, dialect: str, with_think_tags: bool) -> None:
-    chunks = from_chunks(_chunks(read_events(file), format))
+def convert(file: IO[Any], format: str | None, dialect: str, with_think_tags: bool, rich: bool) -> None:
+    chunks = from_chunks(_chunks(read_events(file), format, rich))
     if with_think_tags:
         chunks |= think_tags()
-    chunks | blocks() | message() | to_sink(Publisher(SSESink(sys.stdout.buffer), dialect=dialect))
+    chunks | blocks() | message(rich=rich) | to_sink(Publisher(SSESink(sys.stdout.buffer), dialect=dialect))
 
 
 def show(file: IO[Any]) -> None:
@@ -73,7 +73,7 @@ def show(file: IO[Any]) -> None:
         raise EssesseyError("The stream obeys the rules, but its turn failed.")
 
 
-def _chunks(events: Iterator[Event], format: str | None) -> Iterator[Any]:
+def _chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator[Any]:
     seen = []
     for event in islice(events, 0 if format else _LOOK_AHEAD):
         seen.append(event)
@@ -84,4 +84,4 @@ def _chunks(events: Iterator[Event], format: str | None) -> Iterator[Any]:
             raise error
     if format is None:
         raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a streamed response.")
-    yield from chain(seen, events) | FORMATS[format]()
+    yield from chain(seen, events) | FORMATS[format](rich=rich)

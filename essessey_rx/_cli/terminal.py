@@ -3,7 +3,9 @@
 import sys
 from textwrap import indent
 
-from .._events import label
+from .._chunks import ProviderData
+from .._events import Block
+from .._kinds import NOTES, kind_named, label
 from .._turn import Turn
 
 # Model text must not steer the terminal.
@@ -16,8 +18,11 @@ def printable(text: str) -> str:
 
 def print_turn(turn: Turn) -> None:
     lines = []
-    for block in turn.blocks:
-        lines += [f"[{block.index}] {label(block)}", indent(block.text, "    ")]
+    for part in turn.parts:
+        if isinstance(part, Block):
+            lines += [f"[{part.index}] {label(part)}", indent(kind_named(part.type).describe(part), "    ")]
+        elif not isinstance(part, ProviderData):  # which is for the provider to read
+            lines.append(f"{NOTES[type(part)].name}: {' '.join(NOTES[type(part)].describe(part).split())}")
     if turn.error is not None:
         lines.append(f"error: {turn.error}")
     elif turn.stop_reason:

@@ -1,71 +1,164 @@
-"""AG-UI events. A message is a run there, and each block is a message with an id of its own."""
+"""AG-UI events. A message is a run there, and each block is a message with an id of its own.
 
-from collections.abc import Callable
+Its client keeps no CUSTOM event, and moves results next to their calls. So what must last, and each block's place when
+rich, go in the `metadata` of messages.
+"""
+
 from secrets import token_hex
 
-from .._events import ContentBlockStart, Event, MessageDelta, MessageError, MessageStart, MessageStop
-from .base import Payload
-from .by_id import ById
+from .._chunks import CUT_OFF, NOT_RUN, Approval, Citation, MessageMetadata, Note, TokenUsage
+from .._events import Block, MessageDelta, MessageError, MessageStart, MessageStop
+from .._kinds import NOTES, TEXT, THINKING, TOOL_RESULT, TOOL_USE, Payload
+from .._kinds.base import OURS
+from .._kinds.notes import cited
+from .._shapes import known
+from .._usage import by_model, in_and_out
+from .blockwise import Blockwise, Open
 
 _USUAL_ENDINGS = ("end_turn", "tool_use", "stop_sequence")
+_ANSWER = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["approved"],
+}
 
 
-class AgUi(ById):
-    def __init__(self, emit: Callable[[Event], object]) -> None:
-        super().__init__(emit)
-        self._run = self._thread = token_hex(12)
-        self._parent = ""
+class AgUi(Blockwise):
+    name = "ag-ui"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reset(token_hex(12), "")
+
+    def _reset(self, run: str, thread: str) -> None:
+        self._run, self._thread = run, thread or run
+        self._parent = self._last_type = ""
+        self._places = 0
+        self._unanswered: dict[str, bool] = {}  # when rich; whether each call is the client's
+        self._last_text: Block | None = None
+        self._citations: list[Payload] = []  # of the last text, and then those that wait for the next
+        self._citations_sent = 0
+        self._interrupts: list[Payload] = []
+        self._metadata: Payload = {}
         self._ending: Payload = {}
 
-    def _id(self, index: int) -> str:
-        return f"{self._run}-{index}"
+    def _id(self, block: Block) -> str:
+        return f"{self._run}-{block.index}"
 
-    def message_start(self, event: MessageStart) -> None:
-        self._run, self._thread = event.id, event.stream_id or event.id
-        self._parent, self._ending = "", {}
-        self.put({"type": "RUN_STARTED", "threadId": self._thread, "runId": self._run})
+    def on_message_start(self, event: MessageStart) -> None:
+        self._reset(event.id, event.stream_id)
+        self.send({"type": "RUN_STARTED", "threadId": self._thread, "runId": self._run})
 
-    def opened(self, start: ContentBlockStart) -> None:
-        own = self._id(start.index)
-        if start.type == "text":
-            self._parent = self._parent if self.last_type == "tool_use" else own
-            self.put({"type": "TEXT_MESSAGE_START", "messageId": own, "role": "assistant"})
-        elif start.type == "thinking":
-            self.put({"type": "REASONING_START", "messageId": own})
-            self.put({"type": "REASONING_MESSAGE_START", "messageId": own, "role": "reasoning"})
-        elif start.type == "tool_use":
+    def on_opened(self, current: Open) -> None:
+        block, kind, own = current.block, current.kind, self._id(current.block)
+        if kind is TEXT:
+            self._parent = self._parent if self._last_type == TOOL_USE.name else own
+            self._last_text, self._citations, self._citations_sent = block, self._citations[self._citations_sent :], 0
+        elif kind.is_call:
             # A round's calls share one assistant message, as providers want them sent back.
             self._parent = self._parent or own
-            call = {"toolCallId": start.id, "toolCallName": start.name, "parentMessageId": self._parent}
-            self.put({"type": "TOOL_CALL_START", **call})
-        else:
+            if self.rich:
+                self._unanswered[block.id] = kind is TOOL_USE
+        elif kind is TOOL_RESULT or (kind.is_result and not any(self._unanswered.values())):
             self._parent = ""
+        self.send_all(kind.ag_ui_start(block, own, self._parent))
+        self._last_type = block.type
 
-    def empty_delta(self, index: int, type: str) -> Payload:
-        start = self.start_of(index)
-        if start.type == "tool_use":
-            return {"type": "TOOL_CALL_ARGS", "toolCallId": start.id, "delta": ""}
-        name = "TEXT_MESSAGE_CONTENT" if start.type == "text" else "REASONING_MESSAGE_CONTENT"
-        return {"type": name, "messageId": self._id(index), "delta": ""}
+    def delta_of(self, current: Open) -> Payload | None:
+        return current.kind.ag_ui_delta(current.block, self._id(current.block))
 
-    def closed(self, start: ContentBlockStart, content: str) -> None:
-        own = self._id(start.index)
-        if start.type == "text":
-            self.put({"type": "TEXT_MESSAGE_END", "messageId": own})
-        elif start.type == "thinking":
-            self.put({"type": "REASONING_MESSAGE_END", "messageId": own})
-            self.put({"type": "REASONING_END", "messageId": own})
-        elif start.type == "tool_use":
-            self.put({"type": "TOOL_CALL_END", "toolCallId": start.id})
-        else:
-            self.put({"type": "TOOL_CALL_RESULT", "messageId": own, "toolCallId": start.id, "content": content})
+    def on_closed(self, current: Open) -> None:
+        block, kind = current.block, current.kind
+        payloads, metadata = kind.ag_ui_stop(block, self._id(block)), self._kept(current)
+        if kind is TEXT and self._citations:
+            metadata["citations"], self._citations_sent = self._citations, len(self._citations)
+        if metadata:
+            payloads[0]["metadata"] = metadata
+        self.send_all(payloads)
+        if kind.is_result:
+            self._unanswered.pop(block.id, None)
+        elif kind.is_call and block.is_error:
+            self._call_off(block.id)
 
-    def message_delta(self, event: MessageDelta) -> None:
+    def _kept(self, current: Open) -> Payload:
+        if not (self.rich or current.kind.by_provider):
+            return {}
+        self._places += 1
+        block = current.block
+        flags = {"providerExecuted": current.kind.by_provider, "isError": block.is_error, "isJson": block.is_json}
+        kept = {"run": self._run, "place": self._places, **known(data=current.data or None)}
+        return {OURS: kept | {flag: True for flag, is_set in flags.items() if is_set}}
+
+    def _call_off(self, id: str) -> None:
+        """The client takes a call with no result for one that it is to run."""
+        by_provider = not self._unanswered.pop(id, True)
+        result = {"messageId": f"{self._run}-{id}-cut", "toolCallId": id, "content": NOT_RUN}
+        flags = known(isError=True, providerExecuted=by_provider or None)
+        self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {OURS: flags}})
+
+    def on_loose_data(self, data: Payload) -> None:
+        """An empty reasoning message is the one thing that the client posts back and does not show as an answer."""
+        empty, own = Block(-1, THINKING.name, ""), f"{self._run}-data{self._places}"
+        payloads = THINKING.ag_ui_stop(empty, own)
+        payloads[0]["metadata"] = self._kept(Open(empty, THINKING, None, [data]))
+        self.send_all(THINKING.ag_ui_start(empty, own, "") + payloads)
+
+    def on_client_note(self, note: Note, current: Open | None) -> None:
+        if isinstance(note, MessageMetadata):
+            self._metadata |= note.values
+        elif isinstance(note, Citation):
+            self._citations.append(cited(note))
+        elif isinstance(note, Approval) and note.approved is None:
+            interrupt = {"id": note.id, "reason": "tool_call", "toolCallId": note.call_id, "responseSchema": _ANSWER}
+            self._interrupts.append(interrupt)
+        self.send_all(NOTES[type(note)].ag_ui(note))
+
+    def _tie_up(self, *, cut_off: bool) -> None:
+        if len(self._citations) > self._citations_sent:
+            own = self._id(self._last_text) if self._last_text else f"{self._run}-citations"
+            self.send({"type": "TEXT_MESSAGE_START", "messageId": own, "role": "assistant"})
+            self.send({"type": "TEXT_MESSAGE_END", "messageId": own, "metadata": {"citations": self._citations}})
+            self._citations_sent = len(self._citations)
+        for id in list(self._unanswered) if cut_off else ():
+            self._call_off(id)
+
+    def on_message_delta(self, event: MessageDelta) -> None:
+        self._tie_up(cut_off=event.stop_reason in CUT_OFF)
+        outcome: Payload | None = None
+        if self._interrupts:
+            outcome = {"type": "interrupt", "interrupts": self._interrupts}
+        elif self.rich and event.stop_reason == "cancelled":
+            outcome = {"type": "cancelled"}
+        elif pending := [id for id, is_the_clients in self._unanswered.items() if is_the_clients]:
+            outcome = {"type": "success", "pendingToolCallIds": pending}
         # AG-UI has no stop reason, and a turn that was cut off must not look whole.
-        self._ending = {} if event.stop_reason in _USUAL_ENDINGS else {"result": {"stopReason": event.stop_reason}}
+        result = None if event.stop_reason in _USUAL_ENDINGS else {"stopReason": event.stop_reason}
+        self._ending = known(result=result, outcome=outcome) | self._totals(event.usages)
 
-    def message_stop(self, event: MessageStop) -> None:
-        self.put({"type": "RUN_FINISHED", "threadId": self._thread, "runId": self._run, **self._ending})
+    def on_message_stop(self, event: MessageStop) -> None:
+        self.send({"type": "RUN_FINISHED", "threadId": self._thread, "runId": self._run, **self._ending})
 
-    def error(self, event: MessageError) -> None:
-        self.put({"type": "RUN_ERROR", "message": event.message, **({"code": "abort"} if event.aborted else {})})
+    def on_error(self, event: MessageError) -> None:
+        self._tie_up(cut_off=True)
+        if event.aborted and self.rich:
+            self._ending = {"outcome": {"type": "cancelled"}, **self._totals(event.usages)}
+            self.on_message_stop(MessageStop())
+        else:
+            error = known(message=event.message, code="abort" if event.aborted else None)
+            self.send({"type": "RUN_ERROR", **error, **self._totals(event.usages)})
+
+    def _totals(self, usages: tuple[TokenUsage, ...]) -> Payload:
+        counts = [_counts(usage) for usage in by_model(usages)] if self.rich else []
+        return known(usage=counts or None, metadata=self._metadata or None)
+
+
+def _counts(usage: TokenUsage) -> Payload:
+    return known(
+        model=usage.model,
+        inputTokens=usage.input_tokens,
+        outputTokens=usage.output_tokens,
+        totalTokens=in_and_out(usage),
+        reasoningTokens=usage.reasoning_tokens,
+        cachedInputTokens=usage.cache_read_tokens,
+        cacheWriteInputTokens=usage.cache_write_tokens,
+    )

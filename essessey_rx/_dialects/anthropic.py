@@ -1,48 +1,165 @@
-"""The essessey dialect, changed just enough for the official Anthropic SDKs to read it."""
+"""The essessey dialect, changed just enough for Anthropic's SDKs to read it.
 
-from .._chunks import ProviderData
-from .._events import ContentBlockStart, ContentBlockStop, MessageDelta, Write
-from .base import Payload
-from .essessey import Essessey
+When rich, it sends only what Anthropic's API could, since `@ai-sdk/anthropic` refuses all else. So it adds and leaves
+out blocks, and numbers them itself.
+"""
 
-_EMPTY = {"text": {"text": ""}, "thinking": {"thinking": "", "signature": ""}}
+from io import StringIO
+
+from .._chunks import SIGNATURE, WHOLE_BLOCK, Citation, Note, ProviderData
+from .._events import (
+    Block,
+    ContentBlockStart,
+    ContentBlockStop,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    Write,
+    block_of,
+)
+from .._json import parse_object
+from .._kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, kind_named
+from .._kinds.base import OURS
+from .._kinds.notes import citation_in
+from .._shapes import fields_of, known
+from .._usage import total
+from .essessey import Essessey, delta_payload, start_payload, stop_payload
 
 
 class Anthropic(Essessey):
-    _thinking: int | None = None
-    # The SDKs drop a result's deltas, so its start waits for the whole content.
-    _result: tuple[ContentBlockStart, list[str]] | None = None
+    name = "anthropic"
 
-    def content_block_start(self, event: ContentBlockStart) -> None:
-        self._thinking = event.index if event.type == "thinking" else None
-        if event.type == "tool_result":
-            self._result = event, []
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._open: Block | None = None
+        self._gathered: StringIO | None = None  # the open block's text, if it goes whole at its stop
+        self._native: Payload = {}  # Anthropic's own form of the open block
+        self._cited: Citation | None = None  # what has just gone as a citations_delta
+        self._shift = self._next = 0  # our index less the given one, and our next
+        # Only its result, or the ending, tells whether a call is the client's to run.
+        self._waiting: dict[str, tuple[Block, Payload]] = {}
+        self._mcp_calls: set[str] = set()
+
+    def on_message_start(self, event: MessageStart) -> None:
+        self._reset()
+        super().on_message_start(event)
+
+    def on_block_start(self, event: ContentBlockStart) -> None:
+        kind, block = kind_named(event.type), block_of(event)
+        block.is_json &= self.rich
+        self._open, self._native, self._gathered = block, {}, None
+        self._next = event.index + self._shift
+        if kind.anthropic_delta(event.type) is None or (self.rich and not kind.is_prose):
+            self._gathered = StringIO()
+            self._shift -= 1
         else:
-            super().content_block_start(event)
-
-    def block(self, event: ContentBlockStart) -> Payload:
-        return super().block(event) | _EMPTY.get(event.type, {})
+            self.send(start_payload(self._next, kind.anthropic_start(block)))
+            self._next += 1
 
     def text_writer(self, index: int, type: str) -> Write:
-        return self._result[1].append if self._result and type == "tool_result" else super().text_writer(index, type)
+        if self._gathered and self._open and self._open.index == index:
+            return self._gathered.write
+        kind = kind_named(type)
+        return self.stencil(delta_payload(index + self._shift, kind.anthropic_delta(type) or kind.essessey_delta(type)))
 
-    def delta(self, type: str) -> Payload:
-        return {"type": "thinking_delta", "thinking": ""} if type == "thinking" else super().delta(type)
+    def on_block_stop(self, event: ContentBlockStop) -> None:
+        block, gathered, self._open, self._gathered = self._open, self._gathered, None, None
+        if not (block and gathered):
+            self.send(stop_payload(event.index + self._shift, incomplete=event.incomplete))
+            return
+        block.text, block.is_error = gathered.getvalue(), block.is_error or event.incomplete
+        if self.rich:
+            self._send_as_anthropic_would(block)
+        else:
+            self._send_whole(kind_named(block.type).anthropic_start(block))
 
-    def provider_data(self, item: ProviderData) -> bool:
-        if item.kind != "signature" or self._thinking is None:
+    def _send_as_anthropic_would(self, block: Block) -> None:
+        kind = kind_named(block.type)
+        if kind is TOOL_USE:
+            self._waiting[block.id] = block, self._native
+        elif kind.by_provider and self._native:
+            self._send_whole(self._native)
+        elif kind is PROVIDER_CALL:
+            self._send_as_mcp_call(block, "provider")
+        elif kind.is_result and (block.id in self._waiting or block.id in self._mcp_calls):
+            if waiting := self._waiting.pop(block.id, None):
+                self._send_as_mcp_call(waiting[0], OURS)
+            self._mcp_calls.discard(block.id)
+            content = [{"type": "text", "text": block.text}]
+            result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
+            self._send_whole({"type": "mcp_tool_result", **result})
+        else:
+            self.send_extra({"type": "block", "block": fields_of(block)})
+
+    def _send_as_mcp_call(self, call: Block, server: str) -> None:
+        """The one block for a tool of any name that is not the client's to run."""
+        self._mcp_calls.add(call.id)
+        named = {"id": call.id, "name": call.name, "server_name": server}
+        self._send_whole({"type": "mcp_tool_use", **named, "input": parse_object(call.text) or {}})
+
+    def _send_waiting_calls(self) -> None:
+        calls, self._waiting = self._waiting, {}
+        for call, native in calls.values():
+            delta = {"type": "input_json_delta", "partial_json": call.text}
+            self._send_whole(native | TOOL_USE.anthropic_start(call), delta, incomplete=call.is_error)
+
+    def _send_whole(self, block: Payload, delta: Payload | None = None, *, incomplete: bool = False) -> None:
+        index, self._next, self._shift = self._next, self._next + 1, self._shift + 1
+        self.send(start_payload(index, block))
+        if delta:
+            self.send(delta_payload(index, delta))
+        self.send(stop_payload(index, incomplete=incomplete))
+
+    def on_note(self, note: Note) -> None:
+        cited, self._cited = self._cited, None
+        if note != cited and not (isinstance(note, ProviderData) and self._took(note)):
+            super().on_note(note)
+
+    def _took(self, note: ProviderData) -> bool:
+        """Give it Anthropic's own place for it, if there is one now."""
+        block, is_theirs = self._open, self.rich and note.format == self.name
+        if note.kind == SIGNATURE:
+            delta = {"type": "signature_delta", "signature": note.data}
+            if block and block.type == THINKING.name:
+                self.send(delta_payload(block.index + self._shift, delta))
+            elif is_theirs and block is None:
+                self._send_whole(THINKING.anthropic_start(Block(0, THINKING.name, "")), delta)
+            else:
+                return False
+        elif is_theirs and note.kind == "citation" and block and block.type == TEXT.name:
+            self.send(delta_payload(block.index + self._shift, {"type": "citations_delta", "citation": note.data}))
+            self._cited = citation_in(note.data)
+        elif is_theirs and note.kind in (WHOLE_BLOCK, "tool_call") and self._gathered:
+            self._native = note.data
+        elif is_theirs and note.kind == WHOLE_BLOCK and block is None:
+            self._send_whole(note.data)
+        else:
             return False
-        delta = {"type": "signature_delta", "signature": item.data}
-        self.put({"type": "content_block_delta", "index": self._thinking, "delta": delta})
         return True
 
-    def content_block_stop(self, event: ContentBlockStop) -> None:
-        result, self._result, self._thinking = self._result, None, None
-        if result:
-            start, parts = result
-            block = self.block(start) | {"content": "".join(parts)}
-            self.put({"type": "content_block_start", "index": start.index, "content_block": block})
-        super().content_block_stop(event)
+    def send_extra(self, payload: Payload) -> None:
+        """A client that reads the payload's type passes over a ping, and one that reads the event's name gets it."""
+        self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
+
+    def on_message_delta(self, event: MessageDelta) -> None:
+        self._send_waiting_calls()
+        super().on_message_delta(event)
+
+    def on_error(self, event: MessageError) -> None:
+        self._send_waiting_calls()
+        super().on_error(event)
 
     def usage(self, event: MessageDelta) -> Payload:
-        return super().usage(event) | ({} if event.input_tokens is None else {"input_tokens": event.input_tokens})
+        if not (self.rich and event.usages):
+            return known(output_tokens=event.output_tokens, input_tokens=event.input_tokens)
+        usage = total(event.usages)
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+        return known(
+            output_tokens=usage.output_tokens or 0,
+            input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),  # Anthropic counts them apart
+            cache_read_input_tokens=usage.cache_read_tokens,
+            cache_creation_input_tokens=usage.cache_write_tokens,
+            output_tokens_details=known(thinking_tokens=usage.reasoning_tokens) or None,
+        )

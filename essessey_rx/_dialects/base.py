@@ -1,50 +1,94 @@
-"""What every dialect shares. A dialect has a method for each protocol event, named after it; deltas have `deltas`."""
+"""What every dialect is."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import orjson
-
-from .._chunks import ProviderData
-from .._events import UNNAMED, Event, Write
+from .._chunks import Note
+from .._events import (
+    UNNAMED,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    Ping,
+    Write,
+)
 from .._json import dumps
-from .._sse import stencil
+from .._wire import Wire
 
-Payload = dict[str, Any]
+DEFINED: dict[str, type["Dialect"]] = {}  # a stored stream knows its dialect by name alone
 
 
-class Dialect:
+class Dialect(ABC):
+    """Turns one stream's protocol events into what a client reads. Each Publisher makes one, with no arguments."""
+
+    name: ClassVar[str] = ""
     headers: ClassVar[dict[str, str]] = {}
-    names_frames: ClassVar[bool] = True
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+    names_events: ClassVar[bool] = True
+    rich = False
+    wire: Wire
 
-    def __init__(self, emit: Callable[[Event], object]) -> None:
-        self.emit = emit
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            DEFINED[cls.name] = cls
 
-    def publish(self, name: str, data: object) -> None:
-        self.emit(Event(name if self.names_frames else UNNAMED, dumps(data)))
+    def send(self, payload: Mapping[str, Any] | bytes, event: str | None = None) -> None:
+        """Send JSON, or bytes as they are. With `names_events`, the event is by default named by the payload's type."""
+        self.wire.emit(self._event(payload, event))
 
-    def put(self, payload: Payload) -> None:
-        self.emit(Event(payload["type"] if self.names_frames else UNNAMED, dumps(payload)))
+    def stencil(self, payload: Mapping[str, Any]) -> Write:
+        """A quick `send` for payloads that are this one but for their last value, which it has as an empty string."""
+        return self.wire.stencil(self._event(payload, None))
 
-    def provider_data(self, item: ProviderData) -> bool:
-        """Send it if the dialect has a place for it, and say whether it had."""
-        return False
-
-    def empty_delta(self, index: int, type: str) -> Payload:
-        """The payload of a delta with no text. The text must be its last value."""
-        raise NotImplementedError
+    def _event(self, payload: Mapping[str, Any] | bytes, event: str | None) -> Event:
+        if isinstance(payload, bytes):
+            return Event(event or UNNAMED, payload)
+        return Event(event or (payload.get("type", UNNAMED) if self.names_events else UNNAMED), dumps(payload))
 
     def text_writer(self, index: int, type: str) -> Write:
-        """A block's deltas differ only in their text, so all else is encoded once."""
-        payload = self.empty_delta(index, type)
-        sample, send = stencil(self.emit, payload["type"] if self.names_frames else UNNAMED, dumps(payload))
-        head, _, tail = sample.rpartition(b'""')
+        """Asked once for each block: where its text is to go. To save time, give a `stencil`."""
+        return lambda text: self.on_block_delta(ContentBlockDelta(index, type, text))
 
-        def write(text: str) -> None:
-            try:
-                quoted = orjson.dumps(text)
-            except TypeError:
-                quoted = dumps(text)
-            send(head + quoted + tail)
+    @abstractmethod
+    def on_message_start(self, event: MessageStart) -> None: ...
 
-        return write
+    def on_ping(self, event: Ping) -> None:  # noqa: B027
+        """By default nothing is sent."""
+
+    @abstractmethod
+    def on_block_start(self, event: ContentBlockStart) -> None: ...
+
+    @abstractmethod
+    def on_block_delta(self, event: ContentBlockDelta) -> None: ...
+
+    @abstractmethod
+    def on_block_stop(self, event: ContentBlockStop) -> None: ...
+
+    def on_note(self, note: Note) -> None:  # noqa: B027
+        """By default nothing is sent."""
+
+    @abstractmethod
+    def on_message_delta(self, event: MessageDelta) -> None: ...
+
+    @abstractmethod
+    def on_message_stop(self, event: MessageStop) -> None: ...
+
+    @abstractmethod
+    def on_error(self, event: MessageError) -> None:
+        """The last event. It may come at any time, even first."""
+
+
+class Stenciled(Dialect):
+    """A dialect of ours: all its text goes through `text_writer`."""
+
+    @abstractmethod
+    def text_writer(self, index: int, type: str) -> Write: ...
+
+    def on_block_delta(self, event: ContentBlockDelta) -> None:
+        self.text_writer(event.index, event.type)(event.text)

@@ -1,11 +1,27 @@
-"""What the Go library essessey sends, byte for byte."""
+"""What the Go library essessey sends, byte for byte, and our notes as events beside it."""
 
-from .._events import ContentBlockStart, ContentBlockStop, MessageDelta, MessageError, MessageStart, MessageStop, Ping
-from .base import Dialect, Payload
+from .._chunks import Note, ProviderData, TokenUsage
+from .._events import (
+    ContentBlockStart,
+    ContentBlockStop,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    Ping,
+    Write,
+    block_of,
+)
+from .._kinds import Payload, kind_named
+from .._kinds.notes import as_event, is_needed_back
+from .._shapes import fields_of
+from .base import Stenciled
 
 
-class Essessey(Dialect):
-    def message_start(self, event: MessageStart) -> None:
+class Essessey(Stenciled):
+    name = "essessey"
+
+    def on_message_start(self, event: MessageStart) -> None:
         message: Payload = {
             "id": event.id,
             "stream_id": event.stream_id,
@@ -17,41 +33,55 @@ class Essessey(Dialect):
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
-        self.put({"type": "message_start", "message": message})
+        self.send({"type": "message_start", "message": message})
 
-    def ping(self, event: Ping) -> None:
-        self.put({"type": "ping"})
+    def on_ping(self, event: Ping) -> None:
+        self.send({"type": "ping"})
 
-    def content_block_start(self, event: ContentBlockStart) -> None:
-        self.put({"type": "content_block_start", "index": event.index, "content_block": self.block(event)})
+    def on_block_start(self, event: ContentBlockStart) -> None:
+        block = block_of(event)
+        block.is_json &= self.rich
+        self.send(start_payload(event.index, kind_named(event.type).essessey_start(block)))
 
-    def block(self, event: ContentBlockStart) -> Payload:
-        if event.type == "tool_use":
-            return {"type": "tool_use", "id": event.id, "name": event.name, "input": {}}
-        if event.type == "tool_result":
-            return {"type": "tool_result", "tool_use_id": event.id, **({"is_error": True} if event.is_error else {})}
-        return {"type": event.type}
+    def text_writer(self, index: int, type: str) -> Write:
+        return self.stencil(delta_payload(index, kind_named(type).essessey_delta(type)))
 
-    def empty_delta(self, index: int, type: str) -> Payload:
-        return {"type": "content_block_delta", "index": index, "delta": self.delta(type)}
+    def on_block_stop(self, event: ContentBlockStop) -> None:
+        self.send(stop_payload(event.index, incomplete=event.incomplete))
 
-    def delta(self, type: str) -> Payload:
-        if type == "tool_use":
-            return {"type": "input_json_delta", "partial_json": ""}
-        return {"type": "json_partial" if type == "tool_result" else f"{type}_delta", "text": ""}
+    def on_note(self, note: Note) -> None:
+        if not isinstance(note, ProviderData) or (self.rich and is_needed_back(note)):
+            self.send_extra(as_event(note))
 
-    def content_block_stop(self, event: ContentBlockStop) -> None:
-        self.put({"type": "content_block_stop", "index": event.index})
+    def send_extra(self, payload: Payload) -> None:
+        """An event that the Go library does not have."""
+        self.send(payload)
 
-    def message_delta(self, event: MessageDelta) -> None:
+    def on_message_delta(self, event: MessageDelta) -> None:
         delta = {"stop_reason": event.stop_reason, "stop_sequence": None}
-        self.put({"type": "message_delta", "delta": delta, "usage": self.usage(event)})
+        self.send({"type": "message_delta", "delta": delta, "usage": self.usage(event), **self._usages(event.usages)})
 
     def usage(self, event: MessageDelta) -> Payload:
         return {"output_tokens": event.output_tokens}
 
-    def message_stop(self, event: MessageStop) -> None:
-        self.put({"type": "message_stop"})
+    def _usages(self, usages: tuple[TokenUsage, ...]) -> Payload:
+        return {"usages": [fields_of(usage) for usage in usages]} if self.rich and usages else {}
 
-    def error(self, event: MessageError) -> None:
-        self.put({"type": "error", "error": {"type": "api_error", "message": event.message}})
+    def on_message_stop(self, event: MessageStop) -> None:
+        self.send({"type": "message_stop"})
+
+    def on_error(self, event: MessageError) -> None:
+        error = {"type": "api_error", "message": event.message}
+        self.send({"type": "error", "error": error, **self._usages(event.usages)})
+
+
+def start_payload(index: int, block: Payload) -> Payload:
+    return {"type": "content_block_start", "index": index, "content_block": block}
+
+
+def delta_payload(index: int, delta: Payload) -> Payload:
+    return {"type": "content_block_delta", "index": index, "delta": delta}
+
+
+def stop_payload(index: int, *, incomplete: bool = False) -> Payload:
+    return {"type": "content_block_stop", "index": index, **({"incomplete": True} if incomplete else {})}

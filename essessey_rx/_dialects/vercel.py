@@ -1,18 +1,15 @@
 """The UI message stream of the Vercel AI SDK."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
-import orjson
+from .._chunks import CUT_OFF, Approval, Citation, Note, TokenUsage, ToolProgress, absent_arguments
+from .._events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
+from .._kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload
+from .._kinds.base import OURS
+from .._shapes import known
+from .._usage import in_and_out, total
+from .blockwise import Blockwise, Open
 
-from .._chunks import CUT_OFF
-from .._events import DONE, UNNAMED, ContentBlockStart, Event, MessageDelta, MessageError, MessageStart, MessageStop
-from .._json import parse_object
-from .._unicode import mend
-from .base import Payload
-from .by_id import ById
-
-_PARTS = {"text": "text", "thinking": "reasoning"}
 _REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -23,72 +20,115 @@ _REASONS = {
 }
 
 
-class Vercel(ById):
+class Vercel(Blockwise):
+    name = "vercel"
     headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
 
-    def __init__(self, emit: Callable[[Event], object]) -> None:
-        super().__init__(emit)
+    def __init__(self) -> None:
+        super().__init__()
         # The client runs a call once it is available. Only a result or the ending tells "no arguments" from "cut off".
-        self._empty_calls: list[ContentBlockStart] = []
+        self._empty_calls: list[Open] = []
+        self._last: Block | None = None
+        self._sources: set[str] = set()
+        self._denied: set[str] = set()
 
-    def message_start(self, event: MessageStart) -> None:
-        self.last_type = ""
-        self.put({"type": "start", "messageId": event.id})
-        self.put({"type": "start-step"})
+    def on_message_start(self, event: MessageStart) -> None:
+        self._last, self._sources = None, set()
+        self.send({"type": "start", "messageId": event.id})
+        self.send({"type": "start-step"})
 
-    def opened(self, start: ContentBlockStart) -> None:
-        if start.type == "tool_result":
+    def _step_after_results(self) -> None:
+        if self._last and self._last.type == TOOL_RESULT.name:
+            self._last = None
+            self.send({"type": "finish-step"})
+            self.send({"type": "start-step"})
+
+    def on_opened(self, current: Open) -> None:
+        block = current.block
+        if current.kind is TOOL_RESULT:
             self._settle_empty_calls(cut_off=False)
-        if self.last_type == "tool_result" != start.type:
-            self.put({"type": "finish-step"})
-            self.put({"type": "start-step"})
-        if start.type == "tool_use":
-            self.put({"type": "tool-input-start", "toolCallId": start.id, "toolName": start.name})
-        elif start.type in _PARTS:
-            self.put({"type": f"{_PARTS[start.type]}-start", "id": str(start.index)})
-
-    def empty_delta(self, index: int, type: str) -> Payload:
-        start = self.start_of(index)
-        if start.type in _PARTS:
-            return {"type": f"{_PARTS[start.type]}-delta", "id": str(index), "delta": ""}
-        return {"type": "tool-input-delta", "toolCallId": start.id, "inputTextDelta": ""}
-
-    def closed(self, start: ContentBlockStart, content: str) -> None:
-        if start.type in _PARTS:
-            self.put({"type": f"{_PARTS[start.type]}-end", "id": str(start.index)})
-        elif start.type == "tool_use" and content:
-            self._input(start, content)
-        elif start.type == "tool_use":
-            self._empty_calls.append(start)
-        elif start.is_error:
-            self.put({"type": "tool-output-error", "toolCallId": start.id, "errorText": content})
         else:
-            self.put({"type": "tool-output-available", "toolCallId": start.id, "output": content})
+            self._step_after_results()
+        if current.kind is PROVIDER_RESULT and not (self._last and self._last.id == block.id):
+            # The client puts a result in its call's part, but the provider wants it back in its own place.
+            self.send({"type": f"data-{OURS}", "data": {"result": block.id}})
+        self.send_all(current.kind.vercel_start(block))
+        self._last = block
 
-    def _input(self, start: ContentBlockStart, arguments: str) -> None:
-        call = {"toolCallId": mend(start.id), "toolName": mend(start.name)}
-        if parse_object(arguments) is None:
-            problem = "The arguments are not a whole JSON object."
-            self.put({"type": "tool-input-error", **call, "input": arguments, "errorText": problem})
+    def delta_of(self, current: Open) -> Payload | None:
+        return current.kind.vercel_delta(current.block)
+
+    def on_closed(self, current: Open) -> None:
+        block = current.block
+        if current.kind is TOOL_USE and not (block.text or block.is_error):
+            self._empty_calls.append(current)
+        elif current.kind is TOOL_RESULT and block.id in self._denied:
+            self.send({"type": "tool-output-denied", "toolCallId": block.id})
         else:
-            # As written, so numbers keep their digits. A line break in valid JSON is only white space.
-            written = mend(arguments).replace("\r", " ").replace("\n", " ")
-            self.put({"type": "tool-input-available", **call, "input": orjson.Fragment(written)})
+            self._send_stop(current)
+
+    def _send_stop(self, current: Open) -> None:
+        [payload] = current.kind.vercel_stop(current.block)
+        if current.data or current.kind is FILE:
+            kept = known(data=current.data or None, name=current.block.name if current.kind is FILE else None)
+            payload |= {"providerMetadata": {OURS: kept}} if any(kept.values()) else {}
+        self.send(payload)
 
     def _settle_empty_calls(self, *, cut_off: bool) -> None:
         calls, self._empty_calls = self._empty_calls, []
-        for start in calls:
-            self._input(start, "" if cut_off else "{}")
+        for call in calls:
+            call.block.text = absent_arguments(cut_off=cut_off)
+            self._send_stop(call)
 
-    def message_delta(self, event: MessageDelta) -> None:
+    def on_loose_data(self, data: Payload) -> None:
+        if "call" in data or self.open_blocks:
+            self.send({"type": f"data-{OURS}", "data": {"data": [data]}})
+            return
+        # It is nearly always reasoning that cannot be read, which the AI SDK too keeps in an empty part.
+        self._step_after_results()
+        self._last = empty = Block(-1, THINKING.name, "")
+        self.send_all(THINKING.vercel_start(empty))
+        self._send_stop(Open(empty, THINKING, None, [data]))
+
+    def on_client_note(self, note: Note, current: Open | None) -> None:
+        payloads = NOTES[type(note)].vercel(note)
+        if isinstance(note, Citation):
+            if payloads[0]["sourceId"] in self._sources:
+                return
+            self._sources.add(payloads[0]["sourceId"])
+        elif isinstance(note, ToolProgress | Approval):
+            self._settle_empty_calls(cut_off=False)
+            if isinstance(note, Approval) and note.approved is False:
+                self._denied.add(note.call_id)
+        self.send_all(payloads)
+
+    def on_message_delta(self, event: MessageDelta) -> None:
         self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF)
-        self.put({"type": "finish-step"})
-        self.put({"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other")})
+        self.send({"type": "finish-step"})
+        self.send(
+            {"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other"), **self._usage(event.usages)}
+        )
 
-    def message_stop(self, event: MessageStop) -> None:
-        self.emit(Event(UNNAMED, DONE))
+    def on_message_stop(self, event: MessageStop) -> None:
+        self.send(DONE)
 
-    def error(self, event: MessageError) -> None:
+    def on_error(self, event: MessageError) -> None:
         self._settle_empty_calls(cut_off=True)
-        self.put({"type": "abort"} if event.aborted else {"type": "error", "errorText": event.message})
-        self.emit(Event(UNNAMED, DONE))
+        if usage := self._usage(event.usages):
+            self.send({"type": "message-metadata", **usage})
+        self.send({"type": "abort"} if event.aborted else {"type": "error", "errorText": event.message})
+        self.send(DONE)
+
+    def _usage(self, usages: tuple[TokenUsage, ...]) -> Payload:
+        """In the shape of the AI SDK's LanguageModelUsage."""
+        if not (self.rich and usages):
+            return {}
+        usage = total(usages)
+        counts = known(
+            inputTokens=usage.input_tokens,
+            inputTokenDetails=known(cacheReadTokens=usage.cache_read_tokens, cacheWriteTokens=usage.cache_write_tokens),
+            outputTokens=usage.output_tokens,
+            outputTokenDetails=known(reasoningTokens=usage.reasoning_tokens),
+            totalTokens=in_and_out(usage),
+        )
+        return {"messageMetadata": known(usage=counts, model=usage.model)}

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._chunks import WHOLE_BLOCK, ProviderData, Text, Thinking
+from .._chunks import SIGNATURE, WHOLE_BLOCK, Citation, ProviderData, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import PipelineError
 from .._events import ContentBlockStart
+from .._kinds import TEXT, THINKING
 from .._rules.numbering import Numbering, is_content
 from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
 from .._rules.unclaimed import too_late
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
-_TYPES: dict[type, str] = {Text: "text", Thinking: "thinking"}
+_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
+_MOST_WAITING = 1024  # notes; past that they go ahead of their text
 
 
 class _BlockStage(NumberedStage):
@@ -22,7 +24,9 @@ class _BlockStage(NumberedStage):
         super().__init__(out)
         self._takes, self._block = takes, make(self.numbering)
         self._others = (Thinking,) if takes is Text else (Text, str)
-        self._has_text = False  # since the block was last closed
+        self._writing = False  # text has come since the block was last closed or sealed
+        self._sealed = False  # a signature fits the thinking before it, so the block takes no more
+        self._waiting: list[Citation | ProviderData] = []  # for a block whose rewriter holds all of it so far
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this does the work of `handle` and saves its call.
@@ -30,16 +34,19 @@ class _BlockStage(NumberedStage):
             return
         try:
             kind = type(item)
-            if kind is self._takes:
-                self._has_text = True
+            if kind is self._takes and self._writing:
                 self._block.write(item.text)
-            elif kind in self._others and not self._has_text:
+            elif kind in self._others and not (self._writing or self._sealed):
                 self.send(item)
             elif isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
-                self._has_text = True
+                if self._sealed:
+                    self.on_input_end(None)
+                self._writing = True
                 self._block.write(item if isinstance(item, str) else item.text)
+            elif (self._writing or self._sealed) and isinstance(item, Citation | ProviderData):
+                self._tie(item)
             else:
-                if self._has_text and (is_content(item) or self._is_sealed_by(item)):
+                if (self._writing or self._sealed) and is_content(item):
                     self.on_input_end(None)
                 if kind is ContentBlockStart and isinstance(self._block, RewrittenBlock):
                     self._refuse_own(item)
@@ -47,16 +54,36 @@ class _BlockStage(NumberedStage):
         except Exception as error:
             self.close(error)
 
-    def _is_sealed_by(self, item: object) -> bool:
-        """A signature fits one of the provider's thinking blocks, so two must not run together."""
-        return self._takes is Thinking and isinstance(item, ProviderData) and item.kind == WHOLE_BLOCK
+    def _tie(self, note: Citation | ProviderData) -> None:
+        """Send a note inside the block whose text came just before it."""
+        kind = note.kind if isinstance(note, ProviderData) and self._takes is Thinking else None
+        if kind == SIGNATURE and self._sealed:  # that of a further block, with no text
+            self.on_input_end(None)
+            self.send(note)
+            return
+        self._waiting.append(note)
+        if kind == WHOLE_BLOCK:
+            self.on_input_end(None)
+        elif kind == SIGNATURE:
+            self._writing, self._sealed = False, True
+            self._block.flush()
+        if self._block.started or self._sealed or len(self._waiting) > _MOST_WAITING:
+            self._release()
+
+    def _release(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for note in waiting:
+            self.send(note)
 
     def _refuse_own(self, start: ContentBlockStart) -> None:
         if start.type == _TYPES[self._takes]:
             raise too_late(start.type)
 
     def on_input_end(self, error: Exception | None) -> None:
-        self._has_text = False
+        self._writing = self._sealed = False
+        if self._waiting:
+            self._block.flush()
+            self._release()
         self._block.close()
 
 
@@ -70,7 +97,7 @@ def text_block() -> Operator[Any]:
     a               b      ~hm        |
     (0<text 0:a)    0:b    (0> ~hm)   |
     """
-    return _operator("text_block", Text, lambda numbering: TextBlock(numbering, "text"))
+    return _operator("text_block", Text, lambda numbering: TextBlock(numbering, TEXT.name))
 
 
 def thinking_block() -> Operator[Any]:
@@ -79,7 +106,7 @@ def thinking_block() -> Operator[Any]:
     ~a                  ~b     hi        |
     (0<thinking 0:a)    0:b    (0> hi)   |
     """
-    return _operator("thinking_block", Thinking, lambda numbering: TextBlock(numbering, "thinking"))
+    return _operator("thinking_block", Thinking, lambda numbering: TextBlock(numbering, THINKING.name))
 
 
 def line_block(transform: Callable[[str], str] | None = None, *, max_line: int = MAX_LINE) -> Operator[Any]:

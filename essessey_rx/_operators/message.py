@@ -6,63 +6,88 @@ from io import StringIO
 from secrets import token_hex
 from typing import Any
 
-from .._chunks import CUT_OFF, Finish, merge_finish
+from .._chunks import CUT_OFF, EndBlock, Finish, RichOutput, is_fit_to_run
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._errors import PipelineError, ProtocolError
+from .._errors import PipelineError, ProtocolError, require_positive
 from .._events import (
     FAILED,
-    BlockEvent,
     ContentBlockDelta,
     ContentBlockStart,
+    ContentBlockStop,
     MessageDelta,
     MessageError,
     MessageStart,
     MessageStop,
     Ping,
     Write,
+    attach_ledger,
 )
-from .._json import parse_object
+from .._kinds import TOOL_RESULT, TOOL_USE
 from .._rules.unclaimed import refuse_content
+from .._transcript import MAX_NOTES
+from .._usage import Tally
 
 _OnError = Callable[[Exception], str] | None
 
 
 class _MessageStage(NumberedStage):
-    def __init__(self, id: str | None, stream_id: str, model: str, on_error: _OnError, out: Stage | Tail) -> None:
+    def __init__(
+        self,
+        id: str | None,
+        stream_id: str,
+        model: str,
+        on_error: _OnError,
+        rich: bool,
+        max_notes: int,
+        out: Stage | Tail,
+    ) -> None:
         super().__init__(out)
         self._start = MessageStart(f"msg_{token_hex(12)}" if id is None else id, stream_id, model)
-        self._on_error = on_error
-        self._finish = Finish()
-        self._unanswered: dict[str, StringIO] = {}
-        self._arguments = StringIO()
+        self._on_error, self._rich, self._tally = on_error, rich, Tally()
+        attach_ledger(self._start, self._tally, max_notes)
+        self._unanswered: dict[str, bool] = {}  # whether each call is fit to run
+        self._call: tuple[str, StringIO] | None = None  # the open one's id and arguments
 
     def on_start(self) -> None:
         self.send(self._start)
         self.send(Ping())
+        if self._rich:
+            self.send(RichOutput())
 
     def handle(self, item: Any) -> None:
-        if isinstance(item, Finish):
-            self._finish = merge_finish(self._finish, item)
-            return
-        if isinstance(item, ContentBlockDelta) and item.type == "tool_use":
-            self._arguments.write(item.text)
-        elif isinstance(item, ContentBlockStart) and item.type == "tool_use":
-            self._arguments = self._unanswered[item.id] = StringIO()
-        elif isinstance(item, ContentBlockStart) and item.type == "tool_result":
-            self._unanswered.pop(item.id, None)
+        if isinstance(item, ContentBlockStart):
+            self._end_call()
+            if item.type == TOOL_USE.name:
+                self._call = item.id, StringIO()
+            elif item.type == TOOL_RESULT.name:
+                self._unanswered.pop(item.id, None)
+        elif isinstance(item, ContentBlockDelta):
+            if self._call:
+                self._call[1].write(item.text)
+        elif isinstance(item, ContentBlockStop):
+            self._end_call(incomplete=item.incomplete)
+        elif isinstance(item, Finish):
+            return self._tally.add(item)
+        elif isinstance(item, EndBlock):
+            return None
         elif isinstance(item, MessageStart):
             raise PipelineError("A stream is one message. Use message() once, after the block operators.")
-        elif not isinstance(item, BlockEvent):
+        else:
             refuse_content(item, "message()")
-        self.numbering.relay(item)
+        return self.numbering.relay(item)
 
     def text_writer(self, index: int, type: str) -> Write:
-        return Stage.text_writer(self, index, type) if type == "tool_use" else super().text_writer(index, type)
+        return Stage.text_writer(self, index, type) if self._call else super().text_writer(index, type)
+
+    def _end_call(self, *, incomplete: bool = False) -> None:
+        if self._call and not incomplete:
+            self._unanswered[self._call[0]] = is_fit_to_run(self._call[1].getvalue())
+        self._call = None
 
     def on_input_end(self, error: Exception | None) -> None:
-        cut_off = error is not None or self._finish.stop_reason in CUT_OFF
-        if not cut_off and any(parse_object(text.getvalue()) is None for text in self._unanswered.values()):
+        self._end_call()
+        if error is None and self._tally.stop_reason not in CUT_OFF and not all(self._unanswered.values()):
             raise ProtocolError(
                 "The model finished, but a tool call's arguments are not a JSON object. "
                 "Ask again, or answer the call with a ToolResult that has is_error=True."
@@ -70,15 +95,15 @@ class _MessageStage(NumberedStage):
 
     def on_close(self, error: Exception | None) -> None:
         super().on_close(error)
-        finish = self._finish
+        tally = self._tally
         if error is None:
-            wants_tools = self._unanswered and finish.stop_reason not in CUT_OFF
-            reason = "tool_use" if wants_tools else finish.stop_reason or "end_turn"
-            self.send(MessageDelta(reason, finish.output_tokens or 0, finish.input_tokens))
+            wants_tools = self._unanswered and tally.stop_reason not in CUT_OFF
+            reason = "tool_use" if wants_tools else tally.stop_reason or "end_turn"
+            self.send(MessageDelta(reason, tally.output_tokens or 0, tally.input_tokens))
             self.send(MessageStop())
             return
-        if finish.output_tokens is not None or finish.input_tokens is not None:
-            self.send(Finish(None, finish.output_tokens, finish.input_tokens))  # they are billed all the same
+        if tally.output_tokens is not None or tally.input_tokens is not None:
+            self.send(Finish(None, tally.output_tokens, tally.input_tokens))  # they are billed all the same
         self.send(MessageError(error_text(error, self._on_error, FAILED)))
 
 
@@ -94,12 +119,22 @@ def error_text(error: Exception, on_error: _OnError, default: str) -> str:
     return default
 
 
-def message(id: str | None = None, stream_id: str = "", model: str = "", on_error: _OnError = None) -> Operator[Any]:
+def message(
+    id: str | None = None,
+    stream_id: str = "",
+    model: str = "",
+    on_error: _OnError = None,
+    *,
+    rich: bool = False,
+    max_notes: int = MAX_NOTES,
+) -> Operator[Any]:
     """Wrap blocks in a message: the preamble at once, and at the end the epilogue or `error`.
 
     -            (0<text 0:a)    0>    |
     (<<:m *)     (0<text 0:a)    0>    (>>:end_turn >> |)
 
     Exceptions hold secrets, so the error's text is generic unless `on_error(exception)` gives another.
+    `rich` does for a source of your own what it does on a provider's operator.
     """
-    return Operator(Step("message", partial(_MessageStage, id, stream_id, model, on_error)))
+    require_positive(max_notes=max_notes)
+    return Operator(Step("message", partial(_MessageStage, id, stream_id, model, on_error, rich, max_notes)))

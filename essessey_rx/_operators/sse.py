@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from .._channel import Channel
-from .._dialects import dialect_named
+from .._dialects import Dialect, dialect_named
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError, require_positive
@@ -30,8 +30,8 @@ class _Decoder(Stage):
 
 
 class _Encoder(Writer):
-    def __init__(self, dialect: str, on_turn: OnTurn, out: Stage | Tail) -> None:
-        super().__init__(Channel(Frames(out.on_next), dialect, None), "encode_sse()", True, out)
+    def __init__(self, dialect: str | type[Dialect], on_turn: OnTurn, out: Stage | Tail) -> None:
+        super().__init__(Channel(Frames(out.on_next), dialect), "encode_sse()", True, out)
         self._on_turn = on_turn
 
     def on_close(self, error: Exception | None) -> None:
@@ -55,7 +55,7 @@ def decode_sse(*, max_event: int = MAX_EVENT) -> Operator[Event]:
     return Operator(Step("decode_sse", partial(_Decoder, max_event)))
 
 
-def encode_sse(dialect: str = "essessey", *, on_turn: OnTurn = None) -> Operator[bytes]:
+def encode_sse(dialect: str | type[Dialect] = "essessey", *, on_turn: OnTurn = None) -> Operator[bytes]:
     """Turn protocol events into SSE frames. `on_turn` gets the Turn at the end, whole or partial."""
     dialect_named(dialect)
     require_plain(on_turn)

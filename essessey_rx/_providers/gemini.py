@@ -4,12 +4,14 @@ import re
 from functools import lru_cache, partial
 from typing import Any
 
-from .._chunks import Text, Thinking
+from .._chunks import Attachment, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
-from .._errors import MIB, ProviderError, over_limit, require_positive
-from .base import Provider, failed_with
-from .items import Fields, fields
+from .._errors import ProviderError, require_positive
+from .._files import base64_bytes
+from .._kinds.notes import for_client
+from .base import MAX_HELD, Provider, failed_with
+from .items import Fields, fields, plain
 from .json_path import PathBuilder
 
 _REFUSALS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION MODEL_ARMOR PUP_LIMITED_DISABLED"
@@ -33,25 +35,37 @@ def _camel(name: str) -> str:
     return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
-def _read(value: Any) -> Fields:
+def _read(value: Any) -> dict[str, Any]:
     """The SDK spells in snake_case what the wire spells in camelCase."""
     return {_camel(name): field for name, field in fields(value).items() if field is not None}
+
+
+def _sum(usage: Fields, *names: str) -> int | None:
+    counts = [usage[name] for name in names if name in usage]
+    return sum(counts) if counts else None
 
 
 class _Gemini(Provider):
     format = "gemini"
 
-    def __init__(self, max_held: int, out: Stage | Tail) -> None:
-        super().__init__(out)
+    def __init__(self, rich: bool, max_held: int, out: Stage | Tail) -> None:
+        super().__init__(rich, max_held, out)
         self._calls = 0
         self._building: PathBuilder | None = None
-        self._limit, self._held = max_held, 0
+        self._built = self._codes = 0  # the size of the call in pieces, and how often code has run
+        self._cited: set[str] = set()
 
     def take(self, item: Fields) -> None:
         item = _read(item)
-        usage = _read(item.get("usageMetadata"))
-        counts = [usage[name] for name in ("candidatesTokenCount", "thoughtsTokenCount") if name in usage]
-        self.usage(sum(counts) if counts else None, usage.get("promptTokenCount"))
+        self.model = item.get("modelVersion") or self.model
+        if usage := _read(item.get("usageMetadata")):
+            self.usage(
+                _sum(usage, "candidatesTokenCount", "thoughtsTokenCount"),
+                usage.get("promptTokenCount"),
+                input_tokens=_sum(usage, "promptTokenCount", "toolUsePromptTokenCount"),
+                cache_read_tokens=usage.get("cachedContentTokenCount"),
+                reasoning_tokens=usage.get("thoughtsTokenCount"),
+            )
         if _read(item.get("promptFeedback")).get("blockReason"):
             self.data("stop_details", item["promptFeedback"])
             self.reason = "refusal"
@@ -66,16 +80,12 @@ class _Gemini(Provider):
 
     def _candidate(self, candidate: Fields) -> None:
         for part in _read(candidate.get("content")).get("parts") or ():
-            known = _read(part)
-            if known.get("text"):
-                self.send((Thinking if known.get("thought") else Text)(known["text"]))
-            if "functionCall" in known:
-                self._function_call(_read(known["functionCall"]))
-            if known.keys() - {"text", "thought", "functionCall"}:
-                self.data("part", part)
+            self._part(part)
         for name, kind in _METADATA.items():
             if name in candidate:
                 self.data(kind, candidate[name])
+                if self.rich and name != "continuationToken":
+                    self._cite_all(_read(candidate[name]))
         reason = candidate.get("finishReason")
         reason = getattr(reason, "value", reason)
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
@@ -84,11 +94,69 @@ class _Gemini(Provider):
                 raise failed_with(" ".join([reason, candidate.get("finishMessage", "")]).strip())
             self.reason = _REASONS[reason]
 
+    def _part(self, part: Any) -> None:
+        known = _read(part)
+        if known.get("text"):
+            self.send((Thinking if known.get("thought") else Text)(known["text"]))
+        if "functionCall" in known:
+            self._function_call(_read(known["functionCall"]))
+        if not known.keys() - {"text", "thought", "functionCall"}:
+            return
+        native = self.native("part", part, "text", "functionCall", "function_call")
+        if "functionCall" in known:
+            self.send_for_call(self._calls, native)
+        elif "text" in known or not known.keys() - {"thought", "thoughtSignature"}:
+            self.send(native)
+        elif not (self.rich and self._shown(known, part)):
+            self.end_block()
+            self.send(native)
+
+    def _shown(self, known: Fields, part: Any) -> bool:
+        """Send a part that is neither text nor a call as a chunk, if there is one for it."""
+        native = self.native("part", part)
+        if code := _read(known.get("executableCode")):
+            self._codes += 1
+            self.ran(code.pop("id", None) or self._code_id(), "code_execution", code, native)
+        elif outcome := _read(known.get("codeExecutionResult")):
+            failed = plain(outcome.get("outcome")) not in (None, "OUTCOME_OK")
+            self.got(outcome.pop("id", None) or self._code_id(), outcome, failed, native)
+        elif call := _read(known.get("toolCall")):
+            self._codes += 1
+            self.ran(
+                call.get("id") or self._code_id(), str(plain(call.get("toolType"))).lower(), call.get("args"), native
+            )
+        elif response := _read(known.get("toolResponse")):
+            self.got(response.get("id") or self._code_id(), response.get("response"), native=native)
+        elif (file := _read(known.get("inlineData") or known.get("fileData"))) and not known.get("thought"):
+            data, media_type = file.get("data", b""), file.get("mimeType", "application/octet-stream")
+            data = data if isinstance(data, bytes) else base64_bytes(data)
+            native = for_client(self.native("part", part, "inlineData", "inline_data"))  # the block has the bytes
+            self.send(Attachment(media_type, data, file.get("fileUri", ""), file.get("displayName", ""), native=native))
+        else:
+            return False
+        return True
+
+    def _code_id(self) -> str:
+        return f"ran_{self.response}_{self._codes}"
+
+    def _cite_all(self, metadata: Fields) -> None:
+        sources = [source for chunk in metadata.get("groundingChunks", ()) for source in _read(chunk).values()]
+        sources += [*metadata.get("citations", ()), *metadata.get("citationSources", ())]
+        for page in map(_read, metadata.get("urlMetadata", ())):
+            if str(plain(page.get("urlRetrievalStatus"))).endswith("SUCCESS"):
+                sources.append({"url": page.get("retrievedUrl")})
+        for source in map(_read, sources):
+            # A later item may list them all again.
+            if (mark := f"{source.get('uri') or source.get('url')} {source.get('title')}") not in self._cited:
+                self.hold(_PIECE_COST + len(mark), "The list of cited sources")
+                self._cited.add(mark)
+                self.cite(source)
+
     def _function_call(self, call: Fields) -> None:
         if call.get("name"):
             self._finish_call({})
             self._calls += 1
-            self._building, self._held = PathBuilder(), 0
+            self._building = PathBuilder()
             self.call(self._calls, "", call.get("id"), call["name"])
         if self._building is None:
             if call.get("args") or call.get("partialArgs"):
@@ -98,9 +166,8 @@ class _Gemini(Provider):
             value = next((piece[name] for name in ("stringValue", "numberValue", "boolValue") if name in piece), None)
             # The SDK reads every number as a float.
             value = int(value) if isinstance(value, float) and value.is_integer() else value
-            self._held += _PIECE_COST + len(piece["jsonPath"]) + len(str(value))
-            if self._held > self._limit:
-                raise over_limit("A call that comes in pieces", "max_held", self._limit, "gemini()")
+            self._built += (size := _PIECE_COST + len(piece["jsonPath"]) + len(str(value)))
+            self.hold(size, "A call that comes in pieces")
             self._building.set(piece["jsonPath"], value)
         if call.get("args") or not call.get("willContinue"):
             self._finish_call(call.get("args") or {})
@@ -109,10 +176,11 @@ class _Gemini(Provider):
         # Pieces may return to an earlier path, so the JSON cannot be written until the last has come.
         if self._building:
             self.call(self._calls, {**self._building.value(), **arguments})
-        self._building = None
+        self.hold(-self._built)
+        self._building, self._built = None, 0
 
 
-def gemini(*, max_held: int = 64 * MIB) -> Operator[Any]:
+def gemini(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Any]:
     """Turn a Gemini stream into chunks. Of several candidates, only the first is read."""
     require_positive(max_held=max_held)
-    return Operator(Step("gemini", partial(_Gemini, max_held)))
+    return Operator(Step("gemini", partial(_Gemini, rich, max_held)))

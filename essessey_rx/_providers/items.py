@@ -1,16 +1,31 @@
 """Reads SDK objects, dicts and SSE events alike, and tells the formats apart."""
 
+import re
 from collections.abc import Mapping
+from datetime import date
+from enum import Enum
 from typing import Any
 
 from .._errors import ProviderError
 from .._events import DONE, Event
-from .._json import loads
+from .._files import base64_text
+from .._json import loads, plain_json
 
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
 _ANTHROPIC = ("message_start", "message_delta", "message_stop", "content_block_")
 _GEMINI = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback", "usage_metadata")
+# An error in mid-stream has no HTTP status of its own. These are the ones that Anthropic and OpenAI document for each.
+_STATUSES: dict[str | None, int] = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "insufficient_quota"], 429),
+    **dict.fromkeys(["api_error", "server_error"], 500),
+    "overloaded_error": 529,
+}
 
 
 def fields(value: Any) -> Fields:
@@ -25,10 +40,16 @@ def fields(value: Any) -> Fields:
 
 
 def plain(value: Any) -> Any:
-    """A value as the provider's JSON had it, fit to send back."""
+    """A value as the provider's JSON had it, fit to send back. SDKs give as bytes what that had as base64."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
-    return [plain(element) for element in value] if isinstance(value, list) else value
+        value = value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+    if isinstance(value, dict):
+        return {name: plain(field) for name, field in value.items()}
+    if isinstance(value, list):
+        return [plain(element) for element in value]
+    if isinstance(value, Enum | date):
+        return plain_json(value)
+    return base64_text(value) if isinstance(value, bytes) else value
 
 
 def read_event(event: Event, number: int) -> Fields | None:
@@ -66,5 +87,13 @@ def error_in(item: Fields) -> ProviderError | None:
 
 def reported(error: Any) -> ProviderError:
     error = plain(error)
-    message = error.get("message") or error if isinstance(error, Mapping) else error
-    return ProviderError(f"The provider reported an error: {message}")
+    details = error if isinstance(error, Mapping) else {}
+    labels = [details.get(name) for name in ("code", "status", "status_code", "type")]
+    code = next(
+        (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
+        None,
+    )
+    status = next(
+        (int(label) for label in map(str, labels) if re.fullmatch("[1-5][0-9][0-9]", label)), _STATUSES.get(code)
+    )
+    return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)

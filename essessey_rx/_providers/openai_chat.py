@@ -1,10 +1,13 @@
 """OpenAI Chat Completions, and the many servers that imitate it."""
 
+from functools import partial
 from typing import Any
 
-from .._chunks import Text, Thinking
+from .._chunks import SIGNATURE, Text, Thinking
 from .._engine.pipeline import Operator, Step
-from .base import Provider, failed_with
+from .._errors import require_positive
+from .._files import attachment_at
+from .base import MAX_HELD, Provider, failed_with
 from .items import Fields, fields, reported
 
 _REASONS = {
@@ -13,26 +16,34 @@ _REASONS = {
     **dict.fromkeys(["content_filter", "sensitive", "safety", "recitation", "prohibited_content"], "refusal"),
 }
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
-# The fields of a delta that are seldom there, and the kind of ProviderData that each becomes.
-_EXTRAS = {
-    "annotations": "citation",
-    "audio": "audio",
-    "images": "image",
-    "executed_tools": "executed_tool",
-    "extra_content": "extra_content",
-    "thinking_blocks": "thinking_block",
+# The fields of a delta that are seldom there.
+_OTHERS = {
+    "tool_calls",
+    "function_call",
+    "refusal",
+    "annotations",
+    "audio",
+    "images",
+    "executed_tools",
+    "extra_content",
+    "thinking_blocks",
 }
-_OTHERS = {"tool_calls", "function_call", "refusal", *_EXTRAS}
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
 class _Chat(Provider):
     format = "openai-chat"
     _first_usage = _last_chunk = 0
     _citations: object = None
+    _reasoning_field = ""
+    _summary: object = None  # which summary the last detail was of
+    _last_ran: int | None = None
 
     def take(self, item: Fields) -> None:
         if "choices" in item:
             self._last_chunk = self.count
+            if not self.model:
+                self.model = item.get("model")
             for choice in item["choices"] or ():
                 choice = fields(choice)
                 if (index := choice.get("index")) and int(index):
@@ -44,10 +55,30 @@ class _Chat(Provider):
             self.take(fields(item["chunk"]))
         if "citations" in item and item["citations"] != self._citations:
             self._citations = item["citations"]
-            self._each("citation", item["citations"] or [])
+            for url in item["citations"] or ():
+                self.data("citation", url)
+                self.cite({"url": url} if isinstance(url, str) else url)
         if usage := item.get("usage") or ("x_groq" in item and fields(item["x_groq"]).get("usage")):
             self._first_usage = self._first_usage or self.count
-            self.usage(fields(usage).get("completion_tokens"), fields(usage).get("prompt_tokens"))
+            self._count(fields(usage))
+
+    def _count(self, usage: Fields) -> None:
+        output, input, cached = (
+            usage.get("completion_tokens"),
+            usage.get("prompt_tokens"),
+            fields(usage.get("prompt_tokens_details")),
+        )
+        reasoning = fields(usage.get("completion_tokens_details")).get("reasoning_tokens")
+        # xAI counts reasoning apart from the output, which only the total shows.
+        is_apart = reasoning and usage.get("total_tokens") == (input or 0) + (output or 0) + reasoning
+        self.usage(
+            output,
+            input,
+            output_tokens=(output or 0) + (reasoning or 0) if is_apart else None,
+            cache_read_tokens=cached.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+            cache_write_tokens=cached.get("cache_write_tokens"),
+            reasoning_tokens=reasoning,
+        )
 
     def done(self) -> None:
         self.reason = self.reason or "end_turn"
@@ -59,11 +90,13 @@ class _Chat(Provider):
         super().on_input_end(error)
 
     def _delta(self, delta: Fields) -> None:
-        if thinking := delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text"):
+        thinking = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
+        if delta.get("reasoning_details"):
+            self._details(delta["reasoning_details"], thinking)
+        elif thinking:
             self.send(Thinking(thinking))
-        if "reasoning_details" in delta:
-            for detail in delta["reasoning_details"] or ():
-                self._detail(detail, repeats_text=bool(thinking))
+        if thinking and not self._reasoning_field:
+            self._reasons_in(next(name for name in REASONING_FIELDS if delta.get(name)))
         if content := delta.get("content"):
             if isinstance(content, str):
                 self.send(Text(content))
@@ -72,6 +105,11 @@ class _Chat(Provider):
         for name, value in delta.items():
             if value is not None and name in _OTHERS and value:
                 self._other(name, value)
+
+    def _reasons_in(self, field: str) -> None:
+        """Servers that want their reasoning back want it in their own field, and some refuse any other."""
+        self._reasoning_field = field
+        self.send(self.native("reasoning_field", field))
 
     def _ending(self, choice: Fields) -> None:
         if choice.get("error"):
@@ -93,37 +131,84 @@ class _Chat(Provider):
             self.refused = True
             self.send(Text(value))
         else:
-            self._each(_EXTRAS[name], value)
+            for each in value if isinstance(value, list) else [value]:
+                self._extra(name, each)
 
-    def _detail(self, detail: Any, *, repeats_text: bool) -> None:
-        known = fields(detail)
-        if not repeats_text and (text := known.get("text") or known.get("summary")):
-            self.send(Thinking(text))
-        if known.get("signature"):
-            self.data("signature", known["signature"])
-        self.data("reasoning_detail", detail)
+    def _extra(self, name: str, value: Any) -> None:
+        if name == "annotations":
+            self.data("citation", value)
+            if self.rich:
+                self.cite(fields(value).get(str(fields(value).get("type"))) or value)
+        elif name == "audio":
+            self.data("audio", value)
+            if self.rich and (transcript := fields(value).get("transcript")):
+                self.send(Text(transcript))
+            self.add_audio(fields(value).get("data") or "")
+        elif name == "images":
+            self._image("image", value)
+        elif name == "executed_tools":
+            self.end_block()
+            self.data("executed_tool", value)
+            if self.rich:
+                self._executed(fields(value))
+        else:
+            self.send(self.native(name.removesuffix("s"), value, "thinking"))
+
+    def _image(self, kind: str, part: Any) -> None:
+        if self.rich and (url := fields(fields(part).get("image_url")).get("url")):
+            self.send(attachment_at(url, "" if url.startswith("data:") else "image/*"))
+        else:
+            self.end_block()
+            self.data(kind, part)
+
+    def _executed(self, tool: Fields) -> None:
+        """Groq gives a tool when it starts, and again with its output."""
+        id = f"ran_{self.response}_{tool.get('index')}"
+        if self._last_ran is None or tool.get("index", 0) > self._last_ran:
+            self._last_ran = tool.get("index", 0)
+            self.ran(id, tool.get("name") or tool["type"], tool.get("arguments"))
+        if tool.get("output") is not None:
+            self.got(id, tool["output"])
+            for page in fields(tool.get("search_results")).get("results") or ():
+                self.cite(page)
+
+    def _details(self, details: Any, thinking: str | None) -> None:
+        """`thinking` is the same text, if another field has it too."""
+        for position, detail in enumerate(details):
+            known = fields(detail)
+            if known.get("summary"):
+                if self._summary not in (None, known.get("index")):
+                    self.end_block()
+                self._summary = known.get("index")
+            if text := (thinking * (position == 0) if thinking else known.get("text") or known.get("summary")):
+                self.send(Thinking(text))
+            if known.get("signature"):
+                self.send(self.native(SIGNATURE, known["signature"]))
+            self.send(self.native("reasoning_detail", detail, "text", "summary"))
 
     def _parts(self, parts: Any, chunk: type[Text | Thinking]) -> None:
         for part in [parts] if isinstance(parts, str) else parts:
             known = {"type": "text", "text": part} if isinstance(part, str) else fields(part)
             if known.get("type") == "thinking":
                 self._parts(known["thinking"], Thinking)
+                if not self._reasoning_field:
+                    self._reasons_in("content")
             elif known.get("type") == "text":
                 self.send(chunk(known["text"]))
+            elif known.get("type") == "image_url":
+                self._image("part", part)
             else:
                 self.data("part", part)
 
     def _tool_call(self, fragment: Any) -> None:
         known = fields(fragment)
-        function = fields(known.get("function"))
-        if known.get("custom") or known.get("extra_content"):
+        if known.get("custom"):
             self.data("tool_call", fragment)
-        if not known.get("custom"):
-            self.call(known.get("index"), function.get("arguments"), known.get("id"), function.get("name"))
-
-    def _each(self, kind: str, values: Any) -> None:
-        for value in values if isinstance(values, list) else [values]:
-            self.data(kind, value)
+            return
+        function = fields(known.get("function"))
+        self.call(known.get("index"), function.get("arguments"), known.get("id"), function.get("name"))
+        if known.get("extra_content"):
+            self.send_for_call(known.get("index"), self.native("tool_call", fragment, "function"))
 
 
 def _undivided(choice: Fields) -> Any:
@@ -131,6 +216,7 @@ def _undivided(choice: Fields) -> Any:
     return choice.get("message") or {"content": choice.get("text")}
 
 
-def openai_chat() -> Operator[Any]:
+def openai_chat(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Any]:
     """Turn a Chat Completions stream into chunks. Of several choices, only the first is read."""
-    return Operator(Step("openai_chat", _Chat))
+    require_positive(max_held=max_held)
+    return Operator(Step("openai_chat", partial(_Chat, rich, max_held)))

@@ -2,6 +2,7 @@
 
 import re
 
+from .._chunks import absent_arguments
 from .._errors import over_limit
 from .._unicode import mend, rejoin
 
@@ -28,7 +29,7 @@ class Arguments:
         if self._lead is not None:
             text = self._lead + text
             if text.strip() == "null":
-                text = "{}"
+                text = absent_arguments(cut_off=False)
             elif "null".startswith(text.strip()) and len(text) < _LONGEST_BLANK:
                 self._lead = text
                 return ""
@@ -38,11 +39,11 @@ class Arguments:
         return text
 
     def rest(self, *, cut_off: bool) -> str:
-        """What is left to send at the end. A call cut off before its arguments must not pass for one with none."""
+        """What is left to send at the end."""
         rest = (self._lead or "") + mend(self._half)
         blank = self._lead is not None and not rest.strip()
         self._lead, self._half = None, ""
-        return "{}" if blank and not cut_off else rest
+        return absent_arguments(cut_off=cut_off) or rest if blank else rest
 
     def _scan(self, text: str) -> None:
         marks = _MARKS.findall(text, self._escaping)

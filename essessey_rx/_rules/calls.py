@@ -1,22 +1,25 @@
 """Joins fragments into calls, and gives each call an id of its own."""
 
-from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from .._errors import PipelineError, ProtocolError
+from .._chunks import ProviderData
+from .._errors import PipelineError, ProtocolError, over_limit
 from .._unicode import mend
 from .arguments import Arguments
 
 
 @dataclass(slots=True, eq=False)
 class Call:
-    arguments: Arguments
+    arguments: Arguments | None  # dropped once its block has stopped, since a stream may have very many calls
+    response: Hashable
     given_id: str = ""
     id: str = ""  # unique; set by the time its block opens
     name: str = ""
-    unsent: list[str] = field(default_factory=list)
+    unsent: list[str | ProviderData] = field(default_factory=list)
+    whole: bool = False  # its JSON, so far
+    incomplete: bool = False
     ended: bool = False  # the source can add no more
     opened: bool = False  # its block has started
     closed: bool = False  # and stopped
@@ -24,17 +27,34 @@ class Call:
     named_again: bool = False  # its name came once more after its JSON was whole
 
 
+class UniqueIds:
+    """An id that comes again gets a suffix."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def take(self, wanted: str) -> str:
+        id = wanted
+        while id in self._uses:
+            self._uses[wanted] += 1
+            id = f"{wanted}_{self._uses[wanted]}"
+        self._uses[id] = 1
+        return id
+
+
 class Calls:
-    def __init__(self, max_arguments: int, max_depth: int) -> None:
-        self._limits = max_arguments, max_depth
+    def __init__(self, max_arguments: int, max_depth: int, max_calls: int) -> None:
+        self._limits, self._max_calls, self._count = (max_arguments, max_depth), max_calls, 0
         self._latest: dict[Hashable, Call] = {}
         self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
-        self._unanswered: dict[str, deque[Call]] = {}
+        self._unanswered: dict[str, list[Call]] = {}
         self._by_id: dict[str, Call] = {}
-        self._repeats: defaultdict[str, int] = defaultdict(int)
+        self._ids = UniqueIds()
 
-    def find(self, key: Hashable, given_id: object, given_name: object, arguments: str) -> tuple[Call, bool]:
-        """The call that a fragment belongs to, and whether that is new."""
+    def find(
+        self, key: tuple[Hashable, Hashable], given_id: object, given_name: object, arguments: str
+    ) -> tuple[Call, bool]:
+        """The call that a fragment belongs to, and whether that is new. The key starts with the response."""
         call = self._latest.get(key)
         if call and not (given_id or given_name or call.named_again):
             return call, False
@@ -42,14 +62,17 @@ class Calls:
         call = self._by_key_and_id.get((key, id)) or call
         if call is None or _starts_another(call, id, name, arguments.lstrip()[:1]):
             announced = call.name if call and call.named_again else ""
-            call, is_new = Call(Arguments(*self._limits), name=name or announced), True
+            self._count += 1
+            if self._count > self._max_calls:
+                raise over_limit("The number of tool calls", "max_calls", self._max_calls, "tool_call()")
+            call, is_new = Call(Arguments(*self._limits), key[0], name=name or announced), True
         else:
             is_new = False
-            call.named_again |= bool(name) and call.arguments.whole
+            call.named_again |= bool(name) and call.whole
             call.name = call.name or name
         if (is_new or id) and not call.given_id:
             call.given_id = id
-            self._unanswered.setdefault(id, deque()).append(call)
+            self._unanswered.setdefault(id, []).append(call)
         if id:
             self._by_key_and_id[key, id] = call
         self._latest[key] = call
@@ -57,20 +80,26 @@ class Calls:
 
     def give_id(self, call: Call) -> None:
         if not call.id:
-            call.id = wanted = call.given_id or f"call_{token_hex(12)}"
-            while call.id in self._by_id:
-                self._repeats[wanted] += 1
-                call.id = f"{wanted}_{self._repeats[wanted] + 1}"
+            call.id = self._ids.take(call.given_id or f"call_{token_hex(12)}")
             self._by_id[call.id] = call
 
+    def known_as(self, key_or_id: Hashable) -> Call | None:
+        """By an id, it is the earliest call that came with it, or was given it, and has no result yet."""
+        if not isinstance(key_or_id, str):
+            return self._latest.get(key_or_id)
+        waiting = self._unanswered.get(key_or_id, [])
+        for call in waiting:
+            if call.name and call.given_id == key_or_id and not call.answered:
+                return call
+        return self._by_id.get(key_or_id)
+
     def answered_by(self, result_id: object) -> Call | None:
-        """The earliest call that came with this id, or was given it, and has no result yet."""
         id = _label("id", result_id)
-        waiting = self._unanswered.get(id, deque())
-        while waiting and (waiting[0].answered or not waiting[0].name or waiting[0].given_id != id):
-            waiting.popleft()
-        call = waiting[0] if waiting else self._by_id.get(id)
-        if call:
+        if call := self.known_as(id):
+            if call in (waiting := self._unanswered.get(id, [])):
+                del waiting[: waiting.index(call) + 1]
+                if not waiting:
+                    del self._unanswered[id]
             if call.answered:
                 raise ProtocolError("A tool call got a second result. Send one ToolResult for each call.")
             call.answered = True
@@ -81,7 +110,7 @@ def _starts_another(call: Call, id: str, name: str, first: str) -> bool:
     """Providers reuse keys, drop ids, repeat names, and change ids in mid-call, so no one field decides."""
     if call.ended:
         return bool(id or name)
-    whole = call.arguments.whole
+    whole = call.whole
     if id and call.given_id and id != call.given_id:
         return whole or (bool(name) and first in ("", "{"))
     if name and call.name and name != call.name:

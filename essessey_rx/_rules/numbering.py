@@ -3,24 +3,22 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .._chunks import Finish, ProviderData, Text, Thinking, ToolCallDelta
-from .._errors import PipelineError, ProtocolError
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write
+from .._chunks import CustomBlock, Finish, Note, ProviderData, RichOutput, Text, Thinking, ToolCallDelta
+from .._errors import PipelineError, not_open
+from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write, start_of
+
+_NO_CONTENT = Finish | Note | RichOutput | Ping
 
 
 def is_content(item: object) -> bool:
     """Whether the item ends the block that is open before it."""
     if isinstance(item, str):
         return item != ""
-    if isinstance(item, (Text, Thinking)):
+    if isinstance(item, (Text, Thinking, CustomBlock)):
         return item.text != ""
     if isinstance(item, ToolCallDelta):
-        return bool(item.arguments or item.id or item.name)
-    return not isinstance(item, (Finish, ProviderData, Ping))
-
-
-def moved(start: ContentBlockStart, index: int) -> ContentBlockStart:
-    return ContentBlockStart(index, start.type, start.id, start.name, start.is_error)
+        return bool(item.arguments or item.id or item.name or item.incomplete)
+    return not isinstance(item, _NO_CONTENT)
 
 
 class Downstream(Protocol):
@@ -42,20 +40,27 @@ class Numbering:
         self.is_open = False
         self.passing: int | None = None  # the upstream index of the open block, if it is not our own
 
-    def open(self, type: str, id: str = "", name: str = "", is_error: bool = False) -> None:
-        self._start(ContentBlockStart(self.index, type, id, name, is_error), None)
+    def open(self, type: str, id: str = "", name: str = "") -> None:
+        self._start(ContentBlockStart(self.index, type, id, name), None)
+
+    def send_whole(self, start: ContentBlockStart, text: str, native: ProviderData | None) -> None:
+        self._start(start, None)
+        self.write(text)
+        if native:
+            self.send(native)
+        self.close()
 
     def _start(self, start: ContentBlockStart, passing: int | None) -> None:
         if self.is_open:
             self.close()
-        self.send(start if start.index == self.index else moved(start, self.index))
+        self.send(start if start.index == self.index else start_of(start, self.index))
         self.write, self.is_open, self.passing = self._out.text_writer(self.index, start.type), True, passing
 
-    def close(self) -> None:
+    def close(self, *, incomplete: bool = False) -> None:
         if self.is_open:
             self.is_open, self.passing = False, None
             self.index += 1
-            self.send(ContentBlockStop(self.index - 1))
+            self.send(ContentBlockStop(self.index - 1, incomplete=incomplete))
 
     def relay(self, item: Any) -> None:
         """Pass an item on, renumbered if it belongs to a block."""
@@ -67,11 +72,8 @@ class Numbering:
         elif kind is not ContentBlockDelta and kind is not ContentBlockStop:
             self.send(item)
         elif item.index != self.passing:
-            raise ProtocolError(
-                f"An event came for block {item.index}, which is not open. "
-                "Merge or filter chunks before the block operators; after them, keep each block whole."
-            )
+            raise not_open(item.index)
         elif kind is ContentBlockDelta:
             self.write(item.text)
         else:
-            self.close()
+            self.close(incomplete=item.incomplete)

@@ -12,8 +12,8 @@ MAX_LINE = 16 * MIB
 
 
 class TextBlock:
-    def __init__(self, numbering: Numbering, type: str) -> None:
-        self._numbering, self._type = numbering, type
+    def __init__(self, numbering: Numbering, type: str, name: str = "") -> None:
+        self._numbering, self._type, self._name = numbering, type, name
         self._half = ""
         self.started = False
 
@@ -26,13 +26,17 @@ class TextBlock:
             self._numbering.write(text)
 
     def start(self) -> None:
-        self._numbering.open(self._type)
+        self._numbering.open(self._type, name=self._name)
         self.started = True
 
-    def close(self) -> None:
+    def flush(self) -> None:
+        """Send all that is held back, as no more text is coming."""
         if self._half:
             half, self._half = self._half, ""
             self.write(mend(half))
+
+    def close(self) -> None:
+        self.flush()
         if self.started:
             self.started = False
             self._numbering.close()
@@ -70,7 +74,7 @@ class RewrittenBlock:
             self._put(self._rewriter.write(text))
             self._failed = False
 
-    def close(self) -> None:
+    def flush(self) -> None:
         try:
             if self._half and not self._failed:
                 half, self._half = self._half, ""
@@ -79,6 +83,11 @@ class RewrittenBlock:
                 self._put(self._rewriter.flush())
         finally:
             self._rewriter, self._half, self._failed = None, "", False
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
             self._block.close()
 
     def _put(self, pieces: str | Iterable[str]) -> None:

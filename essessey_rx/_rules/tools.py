@@ -6,48 +6,87 @@ and a result's place holds it until the result comes. The end of the stream lets
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from .._chunks import CUT_OFF, Finish, ProviderData, ToolCall, ToolCallDelta, ToolResult, arguments_text
-from .._errors import PipelineError, ProtocolError, over_limit
-from .._json import content_text
+from .._chunks import (
+    CUT_OFF,
+    Approval,
+    Citation,
+    DataPart,
+    Finish,
+    MessageMetadata,
+    Note,
+    ProviderData,
+    RichOutput,
+    ToolCall,
+    ToolCallDelta,
+    ToolProgress,
+    ToolResult,
+    absent_arguments,
+    arguments_text,
+)
+from .._errors import MIB, PipelineError, ProtocolError, over_limit
+from .._events import ContentBlockStart
+from .._json import JsonText, content_text
+from .._kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
+from .._kinds.notes import size_of
+from .._unicode import mend
 from .calls import Call, Calls
 from .numbering import Numbering, is_content
 
 _ITEM_COST = 64  # so that empty items count against max_held too
 
 
+class Limits(NamedTuple):
+    max_arguments: int = 16 * MIB
+    max_depth: int = 200
+    max_held: int = 64 * MIB
+    max_calls: int = 250_000
+
+
+@dataclass(slots=True)
+class _Whole:
+    """A block that has all come."""
+
+    start: ContentBlockStart
+    text: str
+    native: ProviderData | None
+
+
 @dataclass(slots=True)
 class _Place:
     call: Call | None
-    result: ToolResult | None = None
+    result: _Whole | None = None
     given_up: bool = False
 
 
 class ToolBlocks:
-    def __init__(self, numbering: Numbering, max_arguments: int, max_depth: int, max_held: int) -> None:
-        self._numbering, self._calls = numbering, Calls(max_arguments, max_depth)
+    def __init__(self, numbering: Numbering, limits: Limits) -> None:
+        self._numbering, self._calls = numbering, Calls(limits.max_arguments, limits.max_depth, limits.max_calls)
         self._queue: deque[object] = deque()
-        self._max_held, self._held = max_held, 0
-        self._open: deque[Call] = deque()
+        self._max_held, self._held = limits.max_held, 0
+        self._open: dict[Hashable, list[Call]] = {}  # by response
         self._unplaced: OrderedDict[Call, None] = OrderedDict()  # calls whose result has no place yet
         self._places: dict[Call, _Place] = {}
 
     def feed(self, item: object) -> None:
         if isinstance(item, ToolCallDelta):
             if is_content(item):
-                self._fragment(item.key, item)
+                call = self._fragment((item.response, item.key), item)
+                if item.incomplete:
+                    self._call_off(call)
         elif isinstance(item, ToolCall):
-            if not item.name:
-                raise PipelineError("A ToolCall has no name. Give it the name of the tool.")
-            self._end(self._fragment(object(), item), cut_off=False)
+            self._whole_call(item)
         elif isinstance(item, ToolResult):
             self._result(item)
         elif isinstance(item, Finish):
             if item.stop_reason:
-                self._end_calls(cut_off=item.stop_reason in CUT_OFF)
+                self._end_calls(item.response, cut_off=item.stop_reason in CUT_OFF)
                 self._advance()
             self._numbering.send(item)
+        elif isinstance(item, Note | RichOutput):
+            self._note(item)
         elif not self._queue or (len(self._queue) == 1 and not is_content(item)):
             self._numbering.relay(item)
         else:
@@ -57,26 +96,48 @@ class ToolBlocks:
             raise over_limit("What waits behind an unfinished tool call", "max_held", self._max_held, "tool_call()")
 
     def finish(self, *, cut_off: bool) -> None:
-        self._end_calls(cut_off=cut_off)
+        self._end_calls(None, cut_off=cut_off)
         while self._places:
             self._places.popitem()[1].given_up = True
         self._advance()
 
-    def _fragment(self, key: Hashable, chunk: ToolCall | ToolCallDelta) -> Call:
+    def _fragment(self, key: tuple[Hashable, Hashable], chunk: ToolCall | ToolCallDelta) -> Call:
         text = arguments_text(chunk.arguments)
         call, is_new = self._calls.find(key, chunk.id, chunk.name, text)
         if is_new:
             self._unplaced[call] = None
-            self._open.append(call)
+            self._open.setdefault(call.response, []).append(call)
             self._hold(call)
-        if not (call.closed or call.ended):
+        if call.arguments and not call.ended:
             self._add(call, call.arguments.add(text))
+            call.whole = call.arguments.whole
         elif text.strip():
             raise ProtocolError("Arguments came for a tool call that has ended. Give each call a key or id of its own.")
         return call
 
+    def _whole_call(self, chunk: ToolCall) -> None:
+        if not chunk.name:
+            raise PipelineError("A ToolCall has no name. Give it the name of the tool.")
+        if chunk.provider_executed:
+            start = ContentBlockStart(0, PROVIDER_CALL.name, mend(chunk.id), mend(chunk.name))
+            text = mend(arguments_text(chunk.arguments)) or absent_arguments(cut_off=False)
+            self._hold(_Whole(start, text, chunk.native))
+            return
+        # Every earlier call under this key has ended, so this starts another.
+        self._end(call := self._fragment((None, ToolCall), chunk), cut_off=False)
+        if chunk.native:
+            self._add(call, chunk.native)
+
+    def _call_off(self, call: Call) -> None:
+        call.incomplete = True
+        self._unplaced.pop(call, None)  # no result will come for it
+        self._end(call, cut_off=True)
+
     def _result(self, result: ToolResult) -> None:
-        self._end_calls(cut_off=False)
+        if result.provider_executed:
+            self._hold(_result_block(PROVIDER_RESULT, result))
+            return
+        self._end_calls(None, cut_off=False)
         call = self._calls.answered_by(result.id)
         while call in self._unplaced:
             earliest = self._unplaced.popitem(last=False)[0]
@@ -85,26 +146,49 @@ class ToolBlocks:
         place = self._places.pop(call, None) if call else None
         if place is None:
             self._hold(place := _Place(call))
-        text = content_text(result.content)
-        place.result = ToolResult(result.id or "", text, bool(result.is_error))
-        self._held += len(text)
+        place.result = _result_block(TOOL_RESULT, result)
+        self._held += len(place.result.text)
 
-    def _end_calls(self, *, cut_off: bool) -> None:
-        while self._open:
-            self._end(self._open.popleft(), cut_off=cut_off)
+    def _note(self, note: Note | RichOutput) -> None:
+        """A note waits only for what it belongs to."""
+        if isinstance(note, ToolProgress | Approval):
+            is_progress = isinstance(note, ToolProgress)
+            call = self._calls.known_as(note.id if isinstance(note, ToolProgress) else note.call_id)
+            if call is None:  # it may have gone out in an earlier response
+                self._numbering.send(note)
+            elif not (is_progress and call.answered):  # which would show in place of the result
+                self._end(call, cut_off=False)
+                note = replace(note, id=call.id) if isinstance(note, ToolProgress) else replace(note, call_id=call.id)
+                (self._numbering.send if call.closed else self._hold)(note)
+        elif isinstance(note, ProviderData) and note.call is not None and (call := self._calls.known_as(note.call)):
+            if call.closed:
+                self._numbering.send(replace(note, call=call.id))
+            else:
+                self._add(call, replace(note, call=None))
+        elif len(self._queue) < 2 or isinstance(note, DataPart | MessageMetadata | RichOutput):
+            self._numbering.send(note)
+        else:
+            follows_no_text = isinstance(note, Citation) and isinstance(self._queue[-1], Call | _Place)
+            (self._numbering.send if follows_no_text else self._hold)(note)
+
+    def _end_calls(self, response: Hashable, *, cut_off: bool) -> None:
+        """End those of one response, and those of none. With no response, end all."""
+        for each in list(self._open) if response is None else (response, None):
+            for call in self._open.pop(each, ()):
+                self._end(call, cut_off=cut_off)
 
     def _end(self, call: Call, *, cut_off: bool) -> None:
-        call.ended = True
+        was_ended, call.ended = call.ended, True
         if not call.name:
             self._unplaced.pop(call, None)  # it is never sent, so no result will come for it
-        elif not call.closed:
+        elif call.arguments and not was_ended:
             self._calls.give_id(call)
             self._add(call, call.arguments.rest(cut_off=cut_off))
 
-    def _add(self, call: Call, text: str) -> None:
-        if text:
-            call.unsent.append(text)
-            self._held += _ITEM_COST + len(text)
+    def _add(self, call: Call, piece: str | ProviderData) -> None:
+        if piece:
+            call.unsent.append(piece)
+            self._held += _cost(piece)
 
     def _hold(self, item: object) -> None:
         self._queue.append(item)
@@ -116,14 +200,14 @@ class ToolBlocks:
             if isinstance(head, Call):
                 if not self._send_call(head):
                     return
+            elif isinstance(head, _Whole):
+                self._numbering.send_whole(head.start, head.text, head.native)
             elif not isinstance(head, _Place):
                 self._numbering.relay(head)
-            elif head.result:
-                id = (head.call and head.call.id) or head.result.id
-                self._numbering.open("tool_result", id, is_error=head.result.is_error)
-                self._numbering.write(head.result.content)
-                self._numbering.close()
-                self._held -= len(head.result.content)
+            elif result := head.result:
+                result.start.id = (head.call and head.call.id) or result.start.id
+                self._numbering.send_whole(result.start, result.text, result.native)
+                self._held -= len(result.text)
             elif not head.given_up:
                 return
             self._held -= _cost(self._queue.popleft())
@@ -137,21 +221,31 @@ class ToolBlocks:
         if not call.opened:
             call.opened = True
             self._calls.give_id(call)
-            self._numbering.open("tool_use", call.id, call.name)
-        for text in call.unsent:
-            self._numbering.write(text)
-            self._held -= _ITEM_COST + len(text)
+            self._numbering.open(TOOL_USE.name, call.id, call.name)
+        for piece in call.unsent:
+            (self._numbering.write if isinstance(piece, str) else self._numbering.send)(piece)  # type: ignore[arg-type]
+            self._held -= _cost(piece)
         call.unsent.clear()
         # Whole JSON stays open while nothing waits, so that what the model adds to it is not lost.
-        call.closed = call.ended or (call.arguments.whole and len(self._queue) > 1)
+        call.closed = call.ended or (call.whole and len(self._queue) > 1)
         if call.closed:
-            self._numbering.close()
+            call.arguments = None
+            self._numbering.close(incomplete=call.incomplete)
         return call.closed
+
+
+def _result_block(kind: BlockKind, result: ToolResult) -> _Whole:
+    text = content_text(result.content)
+    start = ContentBlockStart(0, kind.name, result.id or "", "", bool(result.is_error))
+    start.is_json = isinstance(text, JsonText)
+    return _Whole(start, str(text), result.native)
 
 
 def _cost(item: object) -> int:
     """Roughly the bytes that holding it takes."""
     if isinstance(item, Call):
         return 16 * _ITEM_COST
-    text = str(item.data) if isinstance(item, ProviderData) else getattr(item, "text", item)
-    return _ITEM_COST + (len(text) if isinstance(text, str) else 0)
+    if isinstance(item, Note):
+        return size_of(item)
+    content = getattr(item, "text", None) or getattr(item, "data", item)
+    return _ITEM_COST + (len(content) if isinstance(content, str | bytes) else 0)

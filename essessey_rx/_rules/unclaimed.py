@@ -1,15 +1,10 @@
 """What to tell someone whose item reached the end of the operators with no block around it."""
 
-from .._chunks import Text, Thinking, ToolCall, ToolCallDelta, ToolResult
+from .._chunks import Text
 from .._errors import PipelineError
 from .._events import Event
+from .._kinds import BLOCKS, CUSTOM
 from .numbering import is_content
-
-_TAKERS = [
-    ((str, Text), "text_block()"),
-    ((Thinking,), "thinking_block()"),
-    ((ToolCall, ToolCallDelta, ToolResult), "tool_call()"),
-]
 
 
 def too_late(type: str) -> PipelineError:
@@ -23,13 +18,13 @@ def refuse_content(item: object, place: str) -> None:
     if not is_content(item):
         return
     kind = type(item).__name__
-    for types, operator in _TAKERS:
-        if isinstance(item, types):
-            raise PipelineError(f"No operator took a {kind} chunk. Add {operator} or blocks() before {place}.")
+    for taker in (*BLOCKS.values(), CUSTOM):
+        if isinstance(Text(item) if isinstance(item, str) else item, tuple(taker.chunks)):
+            raise PipelineError(f"No operator took a {kind} chunk. Add {taker.operator} or blocks() before {place}.")
     if isinstance(item, bytes | bytearray):
         fix = "A provider's bytes need decode_sse() and its operator; our own need no encode_sse() here."
     elif isinstance(item, dict | Event) or hasattr(item, "model_dump"):
         fix = "Start with your provider's operator, such as openai_chat()."
     else:
-        fix = "Make it a str, Text, Thinking, ToolCall, ToolCallDelta or ToolResult, or leave it out."
+        fix = "Make it a str or a chunk, such as Text or DataPart, or leave it out."
     raise PipelineError(f"{kind} is not a chunk, and it reached {place}. {fix}")

@@ -1,14 +1,15 @@
-"""The last stage: protocol events into a Publisher, and into the Turn."""
+"""The last stage: protocol events into a channel, and into the Turn."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from inspect import iscoroutinefunction
 from typing import Any
 
-from .._channel import Channel
-from .._chunks import Finish, ProviderData
+from .._channel import Channel, name_event
+from .._chunks import EndBlock, Finish, RichOutput
 from .._engine.stage import Stage, Tail
-from .._errors import PipelineError
+from .._errors import PipelineError, broken_rule, not_open
 from .._events import (
     CANCELLED,
     DELTA,
@@ -17,13 +18,18 @@ from .._events import (
     ContentBlockStart,
     ContentBlockStop,
     Event,
+    MessageDelta,
     MessageError,
-    MessageEvent,
+    MessageStart,
+    MessageStop,
+    Ping,
     Write,
+    start_of,
 )
-from .._rules.numbering import moved
+from .._kinds import NOTES
 from .._rules.unclaimed import refuse_content
-from .._turn import Transcript, Turn, broken_rule
+from .._transcript import Transcript
+from .._turn import Turn
 
 OnTurn = Callable[[Turn], object] | None
 
@@ -34,14 +40,14 @@ def require_plain(on_turn: OnTurn) -> None:
 
 
 class Writer(Stage):
-    """With `owns_stream`, nobody else writes to the Publisher, so a failure is told even outside a message."""
+    """With `owns_stream`, nobody else writes to the channel, so a failure is told even outside a message."""
 
     def __init__(self, channel: Channel, place: str, owns_stream: bool, out: Stage | Tail) -> None:
         super().__init__(out)
         self._channel, self._place, self._owns_stream = channel, place, owns_stream
         self._transcript = Transcript(channel.next_index)
         self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
-        channel.sink_error = None
+        channel.forget_failure()
 
     def handle(self, item: Any) -> None:
         kind = type(item)
@@ -49,19 +55,26 @@ class Writer(Stage):
             self._open_block(item)
         elif kind is ContentBlockDelta or kind is ContentBlockStop:
             if item.index not in self._open:
-                raise broken_rule(2, f"a delta or stop came for block {item.index}, which is not open")
+                raise not_open(item.index)
             if kind is ContentBlockDelta:
                 self._open[item.index](item.text)
             else:
-                self._close_block()
-        elif kind is MessageError:
-            self._close_block()
-            self._put(item)
-        elif isinstance(item, (MessageEvent, ProviderData, Event)):
-            self._put(item)
+                self._close_block(incomplete=item.incomplete)
+        elif kind is MessageDelta or kind is MessageError:
+            self._end(item)
+        elif kind is MessageStart or kind is MessageStop:
+            self._transcript.add(item)
+            self._channel.send(item)
+        elif kind is Ping or kind is Event or kind is RichOutput:
+            self._channel.send(item)
+        elif kind in NOTES:
+            if self._transcript.ending or self._transcript.ended:
+                raise broken_rule(5, "a note follows the end of the message")
+            self._transcript.add(note := NOTES[kind].checked(item))
+            self._channel.send(note)
         elif isinstance(item, Finish):
             self._transcript.add(item)
-        else:
+        elif kind is not EndBlock:
             refuse_content(item, self._place)
 
     def text_writer(self, index: int, type: str) -> Write:
@@ -74,23 +87,29 @@ class Writer(Stage):
     def on_close(self, error: Exception | None) -> None:
         if self._channel.sink_error is None:
             self.conclude(None if error is None else MessageError())
-        elif self._channel.has_listener:  # the others still need an ending
-            with suppress(Exception):
-                self._close_block()
+        elif self._channel.has_listener:  # the other sinks still need an ending
             with suppress(Exception):
                 self.conclude(MessageError())
 
     def conclude(self, failure: MessageError | None) -> None:
         transcript = self._transcript
         if not transcript.ended:
-            self._close_block()
             if failure and (transcript.started or self._owns_stream):
-                self._put(failure)
+                self._end(failure)
+            else:
+                self._close_block()
 
-    async def drain(self) -> None:
+    @property
+    def has_ended_message(self) -> bool:
+        return self._transcript.ended
+
+    async def keep_up(self) -> None:
+        await self.drain(to_the_end=False)
+
+    async def drain(self, *, to_the_end: bool = True) -> None:
         if self._channel.has_listener:
             try:
-                await self._channel.drain()
+                await self._channel.drain(to_the_end=to_the_end)
             except Exception as error:
                 self.close(error)
                 self.out.end(error)
@@ -103,11 +122,17 @@ class Writer(Stage):
         return turn
 
     def _open_block(self, start: ContentBlockStart) -> None:
-        # Others may have sent blocks on this Publisher since our last.
+        # Others may have sent blocks on this channel since our last.
         index = self._transcript.next_index = self._channel.next_index
-        ours = start if start.index == index else moved(start, index)
+        ours = start if start.index == index else start_of(start, index)
+        self._transcript.check_start(index)
+        try:
+            self._channel.send(ours)
+        except Exception:
+            if self._channel.sink_error:  # and not a block that the dialect refused: other sinks may have it
+                self._transcript.open_block(ours)
+            raise
         self._transcript.open_block(ours)
-        self._channel.send(ours)
         send, keep = self._channel.text_writer(index, start.type), self._transcript.text.write
 
         def write(text: str) -> None:
@@ -116,17 +141,24 @@ class Writer(Stage):
                     send(text)
                     keep(text)
                 except Exception as error:
-                    self._channel.note_failure(error, DELTA, index)
+                    name_event(error, DELTA, index)
                     self.close(error)
 
         self._open[start.index] = write
 
-    def _close_block(self) -> None:
-        if start := self._transcript.open:
+    def _close_block(self, *, incomplete: bool = False) -> None:
+        if block := self._transcript.open:
             self._open.clear()
-            self._transcript.close_block(start)
-            self._channel.send(ContentBlockStop(start.index))
+            self._transcript.close_block(incomplete=incomplete)
+            self._channel.send(ContentBlockStop(block.index, incomplete=incomplete))
 
-    def _put(self, event: MessageEvent | ProviderData | Event) -> None:
-        self._transcript.add(event)
-        self._channel.send(event)
+    def _end(self, ending: MessageDelta | MessageError) -> None:
+        try:
+            if isinstance(ending, MessageError):
+                self._close_block()
+        except Exception:
+            if not self._channel.has_listener:
+                raise  # else the stream has failed already, and must not lose its ending to a stop that is refused
+        self._transcript.add(ending)
+        usages = self._transcript.usages
+        self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)

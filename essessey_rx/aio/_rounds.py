@@ -1,125 +1,152 @@
 """The agent loop: ask, run the tools, ask again, all as one stream of chunks."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
-from io import StringIO
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from aiostream import stream
-from aiostream.stream.combine import amap
-
-from .._chunks import CUT_OFF, Finish, ProviderData, Text, Thinking, ToolCall, ToolCallDelta, ToolResult
-from .._engine.pipeline import Pipeline, Source
+from .._chunks import CUT_OFF, NOT_RUN, Approval, EndBlock, Finish, RichOutput, ToolCall, ToolResult
+from .._conversation import Chat, Round, round_of
+from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._errors import PipelineError, require_positive
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
-from .._operators.tools import tool_call
-from .._turn import Transcript
-from .._unicode import mend
-from ._toolbox import Outcome, Toolbox, call_off_loop
-
-
-@dataclass(slots=True, kw_only=True)
-class Round:
-    """One answer of the model, and what its tools gave. Each call's arguments are JSON text."""
-
-    text: str
-    thinking: str
-    calls: list[ToolCall]
-    results: list[ToolResult]
-    provider_data: list[ProviderData]
-
+from .._rules.calls import UniqueIds
+from .._turn import Turn
+from ._answer import Answer, join_calls
+from ._approvals import approval_id, open_calls
+from ._tool import Tool
+from ._toolbox import Outcome, Toolbox, failed
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
+_PAUSES = ("pause_turn", "compaction")  # the provider has more to say, and wants to be asked again
 
 
-class _Answer:
-    """Gathers one round, and turns the tool blocks that `tool_call()` made of it back into chunks."""
+class _Work:
+    """What to do about one round's calls, and what came of it."""
 
-    def __init__(self, earlier: Finish) -> None:
-        self.transcript, self.text, self.thinking = Transcript(), StringIO(), StringIO()
-        self._earlier, self.total = earlier, earlier
+    def __init__(self) -> None:
+        self.calls: list[ToolCall | Outcome] = []  # to run, or answered without running
+        self.before: list[Approval] = []
+        self.after: list[Approval] = []
+        self.waits_for_client = False
+        self.results: list[ToolResult] = []
 
-    def chunk_for(self, item: Any) -> Any:
-        if isinstance(item, MessageEvent) or (isinstance(item, ContentBlockStart) and item.type != "tool_use"):
-            raise PipelineError(
-                "ask() must give the model's chunks alone. Put blocks() and message() after the rounds."
-            )
-        self.transcript.add(item)
-        if isinstance(item, ContentBlockStart):
-            return ToolCallDelta((self, item.index), "", item.id, item.name)
-        if isinstance(item, ContentBlockDelta):
-            return ToolCallDelta((self, item.index), item.text)
-        if isinstance(item, Finish):
-            self.total = Finish(
-                None,
-                _sum(self._earlier.output_tokens, item.output_tokens, self.total.output_tokens),
-                _sum(self._earlier.input_tokens, item.input_tokens, self.total.input_tokens),
-            )
-            return self.total
-        if isinstance(item, str | Text | Thinking) and isinstance(text := getattr(item, "text", item), str):
-            (self.thinking if isinstance(item, Thinking) else self.text).write(text)
-        return item
+    async def chunks(self, toolbox: Toolbox) -> AsyncGenerator[Any, None]:
+        for answer in self.before:
+            yield answer
+        async with aclosing(toolbox.run_all(self.calls)) as items:
+            async for item in items:
+                if isinstance(item, Outcome):
+                    self.results.append(item.for_model)
+                yield item.for_client if isinstance(item, Outcome) else item
+        for request in self.after:
+            yield request
 
 
-def _sum(earlier: int | None, latest: int | None, so_far: int | None) -> int | None:
-    return so_far if latest is None else (earlier or 0) + latest
-
-
+@dataclass(slots=True)
 class _Rounds:
-    def __init__(self, ask: _Ask, toolbox: Toolbox, max_rounds: int, max_concurrency: int) -> None:
-        self._ask, self._toolbox = ask, toolbox
-        self._max_rounds, self._max_concurrency = max_rounds, max_concurrency
+    ask: _Ask
+    toolbox: Toolbox
+    max_rounds: int
+    resume: Chat | None
+    secret: bytes | None
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
         rounds: list[Round] = []
-        total = Finish()
-        slots = asyncio.Semaphore(self._max_concurrency)
-
-        # Not aiostream's task_limit, under which a finished tool keeps its slot until those before it are done.
-        async def run(call: ToolCall, *_: object) -> Outcome:
-            async with slots:
-                return await self._toolbox.run(call)
-
-        while len(rounds) < self._max_rounds:
-            answer = _Answer(total)
-            async with aclosing(aiter(tool_call()(await call_off_loop(self._ask, rounds.copy())))) as items:
+        total, history = Finish(), self.resume.history if self.resume else []
+        ids = UniqueIds(call.id for turn in history if isinstance(turn, Turn) for call in turn.tool_calls)
+        if self.resume:
+            yield RichOutput()  # the conversation lives in the client
+            work = self._work_left(history[-1] if history else None)
+            async with aclosing(work.chunks(self.toolbox)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            if work.waits_for_client:
+                yield Finish("tool_use")
+                return
+            rounds += [round_of(Turn(), work.results)] if work.results else []
+        for _ in range(self.max_rounds):
+            answer = Answer(total, ids)
+            async with aclosing(aiter(join_calls(partial(self.ask, rounds.copy())))) as items:
                 async for item in items:
-                    chunk = answer.chunk_for(item)
-                    if not isinstance(chunk, ContentBlockStop):
+                    if (chunk := answer.chunk_for(item)) is not None:
                         yield chunk
-            turn, total = answer.transcript.turn(), answer.total
-            calls, results = turn.tool_calls, []
-            if not calls or turn.stop_reason in CUT_OFF:
+            turn, total = answer.turn(), answer.total
+            calls = turn.tool_calls
+            if turn.stop_reason in CUT_OFF or not (calls or turn.stop_reason in _PAUSES):
                 yield Finish(turn.stop_reason or "end_turn")
                 return
             # Ends the calls now, so that the client need not wait for a result to see the last one close.
-            yield Finish("tool_use")
-            async with amap(stream.iterate(calls), run).stream() as outcomes:
-                async for outcome in outcomes:
-                    results.append(outcome.for_model)
-                    yield outcome.for_client
-            text, thinking = mend(answer.text.getvalue()), mend(answer.thinking.getvalue())
+            yield Finish("tool_use") if calls else EndBlock()
+            work = await self._work_for([replace(call, id=answer.shown_ids[call.id]) for call in calls])
+            async with aclosing(work.chunks(self.toolbox)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            if work.waits_for_client:
+                return
             rounds.append(
-                Round(text=text, thinking=thinking, calls=calls, results=results, provider_data=turn.provider_data)
+                round_of(turn, [replace(result, id=call.id) for call, result in zip(calls, work.results, strict=True)])
             )
         yield Finish("max_rounds")
+
+    async def _work_for(self, calls: list[ToolCall]) -> _Work:
+        work = _Work()
+        for call in calls:
+            verdict = await self.toolbox.needs_approval(call)
+            if verdict is True:
+                work.after.append(Approval(approval_id(_required(self.secret), call), call.id))
+            elif not self.toolbox.is_the_clients(call):
+                work.calls.append(verdict or call)
+        work.waits_for_client = len(work.calls) < len(calls)
+        return work
+
+    def _work_left(self, last: object) -> _Work:
+        """Of a posted turn's calls, only one with a genuine approval is run, and none is ever given a new request."""
+        work = _Work()
+        for call, approval in open_calls(last, self.secret) if isinstance(last, Turn) else ():
+            if self.toolbox.is_the_clients(call) or (approval and approval.approved is None):
+                work.waits_for_client = True
+            elif approval is None:
+                work.calls.append(failed(call, NOT_RUN))
+            else:
+                work.before.append(replace(approval, call_id=call.id))
+                denial = f"The user denied this call. {approval.reason}".rstrip()
+                work.calls.append(call if approval.approved else failed(call, denial))
+        return work
+
+
+def _required(secret: bytes | None) -> bytes:
+    if not secret:
+        raise PipelineError(
+            "A client could forge an approval. Pass tool_rounds() a secret that all your workers share."
+        )
+    return secret
 
 
 def tool_rounds(
     ask: _Ask,
-    tools: Mapping[str, Callable[..., Any]],
+    tools: Mapping[str, Callable[..., Any] | Tool],
     *,
     max_rounds: int = 8,
     max_concurrency: int = 8,
     timeout: float | None = None,
     on_error: Callable[[Exception], str] | None = None,
+    resume: Chat | None = None,
+    secret: str | bytes | None = None,
 ) -> Pipeline[Any]:
     """An async source of chunks that calls `ask(rounds)`, runs the tools it calls, and asks again.
 
     `ask` gets the finished rounds and gives the next source of chunks. `timeout` is in seconds, for each tool.
     If the model still calls tools in round `max_rounds`, they run and the stop reason is "max_rounds".
+    With `resume`, the calls that the user has approved since the last response run first. `secret` signs approvals.
     """
     require_positive(max_rounds=max_rounds, max_concurrency=max_concurrency, timeout=timeout)
-    return Pipeline(_Rounds(ask, Toolbox(tools, timeout, on_error), max_rounds, max_concurrency))
+    if not isinstance(resume, Chat | None) or not isinstance(secret, str | bytes | None):
+        raise PipelineError("resume must be what read_chat() gave, and secret a str or bytes.")
+    toolbox, key = (
+        Toolbox(tools, timeout, max_concurrency, on_error),
+        secret.encode() if isinstance(secret, str) else secret,
+    )
+    if toolbox.asks_approval:
+        _required(key)
+    return as_pipeline(_Rounds(ask, toolbox, max_rounds, resume, key))

@@ -1,22 +1,25 @@
-"""Runs one tool call. Whatever goes wrong becomes a result that the model can react to."""
+"""Runs tool calls. Whatever goes wrong in one becomes a result that the model can react to."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction, signature
+from inspect import Parameter, isasyncgen, isawaitable, iscoroutinefunction, isgenerator, signature
 from typing import Any, NamedTuple
 
 from reactivex import Observable
 
-from .._chunks import ToolCall, ToolResult
+from .._chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
 from .._engine.loops import Worker
-from .._engine.pipeline import Pipeline
-from .._engine.sources import discard, is_async
+from .._engine.pipeline import as_pipeline
 from .._errors import PipelineError, ProtocolError
 from .._json import content_text
+from .._kinds import NOTES
 from .._operators.message import error_text
 from .._unicode import mend
+from ._tool import Tool
+
+_Tell = Callable[[Note], Awaitable[None]]
 
 
 class Outcome(NamedTuple):
@@ -24,66 +27,110 @@ class Outcome(NamedTuple):
     for_client: ToolResult
 
 
-async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    call = partial(function, *args, **kwargs)
-    if iscoroutinefunction(function):
-        return await call()
-    running = Worker().call(call, last=True)
-    try:
-        await asyncio.wait([running])
-    except asyncio.CancelledError:
-        running.add_done_callback(_drop)
-        raise
-    value = running.result()
-    # Observables and aiostream streams can be awaited too, but that would use them up.
-    return await value if isawaitable(value) and not (isinstance(value, Observable) or is_async(value)) else value
-
-
-def _drop(late: "asyncio.Future[Any]") -> None:
-    """A thread cannot be stopped, and may yet return an open stream."""
-    if late.exception() is None:
-        value = late.result()
-        discard(value._origin if isinstance(value, Pipeline) else value)
+def failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
+    return Outcome(ToolResult(call.id, mend(for_model or text), True), ToolResult(call.id, text, True))
 
 
 class Toolbox:
     def __init__(
         self,
-        tools: Mapping[str, Callable[..., Any]],
+        tools: Mapping[str, Callable[..., Any] | Tool],
         timeout: float | None,
+        max_concurrency: int,
         on_error: Callable[[Exception], str] | None,
     ) -> None:
-        if not isinstance(tools, Mapping) or not all(map(callable, tools.values())):
-            raise PipelineError("tools must map names to functions, as in {'get_weather': get_weather}.")
-        self._tools, self._timeout, self._on_error = tools, timeout, on_error
+        if not isinstance(tools, Mapping) or not all(
+            callable(tool) or isinstance(tool, Tool) for tool in tools.values()
+        ):
+            raise PipelineError("tools must map names to functions or Tools, as in {'get_weather': get_weather}.")
+        self._tools, self._timeout, self._max_concurrency, self._on_error = tools, timeout, max_concurrency, on_error
 
-    async def run(self, call: ToolCall) -> Outcome:
-        if problem := self._problem(call):
-            return _failed(call, problem)
+    def _tool(self, name: str) -> Tool:
+        # Looked up at each call, since a program may add tools between rounds.
+        return tool if isinstance(tool := self._tools[name], Tool) else Tool(tool)
+
+    @property
+    def asks_approval(self) -> bool:
+        return any(self._tool(name).approval for name in self._tools)
+
+    def is_the_clients(self, call: ToolCall) -> bool:
+        return self._problem(call) is None and self._tool(call.name).client
+
+    async def needs_approval(self, call: ToolCall) -> bool | Outcome:
+        """A failure to decide is the call's outcome, so it does not run."""
+        if self._problem(call):
+            return False
+        tool = self._tool(call.name)
+        if not callable(tool.approval):
+            return bool(tool.approval)
         try:
-            async with asyncio.timeout(self._timeout) as deadline:
-                value = await call_off_loop(self._tools[call.name], **call.input)
-            result = ToolResult(call.id, content_text(value))
+            return bool(await _call_off_loop(_asking(tool.approval, _defaults(tool.function) | call.input)))
+        except Exception as error:
+            return self._raised(call, error)
+
+    async def run_all(self, calls: list[ToolCall | Outcome]) -> AsyncGenerator[Outcome | Note, None]:
+        """Outcomes come in call order, and what the tools yield as it happens."""
+        slots = asyncio.Semaphore(self._max_concurrency)
+        told: asyncio.Queue[tuple[Note, asyncio.Event] | None] = asyncio.Queue()
+
+        async def tell(note: Note) -> None:
+            told.put_nowait((note, taken := asyncio.Event()))
+            await taken.wait()
+
+        async def run(call: ToolCall | Outcome) -> Outcome:
+            async with slots:
+                return call if isinstance(call, Outcome) else await self._run(call, tell)
+
+        tasks = [asyncio.create_task(run(call)) for call in calls]
+        try:
+            for task in tasks:
+                task.add_done_callback(lambda _: told.put_nowait(None))
+            for task in tasks:
+                while not task.done():
+                    if item := await told.get():
+                        yield item[0]
+                        item[1].set()
+                yield task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, call: ToolCall, tell: _Tell) -> Outcome:
+        if problem := self._problem(call):
+            return failed(call, problem)
+        tool = self._tool(call.name)
+        timeout = tool.timeout or self._timeout
+        try:
+            async with asyncio.timeout(timeout) as deadline:
+                value = await _call_off_loop(_bound(tool.function, call))
+                if isgenerator(value) or isasyncgen(value):
+                    value = await _last_of(value, call.id, tell)
+            content, is_error = (value.content, value.is_error) if isinstance(value, ToolResult) else (value, False)
+            result = ToolResult(call.id, content_text(content), bool(is_error))
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            return _failed(call, "The tool was cancelled.")
+            return failed(call, "The tool was cancelled.")
         except Exception as error:
             if deadline.expired():
-                return _failed(call, f"The tool did not finish within {self._timeout} s.")
-            # The model needs the cause to correct itself. The client gets only its type: exceptions hold secrets.
-            kind = type(error).__name__
-            shown = error_text(error, self._on_error, f"The tool failed with {kind}.")
-            return _failed(call, shown, for_model=None if self._on_error else f"{kind}: {error}")
+                return failed(call, f"The tool did not finish within {timeout} s.")
+            return self._raised(call, error)
         return Outcome(result, result)
+
+    def _raised(self, call: ToolCall, error: Exception) -> Outcome:
+        # The model needs the cause to correct itself. The client gets only its type: exceptions hold secrets.
+        kind = type(error).__name__
+        shown = error_text(error, self._on_error, f"The tool failed with {kind}.")
+        return failed(call, shown, for_model=None if self._on_error else f"{kind}: {error}")
 
     def _problem(self, call: ToolCall) -> str | None:
         if call.name not in self._tools:
             return f"There is no tool named {call.name!r}. The tools are: {', '.join(self._tools)}."
         try:
-            arguments = call.input
+            bound = _bound(self._tool(call.name).function or dict, call)
             with suppress(ValueError):  # some built-in functions have no signature
-                signature(self._tools[call.name]).bind(**arguments)
+                signature(bound.func).bind(*bound.args, **bound.keywords)
         except ProtocolError:
             return "The arguments are not a JSON object. Call the tool again with valid JSON."
         except TypeError as error:
@@ -91,5 +138,55 @@ class Toolbox:
         return None
 
 
-def _failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
-    return Outcome(ToolResult(call.id, mend(for_model or text), True), ToolResult(call.id, text, True))
+def _parameters(function: Any) -> Mapping[str, Parameter]:
+    with suppress(ValueError):
+        return signature(function).parameters
+    return {}
+
+
+def _defaults(function: Any) -> dict[str, Any]:
+    return {name: each.default for name, each in _parameters(function).items() if each.default is not each.empty}
+
+
+def _bound(function: Any, call: ToolCall) -> partial[Any]:
+    """A parameter that is annotated as a ToolCall gets the call, whatever the model gave under its name."""
+    kinds = {name: each.annotation for name, each in _parameters(function).items()}
+    own = {
+        name: call for name, kind in kinds.items() if kind is ToolCall or kind in ("ToolCall", "essessey_rx.ToolCall")
+    }
+    return partial(function, **call.input | own)
+
+
+def _asking(approval: Callable[..., Any], arguments: dict[str, Any]) -> partial[Any]:
+    """It names the arguments that it cares about, or takes them all: as keywords, or in a parameter of another name."""
+    parameters = _parameters(approval)
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return partial(approval, **arguments)
+    if len(parameters) == 1 and not parameters.keys() & arguments.keys() and not _defaults(approval):
+        return partial(approval, arguments)
+    return partial(approval, **{name: arguments[name] for name in parameters if name in arguments})
+
+
+async def _call_off_loop(call: partial[Any]) -> Any:
+    if iscoroutinefunction(call):
+        return await call()
+    value = await Worker().call(call, last=True)
+    # Observables and aiostream streams can be awaited too, but that would use them up.
+    is_stream = isinstance(value, Observable) or hasattr(value, "__aiter__")
+    return await value if isawaitable(value) and not is_stream else value
+
+
+async def _last_of(generator: Any, id: str, tell: _Tell) -> Any:
+    def with_its_return() -> Any:
+        if (returned := (yield from generator)) is not None:
+            yield returned if isinstance(returned, ToolResult) else ToolResult(id, returned)
+
+    last = None
+    async with aclosing(aiter(as_pipeline(generator if isasyncgen(generator) else with_its_return()))) as values:
+        async for value in values:
+            if not isinstance(value, Citation | DataPart | MessageMetadata):
+                if isinstance(last := value, ToolResult):
+                    continue
+                value = ToolProgress(id, value)
+            await tell(NOTES[type(value)].checked(value))
+    return last

@@ -12,8 +12,8 @@ from .._events import (
     ContentBlockStop,
     MessageDelta,
     MessageError,
-    label,
 )
+from .._kinds import label
 
 _HOVER = 160
 _UNFOLDED = 8  # like columns in a row that are still drawn one by one

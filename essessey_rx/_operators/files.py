@@ -1,0 +1,68 @@
+"""File blocks, and blocks of the user's own kind."""
+
+from functools import partial
+from typing import Any
+
+from .._chunks import Attachment, CustomBlock
+from .._engine.pipeline import Operator, Step
+from .._engine.stage import NumberedStage, Stage, Tail
+from .._errors import MIB, PipelineError, over_limit, require_positive
+from .._events import ContentBlockStart
+from .._files import url_of
+from .._kinds import BLOCKS, FILE
+from .._kinds.base import checked_name
+from .._rules.numbering import is_content
+from .._rules.text import TextBlock
+from .._unicode import mend
+
+MAX_FILE = 20 * MIB  # so that it fits, as base64, in the event that decode_sse() takes by default
+
+
+class _FileStage(NumberedStage):
+    def __init__(self, max_file: int, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self._limit = max_file
+
+    def handle(self, item: Any) -> None:
+        if not isinstance(item, Attachment):
+            self.numbering.relay(item)
+            return
+        if isinstance(item.data, bytes | bytearray) and len(item.data or str(item.url)) > self._limit:
+            raise over_limit("A file", "max_file", self._limit, "file_block()")
+        url = mend(url_of(item))
+        start = ContentBlockStart(0, FILE.name, name=mend(item.name), media_type=item.media_type)
+        self.numbering.send_whole(start, url, item.native)
+
+
+class _CustomStage(NumberedStage):
+    _block: TextBlock | None = None
+    _kind: tuple[str, str] | None = None
+
+    def handle(self, item: Any) -> None:
+        if not isinstance(item, CustomBlock):
+            if self._block and is_content(item):
+                self.on_input_end(None)
+            self.numbering.relay(item)
+            return
+        if self._block is None or self._kind != (item.type, item.name):
+            self.on_input_end(None)
+            if checked_name("This CustomBlock's type", item.type) in BLOCKS or not isinstance(item.name, str):
+                raise PipelineError("A CustomBlock needs a type that is none of ours, and a str for its name.")
+            self._block, self._kind = TextBlock(self.numbering, item.type, mend(item.name)), (item.type, item.name)
+        self._block.write(item.text)
+
+    def on_input_end(self, error: Exception | None) -> None:
+        if block := self._block:
+            self._block = None
+            block.close()
+
+
+def file_block(*, max_file: int = MAX_FILE) -> Operator[Any]:
+    """Turn each `Attachment` into a file block, whose text is the file's URL or a data URL."""
+    require_positive(max_file=max_file)
+    return Operator(Step("file_block", partial(_FileStage, max_file)))
+
+
+def custom_block() -> Operator[Any]:
+    """Turn `CustomBlock`s into blocks of their type. Neighbours with the same type and name make one."""
+    return Operator(Step("custom_block", _CustomStage))

@@ -1,0 +1,46 @@
+"""Approvals with no state on the server: a request's id is a signature of the call, which only the server can make."""
+
+import hmac
+import json
+from typing import Any
+
+from .._chunks import Approval, ToolCall, is_fit_to_run
+from .._errors import ProtocolError
+from .._kinds import TOOL_RESULT
+from .._turn import Turn
+
+
+def approval_id(secret: bytes, call: ToolCall) -> str:
+    signed = json.dumps(["essessey_rx approval", call.id, call.name, _as_any_client_has_it(call.input)], sort_keys=True)
+    return hmac.new(secret, signed.encode(), "sha256").hexdigest()
+
+
+def _as_any_client_has_it(value: Any) -> Any:
+    """JavaScript writes 2.0 as 2."""
+    if isinstance(value, dict):
+        return {name: _as_any_client_has_it(field) for name, field in value.items()}
+    if isinstance(value, list):
+        return [_as_any_client_has_it(element) for element in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def open_calls(turn: Turn, secret: bytes | None) -> list[tuple[ToolCall, Approval | None]]:
+    """The calls of a posted turn that have no result, each with its approval if that is genuine.
+
+    An answer that fits no call is refused before anything runs.
+    """
+    answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+    posted = {note.id: note for note in turn.parts if isinstance(note, Approval) and note.call_id not in answered}
+    calls: list[tuple[ToolCall, Approval | None]] = []
+    for call in turn.tool_calls:
+        if call.id not in answered:
+            answered.add(call.id)  # so that a call posted twice runs once
+            genuine = approval_id(secret, call) if secret and posted and is_fit_to_run(str(call.arguments)) else None
+            # A dict compares hashes first, so the time of this tells nothing of how close a guess was.
+            calls.append((call, posted.pop(genuine, None) if genuine else None))
+    if any(note.approved is not None for note in posted.values()):
+        raise ProtocolError(
+            "An approval does not fit any call of the last turn, so nothing was run. "
+            "Post the call and its approval id unchanged, and give every worker the same secret."
+        )
+    return calls
