@@ -34,7 +34,7 @@ def payloads(events):
 
 
 def types(events):
-    return [payload["type"] for payload in payloads(events)]
+    return [payload.get("type") or ("error" if "error" in payload else "chunk") for payload in payloads(events)]
 
 
 def contents(turn):

@@ -18,7 +18,7 @@ from .._unicode import mend
 MAX_FILE = 20 * MIB  # so that it fits, as base64, in the event that decode_sse() takes by default
 
 
-class _FileStage(NumberedStage):
+class FileStage(NumberedStage):
     def __init__(self, max_file: int, out: Stage | Tail) -> None:
         super().__init__(out)
         self._limit = max_file
@@ -34,7 +34,7 @@ class _FileStage(NumberedStage):
         self.numbering.send_whole(start, url, item.native)
 
 
-class _CustomStage(NumberedStage):
+class CustomStage(NumberedStage):
     _block: TextBlock | None = None
     _kind: tuple[str, str] | None = None
 
@@ -60,9 +60,9 @@ class _CustomStage(NumberedStage):
 def file_block(*, max_file: int = MAX_FILE) -> Operator[Any]:
     """Turn each `Attachment` into a file block, whose text is the file's URL or a data URL."""
     require_positive(max_file=max_file)
-    return Operator(Step("file_block", partial(_FileStage, max_file)))
+    return Operator(Step("file_block", partial(FileStage, max_file)))
 
 
 def custom_block() -> Operator[Any]:
     """Turn `CustomBlock`s into blocks of their type. Neighbours with the same type and name make one."""
-    return Operator(Step("custom_block", _CustomStage))
+    return Operator(Step("custom_block", CustomStage))

@@ -3,13 +3,14 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import ToolCall, ToolCallDelta, ToolResult
+from .._chunks import Attachment, CustomBlock, ToolCall, ToolCallDelta, ToolResult
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import require_positive
+from .._events import Write
 from .._rules.tools import Limits, ToolBlocks
 from .blocks import text_block, thinking_block
-from .files import custom_block, file_block
+from .files import MAX_FILE, CustomStage, FileStage
 
 _LIMITS = Limits()
 
@@ -31,6 +32,30 @@ class ToolStage(NumberedStage):
     def on_input_end(self, error: Exception | None) -> None:
         if self._tools:
             self._tools.finish(cut_off=error is not None)
+
+
+class _SeldomStages(NumberedStage):
+    """The last three stages of `blocks()`. Most turns need none, so they are made for the first chunk that does."""
+
+    _first: Stage | None = None
+
+    def handle(self, item: Any) -> None:
+        if self._first is None:
+            if not isinstance(item, (ToolCallDelta, ToolCall, ToolResult, Attachment, CustomBlock)):
+                self.numbering.relay(item)
+                return
+            self.numbering.close()
+            last = CustomStage(self.out)
+            last.numbering.index = self.numbering.index
+            self._first = ToolStage(_LIMITS, FileStage(MAX_FILE, last))
+        self._first.on_next(item)
+
+    def text_writer(self, index: int, type: str) -> Write:
+        return self._first.text_writer(index, type) if self._first else super().text_writer(index, type)
+
+    def on_input_end(self, error: Exception | None) -> None:
+        if self._first:
+            self._first.end(error)
 
 
 def tool_call(
@@ -55,4 +80,4 @@ def blocks() -> Operator[Any]:
     return _BLOCKS
 
 
-_BLOCKS = thinking_block() | text_block() | tool_call() | file_block() | custom_block()
+_BLOCKS = thinking_block() | text_block() | Operator[Any](Step("tool_call", _SeldomStages))

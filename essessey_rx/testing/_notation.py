@@ -109,7 +109,7 @@ def _build(kind: type, written: str, *first: object) -> Any:
 
 
 def _value(name: str, written: str) -> object:
-    if name in ("is_error", "aborted"):
+    if name in ("is_error", "aborted", "incomplete", "provider_executed"):
         if written != "!":
             raise ValueError
         return True
