@@ -12,8 +12,8 @@ from reactivex.disposable import SingleAssignmentDisposable
 from .._chunks import Text
 from .._engine.pipeline import Source, from_chunks
 from .._errors import PipelineError
-from ._clock import Clock, run_virtually
-from ._notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse, write, write_tick
+from .._marbles.clock import Clock, run_virtually
+from .._marbles.notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse, write, write_tick
 from ._sources import Log, Marbles, Player, hot
 
 _AFTER = 1000  # ticks to go on for, to catch what comes late

@@ -3,8 +3,8 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import PipelineError, text_block
+from essessey_rx._marbles.notation import parse, write
 from essessey_rx.testing import assert_marbles
-from essessey_rx.testing._notation import parse, write
 
 
 def test_a_failure_shows_aligned_rows_with_the_first_difference_marked():

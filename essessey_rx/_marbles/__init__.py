@@ -1,0 +1,1 @@
+"""What marble tests and notebooks share: the notation, and virtual time."""
