@@ -135,7 +135,8 @@ class Turn:
         )
 
     def _repr_html_(self) -> str:
-        return _html.cards(self.blocks, self.stop_reason, self.output_tokens, self.error)
+        usages = self.usages or [TokenUsage(self.input_tokens, self.output_tokens)] * bool(self.output_tokens)
+        return _html.cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
 
 
 def _stored_part(node: Node) -> Part:

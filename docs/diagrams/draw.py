@@ -58,7 +58,7 @@ def pipelines():
 
 async def draw(folder):
     for name, pipeline in pipelines().items():
-        (await diagram(pipeline)).save(folder / f"{name}.svg")
+        diagram(pipeline, virtual=True).save(folder / f"{name}.svg")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,11 @@
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from contextlib import suppress
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from typing import Any
 
-from .._chunks import Finish, ProviderData, Text, Thinking, ToolCall, ToolCallDelta, ToolResult
+from .._chunks import Text
 from .._errors import PipelineError
 from .._events import (
     ContentBlockDelta,
@@ -18,6 +19,8 @@ from .._events import (
     MessageStop,
     Ping,
 )
+from .._json import exact_text, loads
+from .._kinds import SIGNS, TEXT
 
 Row = list[list[Any]]
 
@@ -38,12 +41,7 @@ _SIGNS: dict[str, type] = {
     ">>": MessageStop,
     "<<:": MessageStart,
     "*": Ping,
-    "~": Thinking,
-    "@": ToolCall,
-    "+": ToolCallDelta,
-    "=": ToolResult,
-    "$": Finish,
-    "&": ProviderData,
+    **{SIGNS[chunk]: chunk for chunk in sorted(SIGNS, key=lambda chunk: -len(SIGNS[chunk])) if SIGNS[chunk]},
 }
 _SIGN_OF = {kind: sign for sign, kind in reversed(_SIGNS.items())}
 _QUOTED = r"'(?:[^'\\]|\\.)*'"
@@ -52,6 +50,7 @@ _FIELD = re.compile(rf"(?:^|:)({_QUOTED}(?=:|$)|[^:]*)", re.DOTALL)
 _WORD = re.compile(r"[^\W\d]\w*")
 _BLOCK = re.compile(r"([0-9]{1,9})([<:>])(.*)", re.DOTALL)
 _NUMBERS = ("key", "output_tokens", "input_tokens")
+_JSON = ("value", "values")
 
 
 def parse(row: str, values: Mapping[str, Any], error_type: type) -> Row:
@@ -87,9 +86,9 @@ def _item(token: str, types: dict[int, str]) -> object:
     if block := _BLOCK.fullmatch(token):
         index, rest = int(block[1]), block[3]
         if block[2] == ":":
-            return ContentBlockDelta(index, types.get(index, "text"), _string(rest))
+            return ContentBlockDelta(index, types.get(index, TEXT.name), _string(rest))
         event = _build(ContentBlockStart if block[2] == "<" else ContentBlockStop, rest, index)
-        types[index] = getattr(event, "type", "text")
+        types[index] = getattr(event, "type", TEXT.name)
         return event
     for sign, kind in _SIGNS.items():
         if token.startswith(sign):
@@ -99,21 +98,32 @@ def _item(token: str, types: dict[int, str]) -> object:
     return Text(_string(token))
 
 
+def _compared(kind: Any) -> "list[Field[Any]]":
+    return [field for field in fields(kind) if field.compare]
+
+
 def _build(kind: type, written: str, *first: object) -> Any:
-    names, parts = [field.name for field in fields(kind)[len(first) :]], _FIELD.findall(written) if written else []
+    wanted, parts = _compared(kind)[len(first) :], _FIELD.findall(written) if written else []
     if written.startswith(":"):
         parts = ["", *_FIELD.findall(written[1:])]
-    if len(parts) > len(names):
+    if len(parts) > len(wanted):
         raise ValueError
-    return kind(*first, **{name: _value(name, part) for name, part in zip(names, parts, strict=False) if part})
+    given = zip(wanted, parts, strict=False)
+    return kind(*first, **{field.name: _value(field, part) for field, part in given if part})
 
 
-def _value(name: str, written: str) -> object:
-    if name in ("is_error", "aborted", "incomplete", "provider_executed"):
+def _value(field: "Field[Any]", written: str) -> object:
+    if field.type in (bool, bool | None):
         if written != "!":
             raise ValueError
         return True
-    return int(written) if name in _NUMBERS and written.isdigit() else _string(written)
+    if field.name in _NUMBERS and written.isdigit():
+        return int(written)
+    text = _string(written)
+    if field.name in _JSON:
+        with suppress(ValueError):
+            return loads(text)
+    return text.encode("latin-1") if field.type is bytes else text
 
 
 def _string(written: str) -> str:
@@ -124,9 +134,38 @@ def _string(written: str) -> str:
     return str(ast.literal_eval(f"''{written}''" if written != "''" else written))
 
 
+def write_row(row: Row) -> tuple[str, dict[str, Any]]:
+    """A row that reads back as `row`, given the values that come with it: those items that have no marble."""
+    values: dict[str, Any] = {}
+    types: dict[int, str] = {}
+
+    def word(item: Any) -> str:
+        item = Text(item) if isinstance(item, str) else item
+        if isinstance(item, Signal):
+            return item.mark
+        if is_dataclass(item):
+            with suppress(ValueError, TypeError, SyntaxError):
+                again = _item(written := write(item, {}), types)
+                # Equality leaves out some fields, and a test should not lose those either.
+                if again == item and _TOKEN.fullmatch(written) and _all_of(again) == _all_of(item):
+                    return written
+        values[name := f"<{len(values) + 1}>"] = item
+        return name
+
+    written = " ".join(_tick([word(item) for item in items]) for items in row)
+    return written, values
+
+
+def _all_of(item: Any) -> list[Any]:
+    return [getattr(item, field.name) for field in fields(item)]
+
+
 def write_tick(items: list[Any], values: Mapping[str, Any]) -> str:
-    words = [write(item, values) for item in items] or ["-"]
-    return words[0] if len(words) == 1 else f"({' '.join(words)})"
+    return _tick([write(item, values) for item in items])
+
+
+def _tick(words: list[str]) -> str:
+    return f"({' '.join(words)})" if len(words) > 1 else "".join(words) or "-"
 
 
 def write(item: object, values: Mapping[str, Any]) -> str:
@@ -143,17 +182,24 @@ def write(item: object, values: Mapping[str, Any]) -> str:
         case ContentBlockDelta():
             return f"{item.index}:{_field(item.text)}"
         case ContentBlockStop():
-            return f"{item.index}>"
+            return f"{item.index}>{_fields(item, 1)}"
     if sign := _SIGN_OF.get(type(item)):
         return (sign + _fields(item, 0)).rstrip(":")
     return repr(item)
 
 
 def _fields(item: Any, skip: int) -> str:
-    pairs = [(getattr(item, field.name), field.default) for field in fields(item)[skip:]]
-    return ":".join(
-        "" if default is not MISSING and value == default else _field(value) for value, default in pairs
-    ).rstrip(":")
+    return ":".join(_written(field, getattr(item, field.name)) for field in _compared(item)[skip:]).rstrip(":")
+
+
+def _written(field: "Field[Any]", value: object) -> str:
+    if field.default is not MISSING and value == field.default:
+        return ""
+    if field.name in _JSON:
+        with suppress(PipelineError):
+            is_plain_text = isinstance(value, str) and _value(field, _field(value)) == value
+            return _field(value if is_plain_text else exact_text(value))
+    return _field(value.decode("latin-1") if field.type is bytes and isinstance(value, bytes) else value)
 
 
 def _field(value: object) -> str:

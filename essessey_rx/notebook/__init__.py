@@ -1,9 +1,10 @@
-"""Diagrams and live displays for Jupyter."""
+"""Diagrams, recordings and live displays for Jupyter."""
 
 from .._errors import needs_extra
 from ._diagram import Diagram, diagram
+from ._recording import recording
 
 with needs_extra("notebook"):
     from ._live import live
 
-__all__ = ["Diagram", "diagram", "live"]
+__all__ = ["Diagram", "diagram", "live", "recording"]

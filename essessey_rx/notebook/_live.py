@@ -5,9 +5,13 @@ from time import monotonic
 
 from IPython.display import HTML, display
 
+from .._chunks import ToolProgress
+from .._dialects.reading import items_in
 from .._engine.loops import running_loop
 from .._errors import require_positive
 from .._events import Event
+from .._json import loads
+from .._kinds import NOTES, kind_named
 from .._reassemble import Reader
 from .._sinks import Sink
 
@@ -15,6 +19,7 @@ from .._sinks import Sink
 class _Live:
     def __init__(self, interval: float) -> None:
         self._interval, self._reader = interval, Reader()
+        self._progress: dict[str, ToolProgress] = {}  # the latest of each call, which a Turn does not keep
         self._lock = threading.Lock()
         self._drawn_at, self._due = -interval, False
         self._handle = display(self._cards(), display_id=True)  # type: ignore[no-untyped-call]
@@ -22,8 +27,10 @@ class _Live:
     def emit(self, event: Event) -> None:
         with self._lock:
             if self._reader.transcript.ended:
-                self._reader = Reader()
+                self._reader, self._progress = Reader(), {}
             self._reader.read(event)
+            if event.event == NOTES[ToolProgress].name:
+                self._progress |= {note.id: note for note in items_in(loads(event.data))}
         wait = self._drawn_at + self._interval - monotonic()
         if wait <= 0 or self._reader.transcript.ended:
             self._draw()
@@ -46,7 +53,10 @@ class _Live:
                 self._handle.update(self._cards())
 
     def _cards(self) -> HTML:
-        return HTML(self._reader.transcript.turn()._repr_html_())  # type: ignore[no-untyped-call]
+        turn = self._reader.transcript.turn()
+        answered = {block.id for block in turn.blocks if kind_named(block.type).is_result}
+        turn.parts += [note for id, note in self._progress.items() if id not in answered]
+        return HTML(turn._repr_html_())  # type: ignore[no-untyped-call]
 
 
 def live(*, interval: float = 0.25) -> Sink:

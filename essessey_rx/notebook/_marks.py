@@ -1,79 +1,66 @@
-"""What a diagram remembers of a run. A column is one source item and all that it set off."""
+"""How one item is shown in a diagram."""
 
-import threading
-from dataclasses import dataclass, replace
-from itertools import groupby
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from .._chunks import Finish, ProviderData, Text, Thinking, ToolCall, ToolCallDelta, ToolResult
-from .._events import (
-    EVENT_NAMES,
-    ContentBlockDelta,
-    ContentBlockStart,
-    ContentBlockStop,
-    MessageDelta,
-    MessageError,
-)
-from .._kinds import label
+from .._chunks import Finish, Text, ToolCallDelta
+from .._errors import PipelineError
+from .._events import EVENT_NAMES, ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageDelta, MessageError
+from .._kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, kind_named, label
 
-_HOVER = 160
-_UNFOLDED = 8  # like columns in a row that are still drawn one by one
-_END_COLUMNS, _END_MARKS = 14, 5  # drawn at each end of a row, and of a burst
-_SIGNS = {"thinking": "~", "tool_use": "+", "tool_result": "="}
-_FOLDING = ("chunk", "delta")
+HOVER = 160  # characters
+_COLOURS = {chunk: kind.colour for kind in (*BLOCKS.values(), CUSTOM) for chunk in kind.chunks}
+_COLOURS |= {chunk: kind.colour for chunk, kind in NOTES.items()}
 
 
 @dataclass(slots=True)
 class Mark:
-    shape: str  # chunk, start, delta, stop, message, completed, failed or more
-    kind: str  # a block type, or "other"
+    shape: str  # chunk, start, delta, stop, message, completed, failed, closed or more
+    colour: str  # a stop has none until its block's is looked up
     label: str
     title: str
     content: str = ""
     index: int | None = None
     count: int = 1
+    chunk: type | None = None
 
     @staticmethod
     def of(item: object) -> "Mark":
+        item = Text(item) if isinstance(item, str) else item
         match item:
             case ContentBlockStart():
-                return Mark("start", item.type, str(item.index), f"block {item.index} starts", label(item), item.index)
+                kind, index = kind_named(item.type), item.index
+                words = f"[{index} {kind.short_name or _short(item.type)}"
+                return Mark("start", kind.colour, words, f"block {index} starts", label(item), index)
             case ContentBlockDelta():
-                return Mark(
-                    "delta", item.type, _short(item.text), f"delta of block {item.index}", item.text, item.index
-                )
+                colour, text = kind_named(item.type).colour, str(item.text)
+                return Mark("delta", colour, _short(text), f"delta of block {item.index}", text, item.index)
             case ContentBlockStop():
-                return Mark("stop", "", str(item.index), f"block {item.index} stops", "", item.index)
-            case str(text) | Text(str(text)):
-                return Mark("chunk", "text", _short(text), "Text", text)
-            case Thinking(str(text)):
-                return Mark("chunk", "thinking", "~" + _short(text), "Thinking", text)
-            case ToolCall():
-                return Mark("chunk", "tool_use", "@" + _short(str(item.name)), "ToolCall", str(item.arguments))
-            case ToolCallDelta():
-                text = str(item.arguments)
-                return Mark(
-                    "chunk", "tool_use", "+" + _short(text or str(item.name)), f"ToolCallDelta {item.key}", text
-                )
-            case ToolResult():
-                text = str(item.content)
-                return Mark("chunk", "tool_result", "=" + _short(text), f"ToolResult {item.id}", text)
+                return Mark("stop", "", f"{item.index}]", f"block {item.index} stops", "", item.index)
             case MessageDelta():
-                return Mark("message", "other", item.stop_reason, "message_delta", repr(item))
+                return Mark("message", GREY, item.stop_reason, EVENT_NAMES[MessageDelta], repr(item))
             case MessageError():
-                return Mark("message", "error", "error", "error", item.message)
-            case Finish() | ProviderData():
-                return Mark(
-                    "chunk", "other", "finish" if isinstance(item, Finish) else "data", type(item).__name__, repr(item)
-                )
+                return Mark("message", RED, "error", EVENT_NAMES[MessageError], item.message)
         if name := EVENT_NAMES.get(type(item)):
-            return Mark("message", "other", name.removeprefix("message_"), name, repr(item))
-        return Mark("chunk", "other", type(item).__name__[:10], type(item).__name__, repr(item))
+            return Mark("message", GREY, name.removeprefix("message_"), name, repr(item))
+        title = type(item).__name__
+        if chunk := next((base for base in type(item).__mro__ if base in SIGNS), None):
+            words, content = _words(item, chunk)
+            title += f" {item.key}" if isinstance(item, ToolCallDelta) else ""
+            words = _short(words, 16 if chunk is Finish else 8)
+            return Mark("chunk", _COLOURS.get(chunk, GREY), SIGNS[chunk] + words, title, content, chunk=chunk)
+        return Mark("chunk", GREY, title[:10], title, repr(item))
 
     @staticmethod
     def ending(error: Exception | None) -> "Mark":
         if error is None:
-            return Mark("completed", "other", "", "completed")
-        return Mark("failed", "error", "", type(error).__name__, str(error))
+            return Mark("completed", GREY, "", "completed")
+        return Mark("failed", RED, "", type(error).__name__, str(error))
+
+    @staticmethod
+    def closed() -> "Mark":
+        return Mark("closed", GREY, "", "closed before its end")
 
     @property
     def run(self) -> tuple[str, str, int | None]:
@@ -81,73 +68,26 @@ class Mark:
 
     @property
     def hover(self) -> str:
-        content = self.content[:_HOVER] + "…" * (len(self.content) > _HOVER)
+        content = self.content[:HOVER] + "…" * (len(self.content) > HOVER)
         return self.title + f", {self.count:,} times" * (self.count > 1) + f": {content}" * bool(content)
 
 
-def _short(text: str) -> str:
-    text = text[:9].replace("\n", "↵").replace(" ", "·")
-    return text[:7] + "…" if len(text) > 8 else text
+def _words(item: Any, chunk: type) -> tuple[str, str]:
+    """What to write on a chunk's marble, and what to show on hovering."""
+    if chunk in NOTES:
+        with suppress(PipelineError):  # a value that is not JSON is for a later step to refuse
+            return (words := NOTES[chunk].describe(item)), words
+    if chunk is Finish:
+        return item.stop_reason or "usage", repr(item)
+    name = getattr(item, "name", None) or getattr(item, "media_type", "")
+    for field in ("text", "content", "arguments"):
+        if hasattr(item, field):
+            content = str(getattr(item, field))
+            is_whole_call = field == "arguments" and chunk is not ToolCallDelta
+            return str(name if is_whole_call else content or name), content
+    return str(name), repr(item)
 
 
-Column = list[list[Mark]]
-
-
-class Recording:
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
-        self._columns: list[Column] = [[[] for _ in names]]
-        self._kinds: dict[tuple[int, int | None], str] = {}
-        self._lock = threading.Lock()
-
-    def add(self, row: int, mark: Mark) -> None:
-        mark.content = mark.content[: _HOVER + 1]
-        with self._lock:
-            mark.kind = self._kinds[row, mark.index] = mark.kind or self._kinds.get((row, mark.index), "other")
-            if row == 0 and any(self._columns[-1]):
-                self._columns.append([[] for _ in self.names])
-            self._columns[-1][row].append(mark)
-
-    def columns(self) -> list[Column]:
-        """Folded to a size that can be read."""
-        columns: list[Column] = []
-        for _, group in groupby(self._columns, _run_of):
-            like = list(group)
-            columns += [_merged(like)] if len(like) > _UNFOLDED else like
-        columns = [[_folded(marks) for marks in column] for column in columns]
-        if len(columns) > 2 * _END_COLUMNS + 1:
-            middle = [[_more(marks)] for marks in _merged(columns[_END_COLUMNS:-_END_COLUMNS])]
-            columns[_END_COLUMNS:-_END_COLUMNS] = [middle]
-        return columns
-
-
-def _run_of(column: Column) -> object:
-    """The same for neighbouring columns that may be drawn as one."""
-    if column[0] and all(mark.shape in _FOLDING for marks in column for mark in marks):
-        return column[0][0].run
-    return object()
-
-
-def _merged(columns: list[Column]) -> Column:
-    return [[mark for marks in row for mark in marks] for row in zip(*columns, strict=True)]
-
-
-def _folded(marks: list[Mark]) -> list[Mark]:
-    folded: list[Mark] = []
-    for _, group in groupby(marks, lambda mark: mark.run):
-        like = list(group)
-        if len(like) > _UNFOLDED:
-            sign = _SIGNS.get(like[0].kind, "") * (like[0].shape == "chunk")
-            content = "".join(mark.content for mark in like[:_HOVER])
-            like = [
-                replace(like[0], content=content, count=len(like), label=f"{sign}\N{MULTIPLICATION SIGN}{len(like):,}")
-            ]
-        folded += like
-    if len(folded) > 2 * _END_MARKS + 1:
-        folded[_END_MARKS:-_END_MARKS] = [_more(folded[_END_MARKS:-_END_MARKS])]
-    return folded
-
-
-def _more(marks: list[Mark]) -> Mark:
-    count = sum(mark.count for mark in marks)
-    return Mark("more", "other", f"… {count:,} more …", "left out", count=count)
+def _short(text: str, most: int = 8) -> str:
+    text = text[: most + 1].replace("\n", "↵").replace(" ", "·")
+    return text[: most - 1] + "…" if len(text) > most else text

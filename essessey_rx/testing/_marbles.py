@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 from reactivex import Observable
 from reactivex.disposable import SingleAssignmentDisposable
 
 from .._chunks import Text
-from .._engine.pipeline import Source, from_chunks
+from .._engine.pipeline import Operator, Source, from_chunks
+from .._engine.plan import plan_of
 from .._errors import PipelineError
 from .._marbles.clock import Clock, run_virtually
 from .._marbles.notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse, write, write_tick
@@ -50,13 +51,22 @@ def assert_marbles(
     if not _ticks_of(marks, SUBSCRIBED):
         raise PipelineError("The subscription row has no ^. Put one at the tick where the test subscribes.")
 
-    async def run(clock: Clock) -> _Test:
+    def prepared(clock: Clock) -> _Test:
         players = {name: Player(marbles, clock, tick, words, failure) for name, marbles in sources.items()}
         test = _Test(players, clock, tick, words)
-        await test.run(operator, marks, expected)
+        test.schedule(operator, marks, expected)
         return test
 
-    run_virtually(run).check(expected, exact)
+    if _needs_no_loop(operator):
+        test = prepared(Clock()).run()
+    else:
+        test = run_virtually(lambda clock: prepared(clock).run_async())
+    test.check(expected, exact)
+
+
+def _needs_no_loop(operator: object) -> bool:
+    """It then gets none, so that a transform of the user's may call asyncio.run()."""
+    return isinstance(operator, Operator) and all(step.make for step in plan_of(operator([])).steps)
 
 
 def _named(source: Marbles | Mapping[str, str | Marbles]) -> dict[str, Marbles]:
@@ -77,8 +87,9 @@ class _Test:
         self._output, self._subscription = Log(clock, tick), SingleAssignmentDisposable()
         self._error: Exception | None = None
         self._left_running: list[str] = []
+        self._seconds = 0.0
 
-    async def run(self, operator: Callable[..., Source], marks: Row, expected: Row) -> None:
+    def schedule(self, operator: Callable[..., Source], marks: Row, expected: Row) -> None:
         clock, players, start = self._clock, self._players.values(), _ticks_of(marks, SUBSCRIBED)[0]
         clock.at(start * self._tick, partial(self._subscribe, operator))
         longest = max((len(player.row) for player in players), default=0)
@@ -88,12 +99,21 @@ class _Test:
             # Where the output should end by itself, a disposal would come before the timer that ends it.
             if not any(isinstance(item, Signal) for items in expected[at : at + 1] for item in items):
                 clock.at(at * self._tick, self._subscription.dispose)
-        await asyncio.sleep((max(longest, len(expected), len(marks)) + _AFTER) * self._tick)
+        self._seconds = (max(longest, len(expected), len(marks)) + _AFTER) * self._tick
 
-        for log in (self._output, *(log for player in players for log in (player.sent, player.subscriptions))):
-            log.closed = True
+    def run(self) -> Self:
+        while self._clock.step():
+            pass
+        return self
+
+    async def run_async(self) -> Self:
+        await asyncio.sleep(self._seconds)
+        self._output.closed = True  # what follows is the loop's clean-up
+        for player in self._players.values():
+            player.sent.closed = player.subscriptions.closed = True
         if self._subscription.is_disposed:
             self._left_running = [repr(task) for task in asyncio.all_tasks() - {asyncio.current_task()}]
+        return self
 
     def _subscribe(self, operator: Callable[..., Source]) -> None:
         result = operator(*(from_chunks(player.observable) for player in self._players.values()))

@@ -57,3 +57,8 @@ def test_a_message_that_times_out_ends_properly():
 def test_rx_timers_after_an_async_operator_share_its_clock():
     assert_marbles(paced(2) | ops.delay(1), "(a b)", "- a - b", exact=True)
     assert_marbles(paced(2) | coalesce(3), "(a b c)", "--- ab --- c", exact=True)
+
+
+def test_rx_timers_before_an_async_operator_share_its_clock():
+    assert_marbles(ops.delay(1) | paced(2), "(a b)", "- a - b", exact=True)
+    assert_marbles(coalesce(2) | idle_timeout(4), "a b - c", "-- ab -- c --- #", raises=TimeoutError, exact=True)

@@ -6,7 +6,8 @@ import pytest
 from aiostream import pipe, stream
 from reactivex import operators as ops
 
-from essessey_rx import PipelineError
+from essessey_rx import PipelineError, line_block
+from essessey_rx.aio import paced
 from essessey_rx.testing import assert_marbles, cold
 
 
@@ -99,3 +100,16 @@ def test_an_error_that_only_the_loop_hears_is_caught():
     with pytest.raises(AssertionError, match="reached the event loop") as caught:
         assert_marbles(after(careless), "a |", "a |")
     assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_transform_may_run_a_loop_of_its_own():
+    shout = line_block(lambda line: asyncio.run(asyncio.sleep(0, line.upper())))
+    assert_marbles(shout, "a |", "- (0<text 0:A 0> |)")
+
+
+def test_the_clock_waits_for_a_blocking_source():
+    def blocking():
+        time.sleep(0.01)
+        yield "x"
+
+    assert_marbles(ops.flat_map(lambda _: blocking() | paced()), "- a", "- x", exact=True)

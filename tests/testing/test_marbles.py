@@ -2,9 +2,33 @@ import pytest
 import reactivex as rx
 from reactivex import operators as ops
 
-from essessey_rx import PipelineError, text_block
+from essessey_rx import *
 from essessey_rx._marbles.notation import parse, write
 from essessey_rx.testing import assert_marbles
+
+RICH = [
+    ("?'https://a.example':Atlas", Citation("https://a.example", "Atlas")),
+    ("/'image/png':abc::map", Attachment("image/png", b"abc", name="map")),
+    ("%step:1", DataPart("step", 1)),
+    ("%step:done:a:!", DataPart("step", "done", "a", transient=True)),
+    ("%step:'\"1\"'", DataPart("step", "1")),
+    ("%%'{\"a\":null}'", MessageMetadata({"a": None})),
+    ("..a:true", ToolProgress("a", True)),
+    ("[chart:xy:sales", CustomBlock("chart", "xy", "sales")),
+    (";", EndBlock()),
+    ("@a:f::!", ToolCall("a", "f", provider_executed=True)),
+    ("0<file::map::'image/png'", ContentBlockStart(0, "file", name="map", media_type="image/png")),
+    ("0>!", ContentBlockStop(0, incomplete=True)),
+]
+
+
+@pytest.mark.parametrize(("marble", "item"), RICH)
+def test_notes_files_and_custom_blocks_have_marbles(marble, item):
+    assert parse(marble, {}, Exception) == [[item]]
+
+
+def test_a_field_that_does_not_compare_is_not_written():
+    assert write(Finish("end_turn", usage=TokenUsage(1, 2)), {}) == "$end_turn"
 
 
 def test_a_failure_shows_aligned_rows_with_the_first_difference_marked():
@@ -68,6 +92,7 @@ def test_a_late_subscriber_misses_what_came_before():
         r">>",
         r">>#",
         r">>#:gone:!",
+        *(marble for marble, _ in RICH),
     ],
 )
 def test_each_marble_is_written_as_it_is_read(marble):
