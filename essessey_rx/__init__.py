@@ -21,6 +21,7 @@ from ._chunks import (
     ToolProgress,
     ToolResult,
 )
+from ._chunks import Chunk as AnyChunk
 from ._engine.pipeline import Operator, Pipeline, from_chunks
 from ._errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
 from ._events import (
@@ -34,12 +35,17 @@ from ._events import (
     MessageStart,
     MessageStop,
     Ping,
+    ProtocolEvent,
 )
 from ._operators.blocks import block_operator, line_block, text_block, thinking_block
 from ._operators.coalesce import coalesce
 from ._operators.files import custom_block, file_block
 from ._operators.message import message
+from ._operators.rewrite import rewrite
+from ._operators.smooth import smooth
 from ._operators.sse import decode_sse, encode_sse
+from ._operators.stop_at import stop_at
+from ._operators.stop_on import stop_on
 from ._operators.think_tags import think_tags
 from ._operators.tools import blocks, tool_call
 from ._providers.anthropic import anthropic_messages
@@ -54,6 +60,7 @@ from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
 from ._turn import Turn
 
 __all__ = [
+    "AnyChunk",
     "Attachment",
     "Block",
     "Citation",
@@ -80,6 +87,7 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "ProtocolError",
+    "ProtocolEvent",
     "ProviderData",
     "ProviderError",
     "Publisher",
@@ -112,6 +120,10 @@ __all__ = [
     "openai_chat",
     "openai_responses",
     "reassemble",
+    "rewrite",
+    "smooth",
+    "stop_at",
+    "stop_on",
     "text_block",
     "think_tags",
     "thinking_block",

@@ -8,6 +8,7 @@ import sys
 from enum import Enum
 from importlib import import_module
 from importlib.util import resolve_name
+from types import UnionType
 
 import pytest
 
@@ -26,7 +27,9 @@ def signature(function):
 
 
 def describe(name, value):
-    if not inspect.isclass(value):
+    if isinstance(value, UnionType):
+        yield from (f"{name} | {member.__name__}" for member in value.__args__)
+    elif not inspect.isclass(value):
         yield f"{name} {signature(value)}"
     elif issubclass(value, Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in value)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import essessey_rx as rx
 from essessey_rx import Finish, Thinking, ToolCall, ToolCallDelta, ToolResult
-from essessey_rx.aio import idle_timeout, paced
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
 from essessey_rx.notebook import diagram
 
 
@@ -23,6 +23,32 @@ async def goes_quiet():
     await asyncio.Event().wait()
 
 
+class Censor:
+    held = ""
+
+    def write(self, text):
+        ready, space, self.held = (self.held + text).rpartition(" ")
+        return (ready + space).replace("darn", "***")
+
+    def flush(self):
+        return self.held.replace("darn", "***")
+
+
+def spoken(*items):
+    """A source in which a number is a pause."""
+
+    async def source():
+        for item in items:
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, int | float):
+                await asyncio.sleep(item)
+            else:
+                yield item
+
+    return source()
+
+
 def pipelines():
     turn = [Thinking("Hm."), "It's ", "on.", ToolCall("a", "look", "{}")]
     calls = [ToolCallDelta(0, '{"x":', "a", "f"), ToolCallDelta(1, "{}", "b", "g"), ToolCallDelta(0, "1}")]
@@ -37,6 +63,8 @@ def pipelines():
         "line_block": ["one\ntw", "o", "\nthree"] | rx.line_block(str.upper),
         "block_operator": ["Hel", "lo"] | rx.block_operator(Shout),
         "tool_call": [*calls, ToolResult("b", "B"), ToolResult("a", "A")] | rx.tool_call(),
+        "file_block": ["Look:", rx.Attachment("image/png", url="https://example.com/a.png")] | rx.file_block(),
+        "custom_block": [rx.CustomBlock("sql", "SELECT "), rx.CustomBlock("sql", "1"), "Done"] | rx.custom_block(),
         "blocks": [Thinking("Hm."), "Hi", Thinking("So.")] | rx.blocks(),
         "message": ["Hi", Finish("max_tokens", 1)] | rx.text_block() | rx.message("m"),
         "think_tags": ["<th", "ink>Hm.", "</think", ">Hi"] | rx.think_tags(),
@@ -53,6 +81,13 @@ def pipelines():
         "gemini": [{"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}] | rx.gemini(),
         "idle_timeout": goes_quiet() | idle_timeout(0.05),
         "paced": ["a", "b", "c"] | paced(0.001),
+        "rewrite": ["Oh da", "rn ", "it", Thinking("Hm.")] | rx.rewrite(Censor),
+        "stop_at": ["Yes. E", "ND more", "never read"] | rx.stop_at("END"),
+        "stop_on": spoken("Once ", 0.1, "upon ", 9, "a time") | rx.stop_on(asyncio.sleep(0.3)),
+        "smooth": spoken("It is very ", 0.5, "warm today.") | rx.smooth(0.1),
+        "fallback": fallback(spoken(Finish(input_tokens=9), 0.1, ConnectionError()), spoken(0.1, "Hel", 0.1, "lo")),
+        "race": race(spoken(Finish(input_tokens=9), 9, "Late"), spoken(0.1, "Hel", 0.1, "lo")),
+        "merge_chunks": merge_chunks(spoken("One ", 0.2, "two"), spoken(0.1, "Un ", 0.2, "deux")),
     }
 
 

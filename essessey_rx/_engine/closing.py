@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from inspect import isawaitable, iscoroutine
 from typing import Any
 
@@ -16,6 +16,7 @@ _CLOSING: set["asyncio.Future[None]"] = set()  # the loop holds tasks only weakl
 class Several:
     """A source that reads others. Closing it unread closes them."""
 
+    name: str
     sources: tuple[Any, ...]
 
 
@@ -68,11 +69,9 @@ async def close_unread(source: Any) -> None:
 
 
 async def close_all_unread(sources: tuple[Any, ...]) -> None:
-    if sources:
-        try:
-            await close_unread(sources[0])
-        finally:
-            await close_all_unread(sources[1:])
+    async with AsyncExitStack() as closing:
+        for source in sources:
+            closing.push_async_callback(close_unread, source)
 
 
 def _begin_closing(thing: object) -> Awaitable[Any] | None:

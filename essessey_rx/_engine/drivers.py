@@ -49,22 +49,26 @@ def driver_for(
     plan: Plan,
     chain: Chain,
     finished: Action,
+    keep_up: Drain | None = None,
     drain: Drain | None = None,
     *,
     subscribed: bool = False,
     scheduler: _Scheduler = None,
 ) -> Driver:
-    """The driver for a sink, which may have a `drain`, or for an Rx subscriber, which may bring a `scheduler`."""
+    """The driver for a sink or, if `subscribed`, for an Rx subscriber, which may bring a `scheduler`.
+
+    `keep_up` is awaited before each pull, and `drain` at the end.
+    """
     if subscribed and isinstance(plan.source, Observable):
         return Push(plan.source, chain, finished, scheduler, subscribed)  # the pipeline further up will choose
 
     reader = scheduler if subscribed and isinstance(scheduler, RunScheduler) else None
     loop = None if reader and reader.pulls is not None else running_loop()
     if reader and loop:
-        drain = reader.wait_for_demand
-    if loop and (drain or plan.loop_use):
-        return Pump(loop, plan, chain, finished, drain, reader)
-    if drain or plan.loop_use is LoopUse.ALWAYS:
+        keep_up = drain = reader.wait_for_demand
+    if loop and (keep_up or drain or plan.loop_use):
+        return Pump(loop, AsyncPull(plan, chain, keep_up), finished, drain, reader)
+    if keep_up or drain or plan.loop_use is LoopUse.ALWAYS:
         if running_loop() is None:
             discard(plan.origin)
         raise no_loop()
@@ -122,11 +126,10 @@ class Pump(Driver):
     loop: Loop
 
     def __init__(
-        self, loop: Loop, plan: Plan, chain: Chain, finished: Action, drain: Drain | None, reader: RunScheduler | None
+        self, loop: Loop, pull: AsyncPull, finished: Action, drain: Drain | None, reader: RunScheduler | None
     ) -> None:
-        self.loop, self._chain, self._finished, self._drain, self._reader = loop, chain, finished, drain, reader
-        self._pull = AsyncPull(plan, chain, drain)
-        self._stopping = False
+        self.loop, self._chain, self._finished, self._drain, self._reader = loop, pull.chain, finished, drain, reader
+        self._pull, self._stopping = pull, False
 
     def start(self) -> None:
         # Started here, not in the task: that subscribes at once, and a cancel can no longer skip the clean-up.
@@ -135,8 +138,7 @@ class Pump(Driver):
         self._task = asyncio.Task(job, loop=self.loop)  # not create_task, whose factory may start it within this line
         _TASKS.add(self._task)
         if self._reader:
-            self._reader.tasks[self._task] = lambda: self._chain.tail.ended
-            self._task.add_done_callback(self._reader.tasks.pop)
+            self._reader.watch(self._task, lambda: self._chain.tail.ended)
 
     def stop(self) -> None:
         call_on(self.loop, self._stop)

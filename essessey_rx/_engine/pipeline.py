@@ -5,16 +5,16 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaita
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property, partial
 from inspect import getclosurevars, isasyncgenfunction, isfunction, isgeneratorfunction
-from typing import Any, Generic, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from reactivex import ConnectableObservable, Observable, abc
 from reactivex.disposable import Disposable
 
 from .. import _html
-from .._errors import EssesseyError, PipelineError, require_positive
-from .._events import CANCELLED
+from .._errors import PipelineError, require_positive
+from .closing import Several
 from .drivers import driver_for
-from .plan import Plan, Planned, plan_of, watched
+from .plan import LoopUse, Plan, Planned, plan_of, watched
 from .plan import Step as Step
 from .pulling import AsyncPull, items_of
 from .sources import checked, is_async, loop_use_of, needs_argument
@@ -24,14 +24,9 @@ from .wrapped import Readings, Wrapped
 T = TypeVar("T")
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
+_Items: TypeAlias = Iterable[T] | AsyncIterable[T] | Observable[T]
 Source: TypeAlias = (
-    Iterable[Any]
-    | AsyncIterable[Any]
-    | Observable[Any]
-    | Awaitable[Any]
-    | AbstractContextManager[Any]
-    | AbstractAsyncContextManager[Any]
-    | Callable[[], Any]
+    _Items[Any] | Awaitable[Any] | AbstractContextManager[Any] | AbstractAsyncContextManager[Any] | Callable[[], Any]
 )
 RxOperator: TypeAlias = Callable[[Observable[Any]], Observable[T]]
 MAX_BACKLOG = 100_000
@@ -60,7 +55,13 @@ class Operator(Generic[T_co]):
     @overload
     def __or__(self, right: "Terminal[R]") -> "Terminal[R]": ...  # type: ignore[overload-overlap]
     @overload
-    def __or__(self, right: RxOperator[T]) -> "Operator[T]": ...
+    def __or__(self, right: "Passing[R]") -> "Operator[T_co | R]": ...
+    @overload
+    def __or__(self, right: "Operator[R]") -> "Operator[R]": ...
+    @overload
+    def __or__(self, right: Callable[[Observable[T_co]], Observable[R]]) -> "Operator[R]": ...
+    @overload
+    def __or__(self, right: Callable[["_Lent[T_co]"], Observable[R] | AsyncIterable[R]]) -> "Operator[R]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Terminal):
             return Terminal(lambda pipeline: right(self(pipeline)))
@@ -68,6 +69,22 @@ class Operator(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Operator {' | '.join(step.name for step in self._steps)}>"
+
+
+class Passing(Operator[Any], Generic[T_co]):
+    """An operator that gives the kinds of item that it takes, and adds its own. Only a type checker can tell."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override]
+        def __ror__(self, left: _Items[T]) -> "Pipeline[T | T_co]": ...
+        @overload
+        def __ror__(self, left: Source) -> "Pipeline[Any]": ...
+        @overload
+        def __ror__(self, left: RxOperator[T]) -> "Operator[T | T_co]": ...
+        def __ror__(self, left: Any) -> Any: ...
 
 
 class Terminal(Generic[T_co]):
@@ -96,18 +113,16 @@ class Pipeline(Planned, Observable[T_co]):
         """All that Observable.__init__ would set up for us. Few operators need it, and every `|` would pay."""
         return threading.RLock()
 
-    _origin = property(lambda self: self._plan.origin)
-    _steps = property(lambda self: self._plan.steps)
-    _is_async = property(lambda self: self._plan.needs_loop)
-    _max_backlog = property(lambda self: self._plan.max_backlog)
-
-    def _then(self, steps: tuple[Step, ...]) -> "Pipeline[Any]":
-        return Pipeline(_extended(self._plan, steps))
-
     @overload
     def __or__(self, right: Terminal[R]) -> R: ...  # type: ignore[overload-overlap]
     @overload
-    def __or__(self, right: RxOperator[T]) -> "Pipeline[T]": ...
+    def __or__(self, right: Passing[R]) -> "Pipeline[T_co | R]": ...
+    @overload
+    def __or__(self, right: Operator[R]) -> "Pipeline[R]": ...
+    @overload
+    def __or__(self, right: Callable[[Observable[T_co]], Observable[R]]) -> "Pipeline[R]": ...
+    @overload
+    def __or__(self, right: Callable[["_Lent[T_co]"], Observable[R] | AsyncIterable[R]]) -> "Pipeline[R]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Operator):
             return Pipeline(_extended(self._plan, right._steps))
@@ -122,11 +137,8 @@ class Pipeline(Planned, Observable[T_co]):
         chain = Chain(plan.stages, observer.on_next)
 
         def finished() -> None:
-            if chain.tail.error is not None:
-                observer.on_error(chain.tail.error)
-            elif chain.stopped:
-                # Heard only if the stop was not the observer's own: the task or the source was cancelled.
-                observer.on_error(EssesseyError(CANCELLED))
+            if (failure := chain.failure) is not None:
+                observer.on_error(failure)
             else:
                 observer.on_completed()
 
@@ -144,7 +156,11 @@ class Pipeline(Planned, Observable[T_co]):
         return AsyncPull.for_reader(watched(self._plan)).start()
 
     def _names(self) -> list[str]:
-        return [type(self._plan.origin).__name__, *(step.name for step in self._plan.steps)]
+        origin = self._plan.origin
+        return [
+            origin.name if isinstance(origin, Several) else type(origin).__name__,
+            *(step.name for step in self._plan.steps),
+        ]
 
     def __repr__(self) -> str:
         return f"<Pipeline {' | '.join(self._names())}>"
@@ -153,24 +169,39 @@ class Pipeline(Planned, Observable[T_co]):
         return _html.chain(self._names())
 
 
-class _Lent(Pipeline[Any]):
-    """The pipeline that a function is given to wrap. It notes each `async for`, so that we can close it."""
+class _Lent(Pipeline[T_co]):
+    """What a function after `|` is given: a pipeline that is an async iterator too, and that notes each reading."""
 
     def __init__(self, plan: Plan, readings: Readings) -> None:
         super().__init__(plan)
         self._readings = readings
+        self._begun: AsyncGenerator[T_co, None] | None = None
 
-    def __aiter__(self) -> AsyncGenerator[Any, None]:
+    def __aiter__(self) -> AsyncGenerator[T_co, None]:
+        if self._begun:
+            return self._begun
         pull = AsyncPull.for_reader(self._plan)
         items = pull.start()
         self._readings.append((pull.chain, items))
         return items
+
+    def __anext__(self) -> Awaitable[T_co]:
+        self._begun = self.__aiter__()
+        return anext(self._begun)
 
 
 def as_pipeline(source: Source) -> Pipeline[Any]:
     return source if isinstance(source, Pipeline) else Pipeline(source)
 
 
+@overload
+def from_chunks(source: bytes | bytearray | dict[Any, Any], *, max_backlog: int = ...) -> Pipeline[Any]: ...
+@overload
+def from_chunks(source: _Items[T], *, max_backlog: int = ...) -> Pipeline[T]: ...
+@overload
+def from_chunks(source: Callable[[], _Items[T]], *, max_backlog: int = ...) -> Pipeline[T]: ...
+@overload
+def from_chunks(source: Source, *, max_backlog: int = ...) -> Pipeline[Any]: ...
 def from_chunks(source: Source, *, max_backlog: int = MAX_BACKLOG) -> Pipeline[Any]:
     """A pipeline with no operator yet. `max_backlog` is how many pushed items may wait for a slow reader."""
     require_positive(max_backlog=max_backlog)
@@ -191,6 +222,11 @@ def async_step(name: str, transform: Callable[[AsyncIterator[Any]], AsyncIterabl
         return Wrapped(plan, partial(_lend, lambda lent: transform(aiter(lent)), plan))
 
     return Step(name, wrap=wrap)
+
+
+def on_loop(source: Observable[T]) -> Pipeline[T]:
+    """For an Rx operator that needs the event loop, whatever its source is."""
+    return Pipeline(Plan(source, (), source, (), LoopUse.ALWAYS, MAX_BACKLOG))
 
 
 def _plan_for(source: Any, max_backlog: int = MAX_BACKLOG) -> Plan:
@@ -220,7 +256,7 @@ def _wrapped(plan: Plan, step: Step) -> Any:
     source, readings = _lend(step.wrap, plan)
     if isinstance(source, ConnectableObservable):
         raise PipelineError(f"`|` would hide the connect() of {step.name}. Use .pipe() for it, or use share().")
-    if isinstance(source, Observable | Wrapped):
+    if isinstance(source, Observable | Wrapped | Several):
         return source
     if is_async(source):
         return Wrapped(plan, partial(_lend, step.wrap, plan), first=(source, readings))

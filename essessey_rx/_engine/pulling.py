@@ -86,10 +86,10 @@ class _Resumed:
 
 
 class AsyncPull:
-    """Between pulls it awaits `drain`, for a sink or a subscriber, or yields what is `ready`, for `async for`."""
+    """Between pulls it awaits `keep_up`, for a sink or a subscriber, or yields what is `ready`, for `async for`."""
 
-    def __init__(self, plan: Plan, chain: Chain, drain: Drain | None = None, ready: deque[Any] | None = None) -> None:
-        self._plan, self.chain, self._drain, self._ready = plan, chain, drain, ready
+    def __init__(self, plan: Plan, chain: Chain, keep_up: Drain | None = None, ready: deque[Any] | None = None) -> None:
+        self._plan, self.chain, self._keep_up, self._ready = plan, chain, keep_up, ready
         self.is_closing = False
 
     @classmethod
@@ -101,7 +101,7 @@ class AsyncPull:
         return primed(self._run(on_overflow))
 
     async def _run(self, on_overflow: OnOverflow) -> AsyncGenerator[Any, None]:
-        chain, drain, ready, max_backlog = self.chain, self._drain, self._ready, self._plan.max_backlog
+        chain, keep_up, ready, max_backlog = self.chain, self._keep_up, self._ready, self._plan.max_backlog
         source, managers = self._plan.source, None
         items: Any = None
         tail, push, until_pause = chain.tail, chain.push, _ITEMS_BETWEEN_PAUSES
@@ -117,8 +117,8 @@ class AsyncPull:
                 try:
                     while ready:
                         yield ready.popleft()
-                    if drain and not tail.ended:
-                        await drain()
+                    if keep_up and not tail.ended:
+                        await keep_up()
                     if not until_pause:
                         until_pause = _ITEMS_BETWEEN_PAUSES
                         await asyncio.sleep(0)
@@ -139,7 +139,7 @@ class AsyncPull:
                     async for item in items if type(items) is AsyncGeneratorType else _Resumed(items):
                         push(item)
                         until_pause -= 1
-                        if drain or ready or tail.ended or not until_pause:
+                        if keep_up or ready or tail.ended or not until_pause:
                             break
                     else:
                         chain.end()

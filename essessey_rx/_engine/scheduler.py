@@ -29,7 +29,7 @@ class RunScheduler(PeriodicScheduler):
         # An async reader sets the first, which pipelines await before each pull. A sync one makes their pulls itself.
         self.wait_for_demand: Drain | None = None
         self.pulls: deque[Callable[[], bool]] | None = None
-        self.tasks: dict[asyncio.Task[None], Callable[[], bool]] = {}
+        self._tasks: dict[asyncio.Future[Any], Callable[[], bool]] = {}
 
     @property
     def now(self) -> datetime:
@@ -39,9 +39,14 @@ class RunScheduler(PeriodicScheduler):
         """Subscribe on a queue of our own. Rx's would put it off, when we are called from an Rx callback."""
         self._own.schedule(self._guarded(lambda *_: subscribe()))
 
+    def watch(self, task: "asyncio.Future[Any]", has_ended: Callable[[], bool]) -> None:
+        """`settle` is to wait for this task, if by then it has only its clean-up left."""
+        self._tasks[task] = has_ended
+        task.add_done_callback(self._tasks.pop)
+
     async def settle(self) -> None:
         """Wait for the pipelines upstream to close their sources. One that `share()` keeps alive is left alone."""
-        if closing := [task for task, has_ended in self.tasks.items() if has_ended()]:
+        if closing := [task for task, has_ended in self._tasks.items() if has_ended()]:
             await asyncio.wait(closing)
 
     def schedule(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:

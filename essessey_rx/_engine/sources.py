@@ -11,11 +11,12 @@ from reactivex import Observable
 
 from .._errors import PipelineError
 from .blocking import read_on_thread
+from .closing import Several
 from .closing import aclose as aclose
 from .closing import discard as discard
 from .inbox import receive, receive_async
 from .loops import primed
-from .plan import LoopUse
+from .plan import LoopUse, Planned, plan_of
 
 OnOverflow = Callable[[Exception], object] | None
 
@@ -93,6 +94,17 @@ def no_loop() -> PipelineError:
 
 def is_spent(source: Any) -> bool:
     return getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None
+
+
+def can_be_read_again(source: Any) -> bool:
+    if isinstance(source, Planned):
+        return can_be_read_again(plan_of(source).origin)
+    if isinstance(source, Several):
+        return all(map(can_be_read_again, source.sources))
+    if is_lazy(source):
+        return not isinstance(source, Awaitable | AbstractAsyncContextManager | AbstractContextManager)
+    is_closable = hasattr(source, "close") or hasattr(source, "aclose")
+    return not (is_closable or isinstance(source, Iterator | AsyncIterator))
 
 
 def _require_unread(source: Any) -> None:

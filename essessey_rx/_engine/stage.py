@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._events import ContentBlockDelta, Write
+from .._errors import EssesseyError
+from .._events import CANCELLED, ContentBlockDelta, Write
 from .._rules.numbering import Numbering
 
 
@@ -104,6 +105,11 @@ class Chain:
         self.push: Callable[[Any], object] = head.on_next
         self._head = head
         self.stopped = False
+
+    @property
+    def failure(self) -> Exception | None:
+        """For a reader that did not ask for a stop. If there was one, the task or the source was cancelled."""
+        return EssesseyError(CANCELLED) if self.stopped and self.tail.error is None else self.tail.error
 
     def start(self) -> None:
         for stage in self.stages:

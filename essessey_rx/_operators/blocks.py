@@ -1,22 +1,21 @@
 """Text and thinking blocks."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Citation, ProviderData, Text, Thinking
+from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._errors import PipelineError
-from .._events import ContentBlockStart
+from .._events import BlockEvent, ContentBlockStart
 from .._kinds import TEXT, THINKING
 from .._rules.numbering import Numbering, is_content
-from .._rules.text import MAX_LINE, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
+from .._rules.rewriting import BLOCK_TYPES, MOST_WAITING_NOTES, check_rewriter
+from .._rules.text import MAX_LINE, AwaitedLines, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
 from .._rules.unclaimed import too_late
+from .rewrite import rewrite, waits
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
-_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
-_MOST_WAITING = 1024  # notes; past that they go ahead of their text
 
 
 class _BlockStage(NumberedStage):
@@ -67,7 +66,7 @@ class _BlockStage(NumberedStage):
         elif kind == SIGNATURE:
             self._writing, self._sealed = False, True
             self._block.flush()
-        if self._block.started or self._sealed or len(self._waiting) > _MOST_WAITING:
+        if self._block.started or self._sealed or len(self._waiting) > MOST_WAITING_NOTES:
             self._release()
 
     def _release(self) -> None:
@@ -76,7 +75,7 @@ class _BlockStage(NumberedStage):
             self.send(note)
 
     def _refuse_own(self, start: ContentBlockStart) -> None:
-        if start.type == _TYPES[self._takes]:
+        if start.type == BLOCK_TYPES[self._takes]:
             raise too_late(start.type)
 
     def on_input_end(self, error: Exception | None) -> None:
@@ -87,11 +86,11 @@ class _BlockStage(NumberedStage):
         self._block.close()
 
 
-def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Any]:
+def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Chunk | BlockEvent]:
     return Operator(Step(name, partial(_BlockStage, takes, make)))
 
 
-def text_block() -> Operator[Any]:
+def text_block() -> Operator[Chunk | BlockEvent]:
     """Turn `Text` and bare strings into text blocks.
 
     a               b      ~hm        |
@@ -100,7 +99,7 @@ def text_block() -> Operator[Any]:
     return _operator("text_block", Text, lambda numbering: TextBlock(numbering, TEXT.name))
 
 
-def thinking_block() -> Operator[Any]:
+def thinking_block() -> Operator[Chunk | BlockEvent]:
     """Turn `Thinking` into thinking blocks.
 
     ~a                  ~b     hi        |
@@ -109,23 +108,27 @@ def thinking_block() -> Operator[Any]:
     return _operator("thinking_block", Thinking, lambda numbering: TextBlock(numbering, THINKING.name))
 
 
-def line_block(transform: Callable[[str], str] | None = None, *, max_line: int = MAX_LINE) -> Operator[Any]:
-    r"""Like `text_block`, but a whole line at a time, each through `transform`.
+def line_block(
+    transform: Callable[[str], str | Awaitable[str]] | None = None, *, max_line: int = MAX_LINE
+) -> Operator[Chunk | BlockEvent]:
+    r"""Like `text_block`, but a whole line at a time, each through `transform`, which may be async.
 
     a    'b\nc'               |
     -    (0<text 0:'AB\n')    (0:C 0> |)
     """
     check_line_settings(transform, max_line)
-    return _operator("line_block", Text, lambda numbering: LineBlock(numbering, transform, max_line))
+    function = cast(Any, transform)
+    if waits(transform):
+        return Operator(Step("line_block", wrap=rewrite(partial(AwaitedLines, function, max_line)) | text_block()))
+    return _operator("line_block", Text, lambda numbering: LineBlock(numbering, function, max_line))
 
 
-def block_operator(rewriter: Callable[[], Rewriter], *, takes: type[Text | Thinking] = Text) -> Operator[Any]:
+def block_operator(
+    rewriter: Callable[[], Rewriter], *, takes: type[Text | Thinking] = Text
+) -> Operator[Chunk | BlockEvent]:
     """Make a block operator of your own from a class with `write(text)` and `flush()`.
 
     Each block gets a new instance. Both methods return, or yield, the text to send, so `write` may hold some back.
     """
-    if takes not in _TYPES or not callable(rewriter):
-        raise PipelineError("block_operator() needs a class, not an instance, and takes=Text or takes=Thinking.")
-    name = getattr(rewriter, "__name__", "")
-    name = name if name.isidentifier() else "block_operator"
-    return _operator(name, takes, lambda numbering: RewrittenBlock(numbering, _TYPES[takes], rewriter))
+    name = check_rewriter("block_operator", rewriter, takes)
+    return _operator(name, takes, lambda numbering: RewrittenBlock(numbering, BLOCK_TYPES[takes], rewriter))

@@ -11,7 +11,7 @@ from reactivex.disposable import CompositeDisposable, SerialDisposable
 from reactivex.scheduler import TimeoutScheduler
 
 from .._chunks import Text, Thinking
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Passing, Step
 from .._errors import require_positive
 from .._events import ContentBlockDelta
 
@@ -63,7 +63,7 @@ def _run_of(item: object) -> object:
     return None
 
 
-def coalesce(seconds: float) -> Operator[Any]:
+def coalesce(seconds: float) -> Passing[Text]:
     """Join deltas, or text chunks, for at most `seconds`, and never across a block's edge.
 
     0:a    0:b    -       0:c    0>          |
@@ -84,4 +84,4 @@ def coalesce(seconds: float) -> Operator[Any]:
 
         return Observable(subscribe)
 
-    return Operator(Step("coalesce", wrap=wrap))
+    return Passing(Step("coalesce", wrap=wrap))

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import Attachment, CustomBlock
+from .._chunks import Attachment, Chunk, CustomBlock
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import MIB, PipelineError, over_limit, require_positive
-from .._events import ContentBlockStart
+from .._events import BlockEvent, ContentBlockStart
 from .._files import url_of
 from .._kinds import BLOCKS, FILE
 from .._kinds.base import checked_name
@@ -57,12 +57,12 @@ class CustomStage(NumberedStage):
             block.close()
 
 
-def file_block(*, max_file: int = MAX_FILE) -> Operator[Any]:
+def file_block(*, max_file: int = MAX_FILE) -> Operator[Chunk | BlockEvent]:
     """Turn each `Attachment` into a file block, whose text is the file's URL or a data URL."""
     require_positive(max_file=max_file)
     return Operator(Step("file_block", partial(FileStage, max_file)))
 
 
-def custom_block() -> Operator[Any]:
+def custom_block() -> Operator[Chunk | BlockEvent]:
     """Turn `CustomBlock`s into blocks of their type. Neighbours with the same type and name make one."""
     return Operator(Step("custom_block", CustomStage))

@@ -6,7 +6,7 @@ from io import StringIO
 from secrets import token_hex
 from typing import Any
 
-from .._chunks import CUT_OFF, EndBlock, Finish, RichOutput, is_fit_to_run
+from .._chunks import CUT_OFF, EndBlock, Finish, Note, RichOutput, is_fit_to_run
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import PipelineError, ProtocolError, require_positive
@@ -20,6 +20,7 @@ from .._events import (
     MessageStart,
     MessageStop,
     Ping,
+    ProtocolEvent,
     Write,
     attach_ledger,
 )
@@ -127,7 +128,7 @@ def message(
     *,
     rich: bool = False,
     max_notes: int = MAX_NOTES,
-) -> Operator[Any]:
+) -> Operator[ProtocolEvent | Note | Finish | RichOutput]:
     """Wrap blocks in a message: the preamble at once, and at the end the epilogue or `error`.
 
     -            (0<text 0:a)    0>    |

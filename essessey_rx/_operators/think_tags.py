@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import Finish, Text, Thinking
+from .._chunks import Chunk, Finish, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._errors import PipelineError
@@ -58,7 +58,7 @@ class _ThinkTags(Stage):
             self.send(Thinking(text) if self._thinking else Text(text))
 
 
-def think_tags(tag: str = "think", start_in_thinking: bool = False) -> Operator[Any]:
+def think_tags(tag: str = "think", start_in_thinking: bool = False) -> Operator[Chunk]:
     """Move the text between `<think>` and `</think>` to `Thinking`, wherever the tags are cut. Trims nothing.
 
     '<th'    'ink>a'    '</think>b'    |

@@ -3,11 +3,22 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import Attachment, CustomBlock, ToolCall, ToolCallDelta, ToolResult
+from .._chunks import (
+    Attachment,
+    Chunk,
+    CustomBlock,
+    EndBlock,
+    Finish,
+    Note,
+    RichOutput,
+    ToolCall,
+    ToolCallDelta,
+    ToolResult,
+)
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import require_positive
-from .._events import Write
+from .._events import BlockEvent, Write
 from .._rules.tools import Limits, ToolBlocks
 from .blocks import text_block, thinking_block
 from .files import MAX_FILE, CustomStage, FileStage
@@ -64,7 +75,7 @@ def tool_call(
     max_depth: int = _LIMITS.max_depth,
     max_held: int = _LIMITS.max_held,
     max_calls: int = _LIMITS.max_calls,
-) -> Operator[Any]:
+) -> Operator[Chunk | BlockEvent]:
     """Turn calls, their fragments and their results into blocks, one whole block for each.
 
     +0:'{':a:f                  +1:'{}':b:g    +0:'}'                              |
@@ -75,9 +86,9 @@ def tool_call(
     return Operator(Step("tool_call", partial(ToolStage, limits)))
 
 
-def blocks() -> Operator[Any]:
+def blocks() -> Operator[BlockEvent | Note | Finish | RichOutput | EndBlock]:
     """`thinking_block() | text_block() | tool_call() | file_block() | custom_block()`."""
     return _BLOCKS
 
 
-_BLOCKS = thinking_block() | text_block() | Operator[Any](Step("tool_call", _SeldomStages))
+_BLOCKS: Operator[Any] = thinking_block() | text_block() | Operator[Any](Step("tool_call", _SeldomStages))

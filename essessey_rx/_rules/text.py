@@ -1,14 +1,16 @@
 """A text or thinking block opens on its first character, and closes once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from io import StringIO
 from typing import Protocol
 
 from .._errors import MIB, PipelineError, over_limit, require_positive
 from .._unicode import mend, rejoin
 from .numbering import Numbering
+from .rewriting import refuse_async
 
 MAX_LINE = 16 * MIB
+_LINE_NOT_SENT = "Raised by the line transform, so the line was not sent. Handle the error inside it."
 
 
 class TextBlock:
@@ -92,6 +94,7 @@ class RewrittenBlock:
 
     def _put(self, pieces: str | Iterable[str]) -> None:
         if not isinstance(pieces, Iterable):
+            refuse_async(pieces, "For async methods, use rewrite() before the block operators.")
             raise PipelineError(f"write() and flush() must return or yield str, not {type(pieces).__name__}.")
         for piece in [pieces] if isinstance(pieces, str) else pieces:
             self._piece(piece)
@@ -148,8 +151,36 @@ class _Lines:
         try:
             result = self._transform(line)
         except Exception as error:
-            error.add_note("Raised by the line transform, so the line was not sent. Handle the error inside it.")
+            error.add_note(_LINE_NOT_SENT)
             raise
-        if not isinstance(result, str):
-            raise PipelineError(f"The line transform returned {type(result).__name__}. It must return a str.")
-        return result
+        return _checked_line(result)
+
+
+class AwaitedLines:
+    """`_Lines`, for a transform that is async."""
+
+    def __init__(self, transform: Callable[[str], Awaitable[str]], max_line: int) -> None:
+        self._transform, self._lines = transform, _Lines(None, max_line)
+
+    async def write(self, text: str) -> AsyncIterator[str]:
+        for line in self._lines.write(text):
+            yield await self._transformed(line[:-1]) + "\n"
+
+    async def flush(self) -> AsyncIterator[str]:
+        for line in self._lines.flush():
+            yield await self._transformed(line)
+
+    async def _transformed(self, line: str) -> str:
+        try:
+            result = await self._transform(line)
+        except Exception as error:
+            error.add_note(_LINE_NOT_SENT)
+            raise
+        return _checked_line(result)
+
+
+def _checked_line(result: object) -> str:
+    if not isinstance(result, str):
+        refuse_async(result, "For line_block(), declare it with `async def`. A LineStreamer needs a plain function.")
+        raise PipelineError(f"The line transform returned {type(result).__name__}. It must return a str.")
+    return result

@@ -43,8 +43,8 @@ class Job:
         self._driver: Driver | None = None
 
     def start(self) -> None:
-        drain = self.writer.drain if self._channel.needs_drain else None
-        driver = self._driver = driver_for(self._plan, self._chain, self._finish, drain)
+        waits = (self.writer.keep_up, self.writer.drain) if self._channel.needs_drain else (None, None)
+        driver = self._driver = driver_for(self._plan, self._chain, self._finish, *waits)
         self.stop = driver.stop
         driver.start()
 
@@ -55,7 +55,7 @@ class Job:
     @property
     def ended(self) -> bool:
         """Whether the ending has been sent. The source may still be closing."""
-        return self._chain.tail.ended
+        return self.writer.has_ended_message or self._chain.tail.ended
 
     @property
     def turn(self) -> Turn:

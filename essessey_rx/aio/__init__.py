@@ -1,8 +1,10 @@
-"""The agent loop and timing. This is the only part that imports aiostream, which is GPL-3.0-or-later."""
+"""The agent loop, timing and several sources. Only this part imports aiostream, which is GPL-3.0-or-later."""
 
 from .._conversation import Round
+from ._choosing import fallback, race
+from ._merging import merge_chunks
 from ._rounds import tool_rounds
 from ._timing import idle_timeout, paced
 from ._tool import Tool
 
-__all__ = ["Round", "Tool", "idle_timeout", "paced", "tool_rounds"]
+__all__ = ["Round", "Tool", "fallback", "idle_timeout", "merge_chunks", "paced", "race", "tool_rounds"]

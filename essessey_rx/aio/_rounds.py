@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._chunks import CUT_OFF, NOT_RUN, Approval, EndBlock, Finish, RichOutput, ToolCall, ToolResult
+from .._chunks import CUT_OFF, NOT_RUN, Approval, Chunk, EndBlock, Finish, RichOutput, ToolCall, ToolResult
 from .._conversation import Chat, Round, round_of
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._errors import PipelineError, require_positive
@@ -133,7 +133,7 @@ def tool_rounds(
     on_error: Callable[[Exception], str] | None = None,
     resume: Chat | None = None,
     secret: str | bytes | None = None,
-) -> Pipeline[Any]:
+) -> Pipeline[Chunk]:
     """An async source of chunks that calls `ask(rounds)`, runs the tools it calls, and asks again.
 
     `ask` gets the finished rounds and gives the next source of chunks. `timeout` is in seconds, for each tool.

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any
+from typing import Any, Never
 
 from aiostream import stream
 
-from .._engine.pipeline import Operator, async_step
+from .._engine.pipeline import Passing, async_step
 from .._errors import require_positive
 
 
-def idle_timeout(seconds: float) -> Operator[Any]:
+def idle_timeout(seconds: float) -> Passing[Never]:
     """Fail with TimeoutError when the source takes longer than `seconds` over an item."""
     require_positive(seconds=seconds)
 
@@ -28,10 +28,10 @@ def idle_timeout(seconds: float) -> Operator[Any]:
                 raise TimeoutError(f"The source was quiet for {seconds} s. Ask again, or raise idle_timeout.") from None
             yield item
 
-    return Operator(async_step("idle_timeout", timed))
+    return Passing(async_step("idle_timeout", timed))
 
 
-def paced(seconds: float = 0.03) -> Operator[Any]:
+def paced(seconds: float = 0.03) -> Passing[Never]:
     """Leave `seconds` between items, to replay a recording at a human pace."""
     require_positive(seconds=seconds)
-    return Operator(async_step("paced", lambda items: stream.spaceout.raw(items, seconds)))
+    return Passing(async_step("paced", lambda items: stream.spaceout.raw(items, seconds)))

@@ -1,0 +1,59 @@
+"""What a stream that is cut short still owes: word that its unfinished calls are not to be run."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from .._chunks import Finish, ToolCallDelta, ToolResult, arguments_text
+from .._events import ContentBlockStart, ContentBlockStop
+from .._kinds import TOOL_USE
+from .calls import Call, Calls
+from .numbering import is_content
+from .tools import Limits
+
+_NO_LIMIT = 2**62  # tool_call() has the user's limits, and no text is kept here
+
+
+class Unfinished:
+    """Follows chunks, or block events, to know what is open."""
+
+    def __init__(self) -> None:
+        self._calls: Calls | None = None
+        self._open: dict[Call, Hashable] = {}  # with the key of each
+        self._block: ContentBlockStart | None = None
+
+    def follow(self, item: object) -> None:
+        if isinstance(item, ToolCallDelta):
+            if is_content(item):
+                self._fragment(item)
+        elif isinstance(item, ContentBlockStart):
+            self._block = item
+        elif isinstance(item, ContentBlockStop):
+            self._block = None
+        elif isinstance(item, ToolResult) and not item.provider_executed:
+            self._end_calls(None)
+        elif isinstance(item, Finish) and item.stop_reason:
+            self._end_calls(item.response)
+
+    def cut(self, reason: str, *, spare_whole_calls: bool) -> Iterator[Any]:
+        if self._block:
+            yield ContentBlockStop(self._block.index, incomplete=self._block.type == TOOL_USE.name)
+        for call, key in self._open.items():
+            if not (call.whole and spare_whole_calls):
+                yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
+        yield Finish(reason)
+
+    def _fragment(self, delta: ToolCallDelta) -> None:
+        self._calls = self._calls or Calls(_NO_LIMIT, _NO_LIMIT, Limits().max_calls)
+        text = arguments_text(delta.arguments)
+        call, _ = self._calls.find((delta.response, delta.key), delta.id, delta.name, text)
+        if call.arguments and not call.ended:
+            call.arguments.add(text)
+            call.whole = call.arguments.whole
+            self._open[call] = delta.key
+
+    def _end_calls(self, response: Hashable) -> None:
+        for call in [call for call in self._open if response is None or call.response in (response, None)]:
+            call.ended = True
+            del self._open[call]
+        if not self._open:
+            self._calls = None

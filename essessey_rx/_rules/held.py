@@ -1,0 +1,16 @@
+"""What an item counts for against a limit on what waits."""
+
+from .._chunks import Note
+from .._kinds.notes import size_of
+
+ITEM_COST = 64  # so that empty items count too
+
+
+def cost_of(item: object) -> int:
+    """Roughly the bytes that holding it takes."""
+    if isinstance(item, Note):
+        return size_of(item)
+    for name in "text", "data", "arguments", "content":
+        if isinstance(content := getattr(item, name, item), str | bytes):
+            return ITEM_COST + len(content)
+    return ITEM_COST
