@@ -2,14 +2,16 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from inspect import isgenerator
-from typing import Any
+from typing import Any, TypeVar
 
 from .closing import close, log_late_failure
 from .loops import Worker
 
+T = TypeVar("T")
 _END = object()
 _SECONDS_TO_WAIT_FOR_THREAD = 1.0
 
@@ -36,6 +38,28 @@ async def read_on_thread(source: Iterable[Any]) -> AsyncGenerator[Any, None]:
             await close_on_threads((Worker(), lambda: _interrupt(source)), (worker, lambda: close(items, items)))
         else:
             await close_on_threads((worker, lambda: close(items, source)))
+
+
+async def open_on_thread(
+    action: Callable[[], T], let_go: Callable[[T], Awaitable[None]], let_go_late: Callable[[T], None]
+) -> T:
+    """A thread cannot be stopped, so what it opens after a cancel is let go: here if it is soon, and else there."""
+
+    def late(call: Future[T]) -> None:
+        if call.exception() is None:
+            let_go_late(call.result())
+
+    opening = Worker().call(action, last=True, late=late)
+    try:
+        await asyncio.wait([opening])
+    except asyncio.CancelledError:
+        try:
+            await asyncio.wait([opening], timeout=_SECONDS_TO_WAIT_FOR_THREAD)
+        finally:
+            if not opening.cancel() and opening.exception() is None:
+                await let_go(opening.result())
+        raise
+    return opening.result()
 
 
 async def close_on_threads(*calls: tuple[Worker, Callable[[], object]]) -> None:

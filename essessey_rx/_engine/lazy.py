@@ -4,15 +4,14 @@ A manager is always left as if all went well: one that saw our errors could swal
 """
 
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
 from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
 from .._errors import PipelineError
-from .blocking import close_on_threads
-from .closing import discard, log_late_failure
+from .blocking import close_on_threads, open_on_thread
+from .closing import close_unread, discard, log_late_failure
 from .loops import Worker
 from .plan import LoopUse
 from .sources import checked, is_lazy, loop_use_of, no_loop
@@ -39,8 +38,7 @@ async def resolve_async(source: Any, managers: AsyncExitStack) -> Any:
             source = await lazy.__aenter__()
             managers.push_async_callback(lazy.__aexit__, None, None, None)
         elif isinstance(lazy, AbstractContextManager):
-            source = await Worker().call(lazy.__enter__, last=True, late=partial(_leave_late, lazy))
-            managers.push_async_callback(_leave_on_thread, lazy)
+            source = await _enter_on_thread(lazy, managers)
         elif isinstance(lazy, Awaitable):
             if getattr(lazy, "cr_frame", True) is None:
                 raise PipelineError(
@@ -57,25 +55,23 @@ async def _call(function: Callable[[], Any]) -> Any:
     if iscoroutinefunction(function) or isasyncgenfunction(function) or isgeneratorfunction(function):
         return function()
     # It may be a sync client's request, which blocks until the provider answers.
-    return await Worker().call(function, last=True, late=_discard_late)
+    return await open_on_thread(function, close_unread, discard)
 
 
 def _leave(manager: AbstractContextManager[Any]) -> None:
     manager.__exit__(None, None, None)
 
 
-async def _leave_on_thread(manager: AbstractContextManager[Any]) -> None:
-    await close_on_threads((Worker(), partial(_leave, manager)))
+async def _enter_on_thread(manager: AbstractContextManager[Any], managers: AsyncExitStack) -> Any:
+    async def leave(_: object = None) -> None:
+        await close_on_threads((Worker(), partial(_leave, manager)))
 
-
-def _leave_late(manager: AbstractContextManager[Any], entering: Future[Any]) -> None:
-    if entering.exception() is None:
+    def leave_late(_: object) -> None:
         try:
             _leave(manager)
         except Exception as error:
             log_late_failure(error)
 
-
-def _discard_late(call: Future[Any]) -> None:
-    if call.exception() is None:
-        discard(call.result())
+    source = await open_on_thread(manager.__enter__, leave, leave_late)
+    managers.push_async_callback(leave)
+    return source

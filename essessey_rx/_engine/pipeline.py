@@ -12,7 +12,7 @@ from reactivex.disposable import Disposable
 
 from .. import _html
 from .._errors import PipelineError, require_positive
-from .closing import Several
+from .closing import Several, log_late_failure
 from .drivers import driver_for
 from .plan import LoopUse, Plan, Planned, plan_of, watched
 from .plan import Step as Step
@@ -137,6 +137,8 @@ class Pipeline(Planned, Observable[T_co]):
         chain = Chain(plan.stages, observer.on_next)
 
         def finished() -> None:
+            if chain.stopped:  # so the observer has most likely gone
+                log_late_failure(chain.tail.error)
             if (failure := chain.failure) is not None:
                 observer.on_error(failure)
             else:

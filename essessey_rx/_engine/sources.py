@@ -1,7 +1,7 @@
 """Tells the kinds of source apart, and opens each."""
 
 from asyncio import Future
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from inspect import Parameter, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
 from types import AsyncGeneratorType
@@ -11,9 +11,7 @@ from reactivex import Observable
 
 from .._errors import PipelineError
 from .blocking import read_on_thread
-from .closing import Several
-from .closing import aclose as aclose
-from .closing import discard as discard
+from .closing import Several, aclose
 from .inbox import receive, receive_async
 from .loops import primed
 from .plan import LoopUse, Planned, plan_of
@@ -63,7 +61,8 @@ def is_lazy(source: Any) -> bool:
 
 def loop_use_of(source: Any) -> LoopUse:
     if is_async(source):
-        return LoopUse.IF_RUNNING if _is_also_sync(source) else LoopUse.ALWAYS
+        is_sync_too = hasattr(source, "__iter__") and isinstance(_stream_inside(source), Iterable)
+        return LoopUse.IF_RUNNING if is_sync_too else LoopUse.ALWAYS
     if not is_lazy(source):
         return LoopUse.NEVER
     if isinstance(source, AbstractContextManager):
@@ -76,13 +75,12 @@ def loop_use_of(source: Any) -> LoopUse:
     return LoopUse.NEVER if isgeneratorfunction(source) else LoopUse.IF_RUNNING
 
 
-def _is_also_sync(source: Any) -> bool:
-    if not hasattr(source, "__iter__"):
-        return False
-    # LiteLLM has one class for both kinds of stream. Django tries `for` first, and must be refused an async one.
-    for inner in "completion_stream", "streaming_response":
-        source = getattr(source, inner, source)
-    return isinstance(source, Iterable) or not is_async(source)
+def _stream_inside(source: Any) -> Any:
+    """LiteLLM wraps sync and async streams in one class, which offers both ways of reading though only one works."""
+    for name in "completion_stream", "streaming_response":
+        inner = getattr(source, name, None)
+        source = inner if isinstance(inner, Iterable | AsyncIterable) else source
+    return source
 
 
 def no_loop() -> PipelineError:
@@ -126,7 +124,7 @@ def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
 
 def open_async(source: Any, max_backlog: int, on_overflow: OnOverflow = None) -> AsyncIterator[Any]:
     _require_unread(source)
-    if is_async(source):
+    if is_async(source) and (not hasattr(source, "__iter__") or is_async(_stream_inside(source))):
         items: Any = aiter(source)
         # An aiostream iterator cleans up only inside its context.
         return primed(_entered(items)) if items is not source and hasattr(items, "__aenter__") else items

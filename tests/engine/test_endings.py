@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+from functools import cache
 from random import Random
 
 import aiostream
@@ -14,7 +15,7 @@ from reactivex import operators as ops
 from essessey_rx import *
 from essessey_rx._dialects import DIALECTS
 from essessey_rx._runs.serving import Outbox, serve
-from essessey_rx.aio import idle_timeout, paced
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
 from tests.helpers import TURN, Failure, GatedSink, SdkStream, failing, payloads, send, types, until
 
 
@@ -23,11 +24,25 @@ async def passing(chunks):
         yield chunk
 
 
+class Same:
+    async def write(self, text):
+        return text
+
+    def flush(self):
+        return ""
+
+
 BETWEEN = {
     "nothing": from_chunks,
     "map": lambda source: from_chunks(source) | ops.map(lambda item: item),
     "idle_timeout": lambda source: source | idle_timeout(60),
     "generator": lambda source: from_chunks(source) | passing,
+    "rewrite": lambda source: source | rewrite(Same),
+    "smooth": lambda source: source | smooth(0.0001),
+    "stop_on": lambda source: source | stop_on(asyncio.Event()),
+    "fallback": fallback,
+    "race": race,
+    "merge_chunks": lambda source: merge_chunks([], source),
 }
 between = pytest.mark.parametrize("between", BETWEEN.values(), ids=BETWEEN)
 
@@ -176,6 +191,18 @@ async def test_closing_a_source_inside_its_task_group_keeps_only_real_failures(f
     assert [type(error) for error in getattr(run.turn.exception, "exceptions", [])] == [KeyError] * fails
 
 
+@pytest.mark.parametrize("sink", [MemorySink, GatedSink])
+async def test_a_close_that_fails_behind_a_stock_operator_is_logged(sink, logs):
+    class Source(list):
+        def close(self):
+            raise KeyError("SECRET")
+
+    source = Source("ab") if sink is MemorySink else SdkStream()
+    source.close = Source().close
+    await (from_chunks(source) | ops.take(1) | blocks() | to_sink(Publisher(sink())))
+    assert [(line["event"], line["error_type"]) for line in errors_in(logs)] == [("source failed to close", "KeyError")]
+
+
 async def test_a_close_that_fails_after_the_run_is_logged_without_its_text(logs, caplog, monkeypatch):
     monkeypatch.setattr("essessey_rx._engine.blocking._SECONDS_TO_WAIT_FOR_THREAD", 0.01)
     blocked, release = threading.Event(), threading.Event()
@@ -271,26 +298,30 @@ class DrainedSink(ScriptedSink):
         await asyncio.sleep(0)
 
 
+async def give(script):
+    script.step("source")
+    return script.async_items()
+
+
 SOURCES = {
     "generator": Script.items,
     "async": Script.async_items,
     "aiostream": lambda script: aiostream.stream.iterate(script.async_items()),
     "observable": lambda script: rx.defer(lambda _: from_chunks(script.items())),
     "function": lambda script: lambda: script.async_items(),
-    "awaitable": lambda script: give(script),
+    "awaitable": give,
     "manager": Manager,
 }
 
 
-async def give(script):
-    script.step("source")
-    return script.async_items()
+@cache
+def last_frames(dialect):
+    """The frames that only an ending has, taken from a whole stream and a failed one."""
+    return {mark(send(source | message(), dialect)[1]) for source in ([], failing([], OSError()))}
 
 
 def endings(events, dialect):
-    """How many there are of the frames that only an ending has, taken from a whole stream and a failed one."""
-    last = {mark(send(source | message(), dialect)[1]) for source in ([], failing([], OSError()))}
-    return sum(mark([event]) in last for event in events)
+    return sum(mark([event]) in last_frames(dialect) for event in events)
 
 
 def mark(events):

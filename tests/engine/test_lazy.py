@@ -100,7 +100,9 @@ async def test_a_run_that_is_disposed_at_once_opens_nothing_and_leaves_nothing()
 
 
 @pytest.mark.parametrize("managed", [False, True])
-async def test_a_request_that_blocks_stalls_nothing_and_is_closed_when_it_returns_too_late(managed):
+@pytest.mark.parametrize("soon", [False, True])
+async def test_a_request_that_blocks_stalls_nothing_and_is_closed_when_it_returns_too_late(managed, soon, monkeypatch):
+    monkeypatch.setattr("essessey_rx._engine.blocking._SECONDS_TO_WAIT_FOR_THREAD", 20 if soon else 0.01)
     asked, answer, closed = threading.Event(), threading.Event(), threading.Event()
 
     class Response(list):
@@ -119,7 +121,10 @@ async def test_a_request_that_blocks_stalls_nothing_and_is_closed_when_it_return
     run = (asking() if managed else ask) | blocks() | to_sink(Publisher(GatedSink()))
     await until(asked.is_set)
     run.dispose()
+    if soon:
+        answer.set()
     await run
+    assert closed.is_set() == soon
     answer.set()
     await until(closed.is_set)
 
@@ -204,6 +209,11 @@ def test_a_wrapper_around_an_async_stream_is_still_refused_by_for():
     (source := Both()).completion_stream = SdkStream()
     with pytest.raises(PipelineError, match="async for"):
         iter(source | blocks())
+
+
+async def test_a_wrapper_around_a_sync_stream_is_read_on_a_thread():
+    (source := Both()).completion_stream = iter([])
+    assert await text_of(source) == "sync"
 
 
 async def upper(chunks):
