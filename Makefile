@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
+# 3.12 is the first with eager tasks, so the second environment tests those too.
+SECOND_PYTHON ?= python3.12
 INSTALL = -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint bench diagrams notebooks example
+.PHONY: demo test test-lowest lint bench diagrams notebooks example llama
 
 demo: $(VENV)/has-core
 	@$(VENV)/bin/essessey-rx demo
 
 test: $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -q
+
+# All but the installs, which fetch the newest releases wherever they run.
+test-lowest: $(VENV)-lowest/has-test
+	$(VENV)-lowest/bin/python -m pytest -q --ignore tests/test_install.py
 
 lint: $(VENV)/has-test
 	$(VENV)/bin/ruff check .
@@ -17,6 +23,10 @@ lint: $(VENV)/has-test
 
 example: $(VENV)/has-test
 	$(VENV)/bin/python docs/examples/chat_server.py
+
+# A conversation against a running llama-server: make llama URL=...
+llama: $(VENV)/has-test
+	$(VENV)/bin/python -m tests.chat.llama $(URL)
 
 diagrams: $(VENV)/has-core
 	$(VENV)/bin/python docs/diagrams/draw.py
@@ -30,6 +40,15 @@ bench: $(VENV)-bench/has-bench
 
 $(VENV)/bin/python $(VENV)-bench/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)-lowest/bin/python:
+	$(SECOND_PYTHON) -c 'from asyncio import eager_task_factory'
+	$(SECOND_PYTHON) -m venv $(VENV)-lowest
+
+$(VENV)-lowest/has-test: pyproject.toml | $(VENV)-lowest/bin/python
+	$| -m tests.lowest > $(@D)/constraints.txt
+	$| $(INSTALL) '.[test]' --constraint $(@D)/constraints.txt
+	@touch $@
 
 $(VENV)/has-core: pyproject.toml | $(VENV)/bin/python
 	$| $(INSTALL) .

@@ -7,6 +7,7 @@ from statistics import median
 
 from . import contenders as c
 from . import growth, memory, server
+from . import resume as redis
 from .cpu import race
 from .workload import LONG, SHORT
 
@@ -63,7 +64,23 @@ async def tenfold():
         )
 
 
-for part in [tokens, short, serving, million, tenfold]:
+async def resume():
+    pair = [redis.Ours, redis.HandWritten]
+    with redis.redis_port() as port:
+        for streams, most in (30, 1), (300, 0.5):
+            ours, peer, _ = await redis.compare(port, [*pair, redis.SourceAlone], streams, rounds=3, seconds=3)
+            target(f"CPU at {streams} streams, in the peer's (at most {most})", r := ours.cpu / peer.cpu, r <= most)
+        target("ms of median lag at 300 streams (at most 50)", ours.lag * 1e3, ours.lag <= 0.05)
+        await redis.compare(port, [redis.Ours], 500, rounds=1, seconds=3)
+        for streams in 1000, 2000:
+            await redis.compare(port, pair, streams, rounds=1, seconds=2)
+        one, fifty = [await redis.measure(port, redis.Ours, 10, readers=readers) for readers in (1, 50)]
+        target("commands for 50 readers, in those for one (at most 1.05)", r := fifty.calls / one.calls, r <= 1.05)
+        size = await redis.frozen_reader_size(port) / 1024
+        target("KiB for each of 25 frozen readers (at most 300)", size, size <= 300)
+
+
+for part in [tokens, short, serving, million, tenfold, resume]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))
