@@ -1,6 +1,7 @@
 import asyncio
 import json
 import signal
+from contextlib import asynccontextmanager
 
 import nats
 import pytest
@@ -11,8 +12,8 @@ from websockets.asyncio.server import serve
 from essessey_rx import *
 from essessey_rx.nats import NatsSink
 from essessey_rx.web import WebSocketSink
-from tests.helpers import TURN, SdkStream, send, until
-from tests.servers import nats_server, serving
+from tests.helpers import TURN, SdkStream, send, stream, types, until
+from tests.servers import Proxy, nats_server, serving
 
 PIPELINE = TURN | blocks() | message()
 EXPECTED, _ = send(PIPELINE)
@@ -109,6 +110,110 @@ async def test_a_nats_server_that_is_frozen_stops_the_source(broker):
     run.dispose()
     await run
     assert source.closed == 1
+
+
+@asynccontextmanager
+async def proxied(server):
+    async def quietly(error):
+        pass
+
+    async with Proxy(server.port) as proxy:
+        client = await nats.connect(f"nats://127.0.0.1:{proxy.port}", reconnect_time_wait=0.05, error_cb=quietly)
+        try:
+            yield proxy, client
+        finally:
+            await client.close()
+
+
+@pytest.mark.parametrize("wrap", [lambda sink: sink, lambda sink: MultiSink(sink, MemorySink())])
+async def test_a_run_costs_no_round_trip_for_a_token_and_its_end_is_confirmed(broker, wrap):
+    async with proxied(broker[0]) as (proxy, client):
+        await (stream(["a"] * 200) | blocks() | message() | to_sink(Publisher(wrap(NatsSink(client, "chat")))))
+        assert proxy.sent.count(b"PUB ") == 206
+        assert proxy.sent.count(b"PING") < 20
+        assert proxy.sent.rindex(b"PING") > proxy.sent.rindex(b"PUB ")
+
+
+async def test_drain_does_not_return_while_the_server_lacks_an_event_even_for_a_second_caller(broker):
+    async with proxied(broker[0]) as (proxy, client):
+        (pub := Publisher(NatsSink(client, "chat"))).send_ping()
+        proxy.drop_packets()
+        drains = [asyncio.create_task(pub.drain()) for _ in range(2)]
+        done, _ = await asyncio.wait(drains, timeout=0.3)
+        for drain in drains:
+            drain.cancel()
+        await asyncio.wait(drains)
+        assert (done, [drain.cancelled() for drain in drains]) == (set(), [True, True])
+
+
+@pytest.mark.parametrize("in_a_pause", [False, True])
+async def test_a_reconnect_fails_the_run_only_if_events_may_be_lost(broker, in_a_pause):
+    async def source():
+        if not in_a_pause:
+            proxy.drop_packets()
+        yield "a"
+        if in_a_pause:
+            await until(lambda: proxy.sent.count(b"PING") >= 3)
+        await asyncio.sleep(0.2)
+        proxy.cut()
+        await until(lambda: client.stats["reconnects"] and client.is_connected)
+        yield "b"
+
+    async with proxied(broker[0]) as (proxy, client):
+        run = source() | blocks() | to_sink(Publisher(NatsSink(client, "chat")))
+        [outcome] = await asyncio.gather(run, return_exceptions=True)
+    assert outcome.text == "ab" if in_a_pause else "events may be lost" in str(outcome)
+
+
+async def test_a_cancelled_confirmation_leaves_the_client_working(broker):
+    server, client = broker
+    server.child.send_signal(signal.SIGSTOP)
+    (pub := Publisher(NatsSink(client, "chat"))).send_ping()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(pub.drain(), 0.1)
+    server.child.send_signal(signal.SIGCONT)
+    subscription = await client.subscribe("other")
+    await client.publish("other", b"alive")
+    assert (await subscription.next_msg(10)).data == b"alive"
+
+
+@pytest.fixture
+async def strict_client(tmp_path):
+    (config := tmp_path / "nats.conf").write_text(
+        'max_payload: 1000\nauthorization { users = [{user: a, password: b, permissions: {publish: "chat.>"}}] }'
+    )
+    with nats_server("--config", config) as server:
+        client = await nats.connect(server.url, user="a", password="b")
+        yield client
+        await client.close()
+
+
+# Each piece fits. The whole, which vercel sends at the block's stop, does not.
+LARGE_CALL = [ToolCallDelta(0, piece, "a", "f") for piece in ['{"a":"', "x" * 600, "x" * 600, '"}']]
+
+
+@pytest.mark.parametrize(("chunks", "dialect"), [(["a", "x" * 1000], "essessey"), (LARGE_CALL, "vercel")])
+async def test_an_event_past_max_payload_is_refused_and_the_stream_ends_in_error(strict_client, chunks, dialect):
+    subscription = await strict_client.subscribe("chat.*")
+    with pytest.raises(LimitError, match="max_payload=1000"):
+        await (chunks | blocks() | message() | to_sink(Publisher(NatsSink(strict_client, "chat"), dialect=dialect)))
+    await strict_client.flush()
+    sent = types([await subscription.next_msg() for _ in range(subscription.pending_msgs)])
+    assert sent[sent.index("error") :] == (["error", "[DONE]"] if dialect == "vercel" else ["error"])
+
+
+async def test_an_id_counts_towards_max_payload_as_the_server_counts_it(strict_client):
+    sink = NatsSink(strict_client, "chat")
+    with pytest.raises(LimitError):
+        sink.emit(Event("e", b"1" * 976, "7"))
+    sink.emit(Event("e", b"1" * 975, "7"))
+    await sink.drain()
+    assert strict_client.is_connected
+
+
+async def test_a_subject_that_the_user_may_not_publish_on_fails_the_run(strict_client):
+    with pytest.raises(EssesseyError, match=r"publish on Other\.\*"):
+        await (PIPELINE | to_sink(Publisher(NatsSink(strict_client, "Other"))))
 
 
 @pytest.mark.parametrize("prefix", ["", "a b", "a.*", "a..b", "a.", ">", "a\n"])

@@ -6,8 +6,7 @@ from inspect import isawaitable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from .._channel import Channel
-from .._dialects import dialect_named
-from .._dialects.base import Dialect
+from .._dialects import Dialect, dialect_named
 from .._engine.loops import resolve
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import EssesseyError, PipelineError
@@ -56,7 +55,7 @@ class Outbox(Generic[T]):
         return batch
 
 
-def serve(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str, place: str) -> Job:
+def serve(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str | type[Dialect], place: str) -> Job:
     job = Job(as_pipeline(source), Channel(sink, dialect, None), place, owns_stream=True)
     job.when_done(outbox.wake)
     job.start()
@@ -74,7 +73,7 @@ async def cancellable(call: Awaitable[T]) -> T:
             raise asyncio.CancelledError
 
 
-async def to_its_end(work: Coroutine[Any, Any, None]) -> None:
+async def despite_cancels(work: Coroutine[Any, Any, None]) -> None:
     """Clean-up that a cancel must not cut short. The cancel is raised after it."""
     task, cancel = asyncio.create_task(work), None
     while not task.done():

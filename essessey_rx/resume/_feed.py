@@ -9,7 +9,7 @@ from math import ceil
 from .._engine.loops import resolve
 from .._errors import EssesseyError
 from .._runs.serving import ResumeGapError, ShuttingDownError
-from ._store import LIVE, PAGE_BYTES, Lag, Log, Page, Timing, patiently
+from ._store import LIVE, PAGE_BYTES, Entry, Lag, Log, Page, Timing, patiently
 
 NO_SUCH_EVENT = "The stream has no event with this id. Follow the stream from its start."
 _UNKNOWN = "The stream is unknown, or has expired. Load the saved turn, or ask again."
@@ -102,7 +102,7 @@ class Reader:
     """Holds at most a page's worth of events. One that falls further behind reads them from the store later."""
 
     def __init__(self, feed: Feed, after: int) -> None:
-        self.pages: deque[tuple[list[tuple[str, bytes]], int]] = deque()
+        self.pages: deque[tuple[list[Entry], int]] = deque()
         self._feed, self._end, self._size = feed, after, 0
         self._loop = asyncio.get_running_loop()
         self._waiting: asyncio.Future[None] | None = None

@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from time import monotonic
 
-from .._events import Event
 from ._store import (
     LIVE,
     MAX_BYTES,
     PAGE_BYTES,
     PAGE_EVENTS,
     RETENTION,
+    Entry,
     Hear,
     Limits,
     Log,
@@ -33,7 +33,7 @@ class _Stream:
     read_at: float
     state: State = "running"
     stop_wanted: bool = False
-    events: dict[int, tuple[str, bytes]] = field(default_factory=dict)
+    events: dict[int, Entry] = field(default_factory=dict)
     total: int = 0
     size: int = 0
     timer: asyncio.TimerHandle | None = None
@@ -43,7 +43,7 @@ class _Stream:
         return self.total - len(self.events)
 
     def page(self, after: int) -> Page:
-        events: list[tuple[str, bytes]] = []
+        events: list[Entry] = []
         size = 0
         while len(events) < PAGE_EVENTS and (event := self.events.get(after + len(events) + 1)):
             if events and size + len(event[1]) > PAGE_BYTES:
@@ -88,14 +88,14 @@ class _MemoryLog:
             stream.timer.cancel()
             del self.streams[self.id]
 
-    async def append(self, run: str, after: int, events: list[Event], state: State) -> Receipt | None:
+    async def append(self, run: str, after: int, events: list[Entry], state: State) -> Receipt | None:
         stream = self.streams.get(self.id)
         if stream is None or stream.run != run or stream.state == "dead":
             return None
         for event in events:
             stream.total += 1
-            stream.events[stream.total] = event.event, event.data
-            stream.size += len(event.data)
+            stream.events[stream.total] = event
+            stream.size += len(event[1])
         while stream.size > self.limits.max_bytes and len(stream.events) > 1:
             stream.size -= len(stream.events.pop(stream.trimmed + 1)[1])
         is_last, is_news = state in ("over", "unsaved"), events or state != stream.state

@@ -11,7 +11,7 @@ from .._log import log_failure
 from .._runs.run import Job
 from .._runs.serving import Outbox, ResumeGapError, StoreError, wind_up
 from .._runs.writer import OnTurn
-from ._store import PAGE_EVENTS, Limits, Log, Receipt, State, Timing, patiently
+from ._store import PAGE_EVENTS, Entry, Limits, Log, Receipt, State, Timing, patiently
 
 _LOST = "The store has lost this stream, or given it up for dead. Start it again."
 
@@ -28,10 +28,10 @@ class Producer:
         self.run, self.cancel = claim.run, job.cancel
         self._claim, self._job, self._outbox, self._timing, self._limits = claim, job, outbox, timing, limits
         self._total = 0
-        # What a new master may lack: the batches of the last `timeout` seconds, each with its time and size.
-        self._recent: deque[tuple[float, int, list[Event]]] = deque()
+        self._recent: deque[Entry] = deque()  # what a new master may lack
         self._recent_size = 0
-        self._wrote_at = monotonic()
+        self._totals: deque[tuple[float, int]] = deque()  # at about each beat of the last `timeout` seconds
+        self._wrote_at = self._forget_at = monotonic()
         self._may_linger = True
         self._timer: asyncio.TimerHandle
 
@@ -87,23 +87,31 @@ class Producer:
                 await self._write([], state)
 
     async def _write(self, events: list[Event], state: State) -> Receipt:
-        log, after, recent = self._claim.log, self._total, self._recent
-        self._wrote_at = now = monotonic()
-        if events:
-            size = sum([len(event.data) for event in events])
-            recent.append((now, size, events))
-            self._total += len(events)
-            self._recent_size += size
-        receipt = await patiently(self._timing.timeout, log.append, self.run, after, events, state)
+        after, entries = self._total, []
+        for event in events:
+            entries.append((event.event, event.data))
+            self._recent_size += len(event.data)
+        self._recent += entries
+        self._total, self._wrote_at = after + len(entries), monotonic()
+        receipt = await patiently(self._timing.timeout, self._claim.log.append, self.run, after, entries, state)
         if receipt is None or receipt.total < self._total:
             receipt = await self._write_again(receipt, state)
-        while recent and (recent[0][0] < now - self._timing.timeout or self._recent_size > self._limits.max_bytes):
-            self._recent_size -= recent.popleft()[1]
+        if self._wrote_at > self._forget_at or self._recent_size > self._limits.max_bytes:
+            self._forget_old_events()
         return receipt
+
+    def _forget_old_events(self) -> None:
+        """A master that lacks older ones has let the lease run out anyway."""
+        self._totals.append((self._wrote_at, self._total))
+        self._forget_at, old = self._wrote_at + self._timing.beat, 0
+        while self._totals[0][0] < self._wrote_at - self._timing.timeout:
+            _, old = self._totals.popleft()
+        while len(self._recent) > self._total - old or self._recent_size > self._limits.max_bytes:
+            self._recent_size -= len(self._recent.popleft()[1])
 
     async def _write_again(self, receipt: Receipt | None, state: State) -> Receipt:
         (log, run, dialect, replaced), timeout = self._claim, self._timing.timeout
-        events = [event for _, _, batch in self._recent for event in batch]
+        events = list(self._recent)
         forgotten = self._total - len(events)
         if receipt is None and log.may_fail_over and not forgotten:  # even the start may be lost
             await patiently(timeout, log.create, run, dialect, replaced)

@@ -11,7 +11,6 @@ from time import monotonic
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from .._errors import MIB, require_positive
-from .._events import Event
 from .._runs.serving import ResumeGapError, StoreError
 
 T = TypeVar("T")
@@ -32,6 +31,7 @@ State = Literal[
 ]
 LIVE = ("running", "ended")
 Topic = Literal["events", "stop"]
+Entry = tuple[str, bytes]  # an event's name and payload. Unlike an Event, it costs the garbage collector nothing
 
 
 class Page(NamedTuple):
@@ -41,7 +41,7 @@ class Page(NamedTuple):
     trimmed: int  # how many events were dropped from the front
     total: int
     after: int
-    events: list[tuple[str, bytes]]  # the names and payloads of some of those that follow number `after`
+    events: list[Entry]  # some of those that follow number `after`
     size: int
 
 
@@ -78,7 +78,7 @@ class Log(Protocol):
 
     async def delete(self, run: str) -> None: ...
 
-    async def append(self, run: str, after: int, events: list[Event], state: State) -> Receipt | None:
+    async def append(self, run: str, after: int, events: list[Entry], state: State) -> Receipt | None:
         """Store what is new of the events that follow number `after`, if the store has all before them.
 
         None if the run is dead or gone.

@@ -5,16 +5,17 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from secrets import token_hex
+from time import monotonic
 from typing import Any
 
-from .._dialects import dialect_named
+from .._dialects import Dialect, dialect_named
 from .._engine.closing import close_unread
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import EssesseyError, PipelineError, require_positive
 from .._events import FAILED, Event
 from .._log import log_failure
 from .._publisher import Publisher
-from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
+from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, despite_cancels, serve, stored_dialect
 from .._runs.writer import OnTurn
 from .._sinks import MemorySink
 from ._feed import NO_SUCH_EVENT, Feed, Reader, read_page
@@ -53,17 +54,16 @@ class Streams:
         self._spared: set[str] | None = None  # during a shutdown, the runs whose readers stay to hear the ending
 
     async def start(
-        self, stream_id: str, pipeline: Source, *, dialect: str = "essessey", on_turn: OnTurn = None
+        self, stream_id: str, pipeline: Source, *, dialect: str | type[Dialect] = "essessey", on_turn: OnTurn = None
     ) -> None:
         """Start the pipeline, and return once it can be followed. If it cannot start, its source is closed."""
         pipeline = as_pipeline(pipeline)
         async with AsyncExitStack() as held:
             try:
-                dialect_named(dialect)
-                claim = await self._claim(held, stream_id, dialect)
+                claim = await self._claim(held, stream_id, _name_of(dialect))
             except BaseException:
                 try:
-                    await close_unread(pipeline)
+                    await despite_cancels(close_unread(pipeline))
                 except Exception as error:
                     log_failure("closing the source failed", error)
                 raise
@@ -173,7 +173,7 @@ class Streams:
             raise ResumeGapError("The cursor is not the id of an event. Follow the stream from its start.")
         run, position, heard = (cursor[1], int(cursor[2]), int(cursor[3] or 0)) if cursor else (None, 0, 0)
         async with self._open(id) as log:
-            page = await patiently(self._timeout, read_page, log, run, position, position, False, begun=False)
+            page = await self._first_page(log, run, position)
             run, dialect, at_the_end = page.run, page.dialect, page.state not in LIVE and position == page.total
             words = len(_last_words(dialect)) if at_the_end and page.state == "dead" else 0
             if heard > words:
@@ -195,6 +195,17 @@ class Streams:
             for number, event in list(enumerate(_last_words(dialect), 1))[heard:]:
                 yield Event(event.event, event.data, f"{run}-{position}-{number}")
 
+    async def _first_page(self, log: Log, run: str | None, position: int) -> Page:
+        # A cursor shows that the run was there. If a failover has just lost all of it, its producer will notice soon.
+        deadline = monotonic() + 3 * self._timing.beat
+        while True:
+            try:
+                return await patiently(self._timeout, read_page, log, run, position, position, False, begun=False)
+            except ResumeGapError:
+                if not (run and log.may_fail_over and monotonic() < deadline):
+                    raise
+            await asyncio.sleep(self._timing.beat / 4)
+
     @contextmanager
     def _joining(self, log: Log, page: Page) -> Iterator[tuple[Feed, Reader]]:
         if (feed := self._feeds.get(page.run)) is None:
@@ -214,11 +225,17 @@ class Streams:
             feed.leave()
 
 
+def _name_of(dialect: str | type[Dialect]) -> str:
+    wanted = dialect_named(dialect)
+    if dialect_named(wanted.name) is not wanted:
+        raise PipelineError(f"Readers find a dialect by name, and {wanted.name!r} is another's. Give yours its own.")
+    return wanted.name
+
+
 def _last_words(dialect: str) -> list[Event]:
     """The ending that a dead producer never wrote. It is not stored, so no id can ever mean two events."""
-    stored_dialect(dialect)
     sink = MemorySink()
-    Publisher(sink, dialect=dialect).send_error(FAILED)
+    Publisher(sink, dialect=stored_dialect(dialect)).send_error(FAILED)
     return sink.events
 
 

@@ -9,7 +9,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .._dialects import dialect_named
+from .._dialects import Dialect, dialect_named
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import PipelineError, require_positive
 from .._log import log_failure
@@ -20,9 +20,9 @@ from .._runs.serving import (
     ResumeGapError,
     ShuttingDownError,
     StoreError,
+    despite_cancels,
     serve,
     stored_dialect,
-    to_its_end,
     wind_up,
 )
 from .._runs.writer import OnTurn
@@ -30,7 +30,6 @@ from .._sse import Frames
 
 # no-transform keeps proxies from compressing, and so from holding back, the stream.
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-_KEEP_ALIVE = b": keep-alive\n\n"
 _NEVER = float("inf")
 
 
@@ -47,7 +46,7 @@ class SSEResponse(Response):
         self,
         content: Source,
         *,
-        dialect: str = "essessey",
+        dialect: str | type[Dialect] = "essessey",
         keep_alive: float | None = 15.0,
         send_timeout: float | None = 30.0,
         on_turn: OnTurn = None,
@@ -56,11 +55,10 @@ class SSEResponse(Response):
         background: BackgroundTask | None = None,
     ) -> None:
         require_positive(keep_alive=keep_alive, send_timeout=send_timeout)
-        dialect_named(dialect)
+        self._dialect, self._on_turn = dialect_named(dialect), on_turn
         if on_turn and isinstance(content, Follower):
             raise PipelineError("A reader of a stream has no Turn. Pass on_turn to Streams.start().")
         self._content = content if isinstance(content, Follower) else as_pipeline(content)
-        self._dialect, self._on_turn = dialect, on_turn
         self._keep_alive, self._send_timeout = keep_alive, send_timeout
         self.status_code, self.background = status_code, background
         self.init_headers(headers)
@@ -77,7 +75,7 @@ class SSEResponse(Response):
     async def _follow(self, follower: Follower, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             opening = await follower.open()
-            stored_dialect(opening.dialect)
+            dialect = stored_dialect(opening.dialect)
         except ResumeGapError as error:
             refusal: Response = PlainTextResponse(str(error), 404, _HEADERS)
         except StoreError as error:
@@ -85,12 +83,12 @@ class SSEResponse(Response):
             refusal = PlainTextResponse("The stream cannot be read now. Try again later.", 503, _HEADERS)
         else:
             if not opening.nothing_left:
-                return await self._stream(opening.dialect, receive, send)
+                return await self._stream(dialect, receive, send)
             refusal = Response(status_code=204, headers=_HEADERS)  # which stops an EventSource from reconnecting
         await refusal(scope, receive, send)
 
-    async def _stream(self, dialect: str, receive: Receive, send: Send) -> None:
-        for name, value in (_HEADERS | dialect_named(dialect).headers).items():
+    async def _stream(self, dialect: type[Dialect], receive: Receive, send: Send) -> None:
+        for name, value in (_HEADERS | dialect.headers).items():
             self.headers.setdefault(name, value)
         outbox: Outbox[bytes] = Outbox(len)
         job = serve(self._content, Frames(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
@@ -99,12 +97,12 @@ class SSEResponse(Response):
             # A hang-up and a stalled send both end as this timeout. Some servers raise OSError for the first.
             with suppress(TimeoutError, OSError):
                 async with client.deadline:
-                    await client.stream(job, self.status_code, self.raw_headers)
+                    await client.stream(job, self.status_code, self.raw_headers, dialect.keep_alive)
         finally:
             # Middleware that cancels through anyio would cancel each of these waits anew.
             with anyio.CancelScope(shield=True):
                 job.stop()
-                await to_its_end(self._clean_up(client, job))
+                await despite_cancels(self._clean_up(client, job))
 
     async def _clean_up(self, client: "_Client", job: Job) -> None:
         await client.close()
@@ -125,7 +123,7 @@ class _Client:
         # Not create_task, whose factory may start it at once, and so drop the client before `deadline` is entered.
         self._listener = asyncio.Task(self._listen())
 
-    async def stream(self, job: Job, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+    async def stream(self, job: Job, status: int, headers: list[tuple[bytes, bytes]], comment: bytes) -> None:
         message: Message = {"type": "http.response.start", "status": status, "headers": headers}
         try:
             while True:
@@ -134,7 +132,7 @@ class _Client:
                 self._sending = False
                 if not message.get("more_body", True):
                     return
-                body = b"".join(await self._outbox.take()) or (b"" if job.done else _KEEP_ALIVE)
+                body = b"".join(await self._outbox.take()) or (b"" if job.done else comment)
                 if isinstance(job.error, ShuttingDownError):
                     return  # cut, with no ending, so that the client comes back to another worker for the rest
                 message = {"type": "http.response.body", "body": body, "more_body": not job.done}

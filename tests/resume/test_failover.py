@@ -31,6 +31,7 @@ async def test_what_sentinels_new_master_lacks_is_sent_again_under_the_same_curs
         crowd = Crowd(await worker(setup), await worker(setup))
         await crowd.producing.start("reused", ["an earlier run"] | OPERATORS)
         await crowd.add(*range(20))
+        await eventually(lambda: stored(setup.replica))
         await setup.replica.ask("REPLICAOF", "NO", "ONE")
         # From here on all is lost: more events, a whole stream, the start of one, and the end of one.
         await crowd.add("whole", "begun", "reused")
@@ -38,14 +39,15 @@ async def test_what_sentinels_new_master_lacks_is_sent_again_under_the_same_curs
         crowd.talkers["0"].finish()
         await crowd.goes_on()
         assert await stored(setup.master) > await stored(setup.replica) + 100
-        cursor = crowd.heard["1"][-1].id
+        places = {id: len(crowd.heard[id]) - 2 for id in ("1", "whole", "begun", "reused")}
 
         await setup.fail_over()
-        [after_cursor] = await read(await worker(setup), "1", cursor, count=1)
+        late = await worker(setup)
+        resumed = await asyncio.gather(*(read(late, id, crowd.heard[id][at].id, count=1) for id, at in places.items()))
         await asyncio.sleep(1.5)
         await crowd.goes_on()
         setup.replica.kill()
-        assert after_cursor == crowd.heard["1"][int(cursor.partition("-")[2])]
+        assert resumed == [[crowd.heard[id][at + 1]] for id, at in places.items()]
         await crowd.ends_whole()
 
 

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import signal
+import subprocess
+from typing import ClassVar
 
 import pytest
 from redis.asyncio import Redis
 
 from essessey_rx import *
+from essessey_rx._dialects import dialect_named
 from essessey_rx.resume import *
 from tests.helpers import ROOT, TURN, SdkStream, send, stream, types, until
 from tests.resume.helpers import *
-from tests.servers import Proxy
+from tests.servers import Proxy, free_port, program, redis_server
 
 
 async def calls(redis, name):
@@ -129,6 +132,17 @@ async def test_any_client_settings_work_and_no_text_reaches_the_clients_log(serv
     assert "Checking" not in caplog.text
 
 
+async def test_tls_and_unix_sockets_are_taken_from_the_client(tmp_path):
+    key, certificate, port, path = tmp_path / "key", tmp_path / "certificate", free_port(), tmp_path / "s"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
+    with redis_server(tmp_path, *tls, "--unixsocket", path):
+        secure = Redis(host="127.0.0.1", port=port, ssl=True, ssl_ca_certs=str(certificate))
+        await (crowd := Crowd(seldom_looking(secure), seldom_looking(Redis(unix_socket_path=str(path))))).add("s")
+        await crowd.ends_whole()
+
+
 async def test_an_idle_store_holds_no_connection(redis):
     await (streams := Streams(RedisStore(redis))).start("s", stream(TURN, 0.01) | OPERATORS)
     await read(streams)
@@ -241,6 +255,24 @@ async def test_a_stream_that_a_full_redis_keeps_refusing_says_so(redis):
     assert types(await read(streams))[-1] == "error"
     await until(lambda: turns)
     assert str(turns[0].exception).startswith("Redis is out of memory.")
+    await streams.aclose()
+
+
+class Shouting(dialect_named("essessey")):
+    name = "shouting"
+    headers: ClassVar = {"x-voice": "loud"}
+
+    def on_error(self, event):
+        self.send({"type": "ERROR"})
+
+
+async def test_a_reader_serves_a_dialect_of_the_users_own_by_its_stored_name(redis):
+    await (streams := Streams(RedisStore(redis))).start("s", SdkStream(["a"]) | OPERATORS, dialect=Shouting)
+    await read(streams, count=4)
+    await redis.hset(*await redis.keys("*:meta"), "state", "dead")
+    async with http_client(Streams(RedisStore(redis))) as client:
+        response = await client.get("/s")
+    assert (response.headers["x-voice"], list(response.content | decode_sse())[-1].event) == ("loud", "ERROR")
     await streams.aclose()
 
 

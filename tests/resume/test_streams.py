@@ -4,14 +4,20 @@ import asyncio
 import time
 from contextlib import aclosing
 
+import httpx
+import openai
 import pytest
+from fastapi import FastAPI, Response
 from redis.asyncio import Redis
 
 from essessey_rx import *
+from essessey_rx._dialects import dialect_named
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
+from essessey_rx.web import SSEResponse
 from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.resume.helpers import *
+from tests.servers import serving
 
 
 @pytest.mark.parametrize("dialect", ["essessey", "vercel"])
@@ -316,6 +322,40 @@ async def test_an_event_larger_than_a_page_arrives_live_and_late(make):
     words = ["a", "é" * 300_000, "b", "c" * 300_000]
     await (streams := make()).start("s", stream(words, 0.02) | OPERATORS)
     assert bare(await read(streams)) == bare(await read(streams)) == send(words | OPERATORS)[1]
+
+
+async def test_a_dialect_that_readers_would_take_for_another_is_refused():
+    class Nameless(dialect_named("vercel")):
+        pass
+
+    with pytest.raises(PipelineError, match="name"):
+        await Streams().start("s", TURN | OPERATORS, dialect=Nameless)
+
+
+async def test_the_openai_sdk_reads_a_resumed_stream_that_falls_silent_past_keep_alive():
+    streams, app = Streams(), FastAPI()
+    app.post("/chat/completions")(lambda: SSEResponse(streams.follow("s"), keep_alive=0.01))
+    await streams.start("s", stream(["a", "b"], 0.2) | OPERATORS, dialect="openai-chat")
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        body = (await client.post("http://127.0.0.1/chat/completions")).content
+    assert b": keep-alive" in body
+
+    app = FastAPI()
+    app.post("/chat/completions")(lambda: Response(body, media_type="text/event-stream"))
+    with serving(app) as url, openai.OpenAI(base_url=url, api_key="none") as sdk:
+        chunks = sdk.chat.completions.create(model="m", messages=[], stream=True)
+        assert "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == "ab"
+
+
+async def test_a_start_that_is_cancelled_again_and_again_still_closes_its_source(redis):
+    streams, source = Streams(RedisStore(redis)), SlowToClose([], 0.05)
+    starting = asyncio.create_task(streams.start("s", source | OPERATORS))
+    await asyncio.sleep(0)
+    while starting.cancel():  # as anyio does
+        await asyncio.sleep(0)
+    assert source.closed == 1
+    await streams.aclose()
+    assert await redis.dbsize() == 0
 
 
 def test_what_is_no_store_is_refused():

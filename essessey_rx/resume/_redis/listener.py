@@ -88,11 +88,12 @@ class Listener:
         tell = self._watchers.tell
         while True:
             try:
-                kind, channel, *rest = await connection.read_response()
+                reply = await connection.read_response()
             except AskError:
                 self._lost()
                 continue
             self._heard = True
+            kind, channel, *rest = reply if isinstance(reply, list) else (reply, b"")
             if kind in (b"message", b"smessage"):
                 tell(channel, _page_in(rest[0]))
             elif kind in (b"subscribe", b"ssubscribe"):

@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager
+from functools import lru_cache
 from hashlib import sha256
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import PipelineError, needs_extra
-from ..._events import Event
-from .._store import MAX_BYTES, RETENTION, Hear, Limits, Log, Page, Receipt, State, Store, Topic
+from .._store import MAX_BYTES, RETENTION, Entry, Hear, Limits, Log, Page, Receipt, State, Store, Topic
 from .connections import Connections, Purpose
 from .link import bulk, command
 from .scripts import Scripts, digests, parse_page, sources
@@ -87,15 +87,15 @@ class _RedisLog:
     async def delete(self, run: str) -> None:
         await self._run("write", self._scripts.delete, run.encode())
 
-    async def append(self, run: str, after: int, events: list[Event], state: State) -> Receipt | None:
+    async def append(self, run: str, after: int, events: list[Entry], state: State) -> Receipt | None:
         if (head := self._append_heads.get(run)) is None:  # packed once, since this runs for nearly every token
             settings = run.encode(), *self._times, self._max_bytes
             head = self._append_heads[run] = bulk([b"EVALSHA", self._scripts.append, *self._keys, *settings])
-        words = [b"%d" % after, state.encode()]
-        for event in events:
-            words += event.event.encode(), event.data
-        reply = await self._connections.call(self._slot, "write", b"*%d\r\n%b%b" % (9 + len(words), head, bulk(words)))
-        if reply is None:
+        number = b"%d" % after
+        packed = [b"*%d\r\n%b$%d\r\n%b\r\n" % (11 + 2 * len(events), head, len(number), number), _packed(state)]
+        for name, data in events:
+            packed += _packed(name), b"$%d\r\n%b\r\n" % (len(data), data)
+        if (reply := await self._connections.call(self._slot, "write", b"".join(packed))) is None:
             return None
         total, stop, unread_for = reply.split()
         return Receipt(int(total), stop == b"1", int(unread_for) / 1000)
@@ -112,6 +112,11 @@ class _RedisLog:
 
     async def _run(self, purpose: Purpose, script: bytes, *args: bytes) -> Any:
         return await self._connections.call(self._slot, purpose, command(b"EVALSHA", script, *self._keys, *args))
+
+
+@lru_cache(256)
+def _packed(word: str) -> bytes:
+    return bulk([word.encode()])
 
 
 def _text(reply: bytes | None) -> str | None:
