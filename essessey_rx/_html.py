@@ -62,8 +62,9 @@ def _file(block: Block) -> str:
     if len(block.text) > _MOST_INLINE or not (inline := _INLINE.fullmatch(block.text)):
         return body
     if inline[1]:
-        return f'<img src="{block.text}" alt="{text(block.name, 200)}" style="max-width:100%;max-height:20em">{body}'
-    return f'<audio controls src="{block.text}"></audio>{body}'
+        style = "display:block;max-width:100%;max-height:20em"
+        return f'<img src="{block.text}" alt="{text(block.name, 200)}" style="{style}">{body}'
+    return f'<audio controls style="display:block" src="{block.text}"></audio>{body}'
 
 
 def _note(note: Note) -> str:

@@ -47,7 +47,7 @@ class Mark:
         title = type(item).__name__
         if chunk := next((base for base in type(item).__mro__ if base in SIGNS), None):
             words, content = _words(item, chunk)
-            title += f" {item.key}" if isinstance(item, ToolCallDelta) else ""
+            title += f" {item.key}" if isinstance(item, ToolCallDelta) and isinstance(item.key, str | int) else ""
             words = _short(words, 16 if chunk is Finish else 8)
             return Mark("chunk", _COLOURS.get(chunk, GREY), SIGNS[chunk] + words, title, content, chunk=chunk)
         return Mark("chunk", GREY, title[:10], title, repr(item))

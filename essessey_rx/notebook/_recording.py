@@ -13,6 +13,7 @@ from .._errors import EssesseyError, PipelineError, over_limit, require_positive
 from .._marbles.notation import COMPLETED, Row, Signal, write_row
 from ._tape import Tape
 
+_UNFINISHED = "This recording has not yet read its async source to the end. Await it first."
 _CUT_SHORT = "The recording was interrupted before its source had ended. Record it again."
 
 
@@ -90,8 +91,9 @@ class recording:
                 sleep(max(0, began + at - monotonic()))
                 position += 1
                 yield item
-        finally:
+        except GeneratorExit:
             self._whole()  # the answer is paid for, whether or not this reader wants the rest
+            raise
         sleep(max(0, began + tape.seconds - monotonic()))
         tape.raise_error()
 
@@ -111,7 +113,7 @@ class recording:
         if self._tape.ended:
             return iter(())
         if self._task or plan_of(self._source).needs_loop:
-            raise PipelineError("This recording has not yet read its async source to the end. Await it first.")
+            raise PipelineError(_UNFINISHED)
         self._steps = self._steps or self._record()
         return self._steps
 
@@ -126,16 +128,24 @@ class recording:
             error = None
         except Exception as failure:
             error = failure
+            if isinstance(failure, PipelineError) and not self._tape.items:
+                # The caller's fault, such as a function that gave an async source. That is no answer to keep.
+                self._steps = None
+                raise
         finally:
-            self._tape.end(monotonic() - began, error)
+            if self._steps:
+                self._tape.end(monotonic() - began, error)
 
     def _start(self) -> "asyncio.Task[None] | None":
         if self._steps:
             self._whole()
         if self._tape.ended:
             return None
-        # A task of its own, so that a reader who is slow or leaves early changes nothing.
-        self._task = self._task or asyncio.create_task(self._record_async())
+        if self._task is None or self._task.cancelled():  # before it could begin
+            # A task of its own, so that a reader who is slow or leaves early changes nothing.
+            self._task = asyncio.create_task(self._record_async())
+        elif self._task.get_loop() is not asyncio.get_running_loop():
+            raise PipelineError(_UNFINISHED)
         return self._task
 
     async def _record_async(self) -> None:

@@ -20,7 +20,7 @@ _Band = list[tuple[float, Column]]  # each column with its x
 
 
 def draw(rows: list[Row], columns: list[Column], failures: list[tuple[Row, Exception]], *, timed: bool) -> str:
-    left = _MARGIN * 2 + max(_indent(row) + _text_width(row.name) for row in rows)
+    left = _MARGIN * 2 + max(_indent(row) + _text_width(row.name) for row in rows) + _CHAR * timed
     bands = _bands(columns, left, timed)
     right = max([left, *(x + _column_width(column) for band in bands for x, column in band)])
     parts: list[str] = []
@@ -61,7 +61,8 @@ def _bands(columns: list[Column], left: float, timed: bool) -> list[_Band]:
     x = left
     for column, pause in zip(columns, pauses, strict=True):
         x += pause * scale
-        if x + _column_width(column) > _WIDTH and bands[-1]:
+        # The ending alone is not worth another band.
+        if x + _column_width(column) > _WIDTH * (1.2 if column is columns[-1] else 1) and bands[-1]:
             bands.append([])
             x = left
         bands[-1].append((x, column))

@@ -96,16 +96,24 @@ class _Writer:
                 return {"$": "dict", "value": [self.value(list(pair)) for pair in value.items()]}
             case Mapping():
                 return {key: self.value(each) for key, each in value.items()}
-        if type(value) is object:  # it tells one response from another, and holds nothing
-            return {"$": "token", "value": self._tokens.setdefault(value, len(self._tokens))}
         if _CLASSES.get(type(value).__name__) is type(value):
-            given = {f.name: each for f in fields(value) if (each := getattr(value, f.name)) is not f.default}
-            return {"$": type(value).__name__, "value": self.value(given)}
+            given = {
+                f.name: self._key(each) if f.type is Hashable else self.value(each)
+                for f in fields(value)
+                if (each := getattr(value, f.name)) is not f.default
+            }
+            return {"$": type(value).__name__, "value": given}
         if hasattr(value, "model_dump"):
             return self.value(plain(value))
         raise PipelineError(
             f"A recording cannot save {type(value).__name__} objects. Map them to dicts or chunks, then record."
         )
+
+    def _key(self, key: Hashable) -> Any:
+        """It only tells one call or response from another, so it may be any object."""
+        with suppress(PipelineError):
+            return self.value(key)
+        return {"$": "token", "value": self._tokens.setdefault(key, len(self._tokens))}
 
     def error(self, error: Exception) -> dict[str, Any]:
         name, args = type(error).__name__, [str(error)]

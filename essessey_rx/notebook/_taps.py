@@ -39,6 +39,7 @@ class Taps:
         self.trace = Trace(now)
         self._rows: list[Row] = []
         self._found: dict[Plan, list[Row]] = {}
+        self._finds = True
         self.pipeline = self._tapped(pipeline, "", 0)
 
     def rows(self) -> list[Row]:
@@ -51,7 +52,7 @@ class Taps:
 
     def watch(self, plan: Plan) -> Plan:
         """Tap a pipeline that another library's operator reads. It may be shared, so it is not built anew."""
-        if any(step.name == _TAP for step in plan.steps):
+        if not self._finds or any(step.name == _TAP for step in plan.steps):
             return plan
         if plan not in self._found:
             if len(self._found) == _MOST_FOUND:
@@ -70,6 +71,8 @@ class Taps:
             numbers = (f"{number}.{count}".lstrip(".") for count in range(1, len(origin.sources) + 1))
             sources = [self._tapped(each, name, depth + 1) for each, name in zip(origin.sources, numbers, strict=True)]
             origin, first = origin.with_sources(tuple(sources)), Row(origin.name, depth)
+        elif type(origin).__module__.partition(".")[0] == "essessey_rx":
+            self._finds = False  # the agent loop reads pipelines of its own, which are nobody's sources
         steps = [self._tap(first)]
         for step in plan.steps:
             steps += [step, self._tap(Row(step.name, depth))]

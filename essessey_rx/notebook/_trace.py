@@ -53,7 +53,8 @@ class Trace:
         last = 0.0
         for seconds, row, mark in self.marks:
             if row in places:
-                if not columns or row.is_source or (instant is not None and seconds - last > instant):
+                is_cause = row.is_source and mark.shape != "closed"
+                if not columns or is_cause or (instant is not None and seconds - last > instant):
                     columns.append(Column(seconds, [[] for _ in rows]))
                 columns[-1].rows[places[row]].append(mark)
                 last = seconds

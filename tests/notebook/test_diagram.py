@@ -7,7 +7,7 @@ from aiostream import stream as streams
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx.aio import idle_timeout, paced
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race, tool_rounds
 from essessey_rx.notebook import diagram
 from tests.helpers import failing, stream
 
@@ -117,3 +117,29 @@ def test_each_new_chunk_has_its_marble_and_its_place_in_the_key():
 
 def test_a_note_that_is_not_json_fails_where_it_would_without_a_diagram():
     assert rows(diagram([DataPart("n", {1})])) == ["source %n completed"]
+
+
+def test_each_source_of_a_fallback_has_its_rows_whether_or_not_it_is_asked():
+    busy = (lambda: stream([OSError("busy")], pause=1)) | think_tags()
+    picture = diagram(fallback(busy, race(stream(["a"], 1), stream(["b"], 2)), ["c"], retries=1), virtual=True)
+    assert rows(picture) == [
+        "source 1 OSError OSError",
+        "think_tags OSError OSError",
+        "source 2.1 a completed",
+        "source 2.2 closed",
+        "race a completed",
+        "source 3",
+        "fallback a completed",
+    ]
+    assert "OSError in source 1: busy" in words(picture)
+
+
+def test_a_failure_in_a_step_of_one_source_names_both():
+    picture = diagram(merge_chunks(["a"], [b"no JSON"] | openai_chat()), virtual=True)
+    assert any(" in openai_chat, after source 2: " in line for line in words(picture))
+
+
+def test_the_agent_loop_is_one_source_and_draws_the_same_each_time():
+    agent = tool_rounds(lambda rounds: ["ok" if rounds else ToolCall("a", "f", "{}")] | think_tags(), {"f": dict})
+    first, second = (diagram(agent, virtual=True) for _ in range(2))
+    assert len(rows(first)) == 1 and first.svg == second.svg

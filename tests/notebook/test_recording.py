@@ -10,6 +10,7 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx._marbles.clock import run_virtually
+from essessey_rx.aio import merge_chunks, tool_rounds
 from essessey_rx.notebook import diagram, recording
 from essessey_rx.testing import assert_marbles, cold
 from tests.helpers import TURN, SdkStream, failing, send, stream
@@ -228,3 +229,22 @@ def test_its_marbles_feed_a_test_every_item_and_the_failure():
     assert_marbles(spy, cold(row, error=answer.error), "#", values=values, raises=OSError)
     assert fed == [Text(item) if isinstance(item, str) else item for item in answer.items]
     assert fed[-1].usage == TokenUsage(1, 2)
+
+
+async def test_a_sync_use_that_comes_too_early_spoils_nothing():
+    answer = recording(lambda: stream(["a"], pause=0.01))
+    with pytest.raises(PipelineError, match="await"):
+        answer.items
+    reading = asyncio.ensure_future(answer)
+    await asyncio.sleep(0)
+    assert "Await it first" in diagram(answer, virtual=True).svg
+    assert (await reading).items == ["a"]
+
+
+async def test_the_calls_of_merged_agent_loops_stay_apart_in_a_file(tmp_path):
+    def agent(name):
+        return tool_rounds(lambda rounds: ["ok" if rounds else ToolCall(name, name, {name: 1})], {name: dict})
+
+    answer = await recording(merge_chunks(agent("f"), agent("g")))
+    direct, again = (send(each.items | blocks())[0] for each in (answer, saved_and_loaded(answer, tmp_path)))
+    assert again == direct and sorted(call.name for call in again.tool_calls) == ["f", "g"]
