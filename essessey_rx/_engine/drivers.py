@@ -33,6 +33,7 @@ class Driver(ABC):
 
     loop: Loop | None = None  # set if `finished` is sure to be called on it
     cancelled_from_outside = False
+    _finished: Action | None
 
     @abstractmethod
     def start(self) -> None: ...
@@ -43,6 +44,12 @@ class Driver(ABC):
 
     async def wait_for_upstream(self) -> None:  # noqa: B027
         """Wait for sources that close on tasks of their own."""
+
+    def _finish(self) -> None:
+        # Dropped, since its owner holds us: the cycle would keep the whole run until the next collection.
+        finished, self._finished = self._finished, None
+        if finished:
+            finished()
 
 
 def driver_for(
@@ -88,7 +95,7 @@ class InPlace(Driver):
             for _ in self._pulls:
                 pass
         finally:
-            self._finished()
+            self._finish()
 
     def stop(self) -> None:
         self._chain.stop()
@@ -116,7 +123,7 @@ class InTurns(InPlace):
 
     def _pull_one(self) -> bool:
         if not (has_more := next(self._pulls, False)):
-            self._finished()
+            self._finish()
         return has_more
 
 
@@ -187,7 +194,7 @@ class Pump(Driver):
             chain.end(as_failure(error))
         finally:
             _TASKS.discard(self._task)
-            self._finished()
+            self._finish()
 
 
 class Push(Driver):
@@ -246,4 +253,4 @@ class Push(Driver):
             self._lock.release()
             if not was_over:
                 self._subscription.dispose()
-                self._finished()
+                self._finish()

@@ -4,7 +4,8 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property, partial
-from inspect import getclosurevars, isasyncgenfunction, isfunction, isgeneratorfunction
+from inspect import getclosurevars, isasyncgenfunction, isgeneratorfunction
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from reactivex import ConnectableObservable, Observable, abc
@@ -48,7 +49,11 @@ class Operator(Generic[T_co]):
     @overload
     def __ror__(self, left: RxOperator[Any]) -> "Operator[T_co]": ...
     def __ror__(self, left: Any) -> Any:
-        if isfunction(left) and not (isgeneratorfunction(left) or isasyncgenfunction(left)) and needs_argument(left):
+        if (
+            type(left) is FunctionType
+            and not (isgeneratorfunction(left) or isasyncgenfunction(left))
+            and needs_argument(left)
+        ):
             return Operator(_foreign_step(left), *self._steps)
         return Pipeline(_extended(_plan_for(left), self._steps))
 

@@ -104,6 +104,7 @@ class AsyncPull:
         chain, keep_up, ready, max_backlog = self.chain, self._keep_up, self._ready, self._plan.max_backlog
         source, managers = self._plan.source, None
         items: Any = None
+        hands_over = keep_up is not None or ready is not None
         tail, push, until_pause = chain.tail, chain.push, _ITEMS_BETWEEN_PAUSES
         try:
             try:
@@ -139,7 +140,7 @@ class AsyncPull:
                     async for item in items if type(items) is AsyncGeneratorType else _Resumed(items):
                         push(item)
                         until_pause -= 1
-                        if keep_up or ready or tail.ended or not until_pause:
+                        if hands_over or tail.ended or not until_pause:
                             break
                     else:
                         chain.end()

@@ -124,6 +124,8 @@ def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
 
 def open_async(source: Any, max_backlog: int, on_overflow: OnOverflow = None) -> AsyncIterator[Any]:
     _require_unread(source)
+    if type(source) is AsyncGeneratorType:
+        return source
     if is_async(source) and (not hasattr(source, "__iter__") or is_async(_stream_inside(source))):
         items: Any = aiter(source)
         # An aiostream iterator cleans up only inside its context.

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import gc
 import threading
+import weakref
 from itertools import count
 
 import aiostream
@@ -448,3 +449,16 @@ def test_coalesce_sends_in_time_though_the_source_keeps_its_timer_from_firing():
 async def test_coalesce_sends_a_large_delta_without_waiting():
     joined = [chunk.text async for chunk in stream(["x" * 32 * 1024] * 4) | coalesce(60)]
     assert [len(text) for text in joined] == [64 * 1024] * 2
+
+
+@pytest.mark.parametrize("source", [list, stream])
+async def test_a_finished_run_is_freed_without_a_collection(source):
+    sink = MemorySink()
+    kept_sink = weakref.ref(sink)
+    gc.disable()
+    try:
+        await (source(["a"]) | blocks() | message() | to_sink(Publisher(sink)))
+        del sink
+        assert kept_sink() is None
+    finally:
+        gc.enable()
