@@ -68,6 +68,7 @@ class ToolBlocks:
         self._max_held, self._held = limits.max_held, 0
         self._open: dict[Hashable, list[Call]] = {}  # by response
         self._unplaced: OrderedDict[Call, None] = OrderedDict()  # calls whose result has no place yet
+        self._running: dict[str, None] = {}  # the ids of calls that the provider has yet to answer
         self._places: dict[Call, _Place] = {}
 
     def feed(self, item: object) -> None:
@@ -121,6 +122,7 @@ class ToolBlocks:
         if chunk.provider_executed:
             start = ContentBlockStart(0, PROVIDER_CALL.name, mend(chunk.id), mend(chunk.name))
             text = mend(arguments_text(chunk.arguments)) or absent_arguments(cut_off=False)
+            self._running[start.id] = None
             self._hold(_Whole(start, text, chunk.native))
             return
         # Every earlier call under this key has ended, so this starts another.
@@ -135,7 +137,10 @@ class ToolBlocks:
 
     def _result(self, result: ToolResult) -> None:
         if result.provider_executed:
-            self._hold(_result_block(PROVIDER_RESULT, result))
+            # Some gateways rewrite the one id and not the other, and a client fails on a result with no call.
+            id = result.id if result.id in self._running else next(iter(self._running), result.id)
+            self._running.pop(id, None)
+            self._hold(_result_block(PROVIDER_RESULT, replace(result, id=id)))
             return
         self._end_calls(None, cut_off=False)
         call = self._calls.answered_by(result.id)
@@ -215,7 +220,7 @@ class ToolBlocks:
     def _send_call(self, call: Call) -> bool:
         """Send what has come of the call, and say whether it is over."""
         if not call.name:
-            if call.ended and call.unsent:
+            if call.ended and call.unsent and not call.incomplete:
                 raise ProtocolError("A tool call ended without a name. Give the name in one of its fragments.")
             return call.ended  # a stray id, with nothing to send
         if not call.opened:
