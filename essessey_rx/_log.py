@@ -28,12 +28,13 @@ def debug_method(logger: Any) -> Callable[..., object] | None:
     return debug
 
 
-def log_failure(what: str, error: BaseException, logger: Any = None) -> None:
+def log_failure(what: str, error: BaseException, logger: Any = None, *, recovered: bool = False) -> None:
     frames = traceback.extract_tb(error.__traceback__)
     kind, place = type(error).__name__, f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "unknown"
+    level = "warning" if recovered else "error"
     if logger is None and structlog.is_configured():
         logger = structlog.get_logger(_NAME)
     if logger is None or isinstance(logger, logging.Logger):
-        (logger or logging.getLogger(_NAME)).error("%s: %s at %s", what, kind, place)
+        getattr(logger or logging.getLogger(_NAME), level)("%s: %s at %s", what, kind, place)
     else:
-        logger.error(what, error_type=kind, raised_at=place)
+        getattr(logger, level)(what, error_type=kind, raised_at=place)

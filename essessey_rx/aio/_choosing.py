@@ -74,7 +74,7 @@ async def _first_that_works(retries: int, when: _When, max_held: int, readers: R
                 yield finish
             if (position := next(tries, None)) is None or not await _allows(when, reader.error):
                 raise _final_error(errors)
-            log_failure("source failed, so another is tried", reader.error)
+            log_failure("source failed, so another is tried", reader.error, recovered=True)
             reader = readers.open(position)
         readers.keep_only(reader)
         for item in candidate.opening:
@@ -100,7 +100,7 @@ async def _first_to_speak(max_held: int, readers: Readers) -> AsyncGenerator[Any
         errors = [each.reader.error for each in field if each is not winner and each.reader.error is not None]
         readers.keep_only(winner.reader if winner else None)
         for error in errors if winner else errors[:-1]:
-            log_failure("source failed in a race", error)
+            log_failure("source failed in a race", error, recovered=True)
         for finish in [finish for each in field if each is not winner for finish in each.bill()]:
             yield finish
         if winner is None:

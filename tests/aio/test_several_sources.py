@@ -54,7 +54,7 @@ async def test_what_cannot_be_read_again_is_not_retried_and_failures_are_logged(
     with pytest.raises(KeyError) as caught:
         await run(fallback(map(divmod, [1], [0]), stream([OSError("SECRET")]), stream([KeyError()]), retries=3))
     assert caught.value.__notes__ == ["Earlier tries failed with ZeroDivisionError, OSError."]
-    assert [line["error_type"] for line in logs if "error_type" in line] == ["ZeroDivisionError", "OSError"]
+    assert [line["error_type"] for line in logs if line["log_level"] == "warning"] == ["ZeroDivisionError", "OSError"]
     assert "SECRET" not in repr(logs)
 
 
