@@ -142,7 +142,8 @@ class Pump(Driver):
         # Started here, not in the task: that subscribes at once, and a cancel can no longer skip the clean-up.
         job = self._run(self._pull.start(self._give_up_soon))
         job.send(None)
-        self._task = asyncio.Task(job, loop=self.loop)  # not create_task, whose factory may start it within this line
+        # Not create_task, whose factory may start it within this line.
+        self._task = asyncio.Task(job, loop=self.loop, name="essessey_rx")
         _TASKS.add(self._task)
         if self._reader:
             self._reader.watch(self._task, lambda: self._chain.tail.ended)

@@ -42,7 +42,7 @@ class _BlockStage(NumberedStage):
                     self.on_input_end(None)
                 self._writing = True
                 self._block.write(item if isinstance(item, str) else item.text)
-            elif (self._writing or self._sealed) and isinstance(item, Citation | ProviderData):
+            elif (self._writing or self._sealed) and isinstance(item, (Citation, ProviderData)):
                 self._tie(item)
             else:
                 if (self._writing or self._sealed) and is_content(item):

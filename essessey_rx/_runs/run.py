@@ -182,7 +182,7 @@ def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
     channel = channel_of(pub)
     require_plain(on_turn)
 
-    def start(pipeline: Pipeline[Any]) -> Run:
+    def start(pipeline: "Pipeline[Any]") -> Run:
         job = Job(pipeline, channel, "to_sink()", on_turn=on_turn)
         job.start()
         if job.done and job.error is not None:
