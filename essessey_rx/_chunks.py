@@ -247,5 +247,9 @@ def absent_arguments(*, cut_off: bool) -> str:
     return "" if cut_off else "{}"
 
 
+def denial(reason: str) -> str:
+    return f"The user denied this call. {reason}".rstrip()
+
+
 def is_fit_to_run(arguments: str, *, incomplete: bool = False) -> bool:
     return not incomplete and parse_object(arguments) is not None

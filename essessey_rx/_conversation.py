@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._chunks import Attachment, ProviderData, ToolCall, ToolResult
+from ._chunks import Attachment, ProviderData, ToolCall, ToolResult, absent_arguments, arguments_text
 from ._errors import PipelineError
-from ._turn import Turn
+from ._events import Block
+from ._json import JsonText, content_text
+from ._kinds import TEXT, TOOL_RESULT, TOOL_USE
+from ._turn import Part, Turn
 
 
 @dataclass(slots=True, init=False)
@@ -41,6 +44,26 @@ class Round:
 def round_of(turn: Turn, results: list[ToolResult]) -> Round:
     calls, data = turn.tool_calls, turn.provider_data
     return Round(text=turn.text, thinking=turn.thinking, calls=calls, results=results, provider_data=data, turn=turn)
+
+
+def turn_of(round: Round) -> Turn:
+    """The round with its results. One that was made by hand has no record, so it is read from its fields."""
+    parts: list[Part] = round.turn.parts if round.turn else [*round.provider_data]
+    blocks = [] if round.turn else [Block(0, TEXT.name, round.text)] * bool(round.text)
+    for call in () if round.turn else round.calls:
+        blocks.append(
+            Block(
+                0, TOOL_USE.name, arguments_text(call.arguments) or absent_arguments(cut_off=False), call.id, call.name
+            )
+        )
+    for result in round.results:
+        text = content_text(result.content)
+        blocks.append(
+            Block(0, TOOL_RESULT.name, text, result.id, "", result.is_error, is_json=isinstance(text, JsonText))
+        )
+    for index, block in enumerate(blocks, round.turn.next_index if round.turn else 0):
+        block.index = index
+    return Turn(parts=[*parts, *blocks], usages=round.turn.usages if round.turn else None)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -41,11 +41,17 @@ class Node:
     def text(self, default: Any = MISSING) -> str:
         return self.of(str, default)  # type: ignore[no-any-return]
 
-    def fault(self, problem: str) -> ProtocolError:
-        node, place = self, ""
-        while isinstance(node._parent, Node):
-            node, place = node._parent, (f"[{node._key}]" if isinstance(node._key, int) else f".{node._key}") + place
-        return ProtocolError(f"{node._key}{place} {problem}. {node._parent}")
+    @property
+    def place(self) -> str:
+        if not isinstance(self._parent, Node):
+            return str(self._key)
+        return self._parent.place + (f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}")
+
+    def fault(self, problem: str, fix: str = "") -> ProtocolError:
+        root = self
+        while isinstance(root._parent, Node):
+            root = root._parent
+        return ProtocolError(f"{self.place} {problem}. {fix or root._parent}")
 
     def build(self, cls: type[T], *, whole: bool = False) -> T:
         """A dataclass, from what `fields_of` gave. With `whole`, no field may be absent."""

@@ -121,7 +121,7 @@ class Turn:
         root = Node(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
         root.of(Mapping)
         if (format := root["format"].of(int)) > FORMAT:
-            raise Node(format, "turn.format", "Upgrade essessey-rx.").fault(f"is {format}, that of a later release")
+            raise root["format"].fault(f"is {format}, that of a later release", "Upgrade essessey-rx.")
         if format != FORMAT:
             raise root["format"].fault(f"must be {FORMAT}")
         for name in (*_STORED, "usages", "parts"):

@@ -35,7 +35,7 @@ def make_app(requests):
     async def messages(request: Request):
         requests.append(body := await request.json())
         last = body["messages"][-1]["content"]
-        if isinstance(last, list):
+        if isinstance(last, list) and last[0]["type"] == "tool_result":
             answer = {"type": "text_delta", "text": "; ".join(result["content"] for result in last)}
             blocks, reason = [({"type": "text", "text": ""}, [answer])], "end_turn"
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._chunks import CUT_OFF, NOT_RUN, Approval, Chunk, EndBlock, Finish, RichOutput, ToolCall, ToolResult
+from .._chunks import CUT_OFF, NOT_RUN, Approval, Chunk, EndBlock, Finish, RichOutput, ToolCall, ToolResult, denial
 from .._conversation import Chat, Round, round_of
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._errors import PipelineError, require_positive
@@ -110,8 +110,7 @@ class _Rounds:
                 work.calls.append(failed(call, NOT_RUN))
             else:
                 work.before.append(replace(approval, call_id=call.id))
-                denial = f"The user denied this call. {approval.reason}".rstrip()
-                work.calls.append(call if approval.approved else failed(call, denial))
+                work.calls.append(call if approval.approved else failed(call, denial(approval.reason)))
         return work
 
 

@@ -1,0 +1,196 @@
+"""A history as every provider's rules want it. Each provider's writer gives it that provider's shape.
+
+It may have come from a client, so a writer takes from ProviderData only what a provider could have said.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from ._chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult, absent_arguments, is_fit_to_run
+from ._conversation import Round, User, turn_of
+from ._errors import PipelineError
+from ._events import Block
+from ._files import attachment_at
+from ._json import JsonText, parse_object
+from ._kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE
+from ._rules.calls import UniqueIds
+from ._turn import Turn
+
+History = Iterable[User | Turn | Round]
+Message = dict[str, Any]
+NO_RESULT = "This call has no result. It may not have run."
+MADE_BY_THE_MODEL = "[The assistant made this file.]"
+PLAIN_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+
+@dataclass(slots=True)
+class Piece:
+    """A block with what the provider needs back for it, or such data that stands alone."""
+
+    block: Block | None
+    data: list[ProviderData] = field(default_factory=list)
+
+    @property
+    def type(self) -> str:
+        return self.block.type if self.block else ""
+
+    @property
+    def text(self) -> str:
+        return self.block.text if self.block else ""
+
+    def of_kind(self, kind: str) -> list[Any]:
+        return [each.data for each in self.data if each.kind == kind]
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """Its arguments are a JSON object, and its id is the only one such in the history."""
+
+    id: str
+    name: str
+    arguments: str
+    piece: Piece
+    result: ToolResult | None = None  # None only in the history's last reply; JSON content is a JsonText
+
+    @property
+    def input(self) -> dict[str, Any]:
+        return parse_object(self.arguments) or {}
+
+    @property
+    def plain_name(self) -> str:
+        """A model can make up a name that its own provider then refuses."""
+        return re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII)[:64] or "_"
+
+
+@dataclass(slots=True)
+class Reply:
+    """What the model said between two requests. No text in it is blank."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    calls: dict[int, Call] = field(default_factory=dict)  # by the position of their piece
+
+    def __iter__(self) -> Iterator[tuple[Piece, Call | None]]:
+        return ((piece, self.calls.get(position)) for position, piece in enumerate(self.pieces))
+
+    @property
+    def results(self) -> list[tuple[Call, ToolResult]]:
+        return [(call, call.result) for call in self.calls.values() if call.result]
+
+    def files_as_user(self, goes_back_itself: Callable[[Piece], object] = lambda _: False) -> User:
+        """Most providers take files only from the user. Nothing may come between a call and its result."""
+        made = [file_in(piece) for piece in self.pieces if piece.type == FILE.name and not goes_back_itself(piece)]
+        is_answered = len(self.results) == len(self.calls)
+        return User(*[part for file in made if is_answered for part in (MADE_BY_THE_MODEL, file)])
+
+
+def file_in(piece: Piece) -> Attachment:
+    assert piece.block
+    return attachment_at(piece.text, piece.block.media_type, piece.block.name)
+
+
+def media_type_of(file: Attachment) -> str:
+    return file.media_type.partition(";")[0].strip().lower()
+
+
+def in_words(file: Attachment) -> str:
+    """For a file that a provider does not take: its text if it has any, or else a line that tells the model of it."""
+    kind = media_type_of(file)
+    title = " ".join(filter(None, [file.name, f"({kind})", file.url]))
+    if file.data and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))):
+        return f"[The file {title}]\n{file.data.decode('utf-8-sig', 'replace')}"
+    return f"[The file {title} is left out, since this model cannot be given it.]"
+
+
+def exchanges(history: History, format: str, good_id: re.Pattern[str] = PLAIN_ID) -> list[User | Reply]:
+    """Each user's message and each reply, with only the ProviderData of this format."""
+    builder = _Builder(format, good_id)
+    for item in history:
+        if isinstance(item, User):
+            builder.add_user(item)
+        else:
+            builder.add_turn(as_turn(item))
+    return builder.finish()
+
+
+def as_turn(item: object) -> Turn:
+    if not isinstance(item, Turn | Round):
+        raise PipelineError(f"A history holds Users, Turns and Rounds, not {type(item).__name__}. Wrap text in User().")
+    return turn_of(item) if isinstance(item, Round) else item
+
+
+class _Builder:
+    def __init__(self, format: str, good_id: re.Pattern[str]) -> None:
+        self._format, self._good_id, self._ids = format, good_id, UniqueIds()
+        self._all: list[User | Reply] = []
+        self._reply: Reply | None = None  # while it can take more
+        self._unanswered: dict[str, list[Call]] = {}  # by the id that the history has
+        self._damaged: set[Call] = set()
+
+    def add_user(self, user: User) -> None:
+        if parts := [part for part in user.parts if not isinstance(part, str) or part.strip()]:
+            self._all.append(User(*parts))
+            self._reply = None
+
+    def add_turn(self, turn: Turn) -> None:
+        if self._reply and self._reply.calls:  # else this may go on from a pause
+            self._reply = None
+        by_index: dict[int | None, Piece] = {}
+        answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+        for part in turn.parts:
+            if isinstance(part, ProviderData) and self._is_for_us(part):
+                (by_index.get(part.block) or self._add(Piece(None))).data.append(part)
+            elif not isinstance(part, Block):
+                continue
+            elif part.type == TOOL_RESULT.name:
+                self._answer(part)
+            elif part.type == TOOL_USE.name and part.is_error and part.id not in answered:
+                by_index[part.index] = Piece(None)  # the provider called it off, and left it out itself
+            else:
+                by_index[part.index] = self._add(
+                    Piece(None if part.type == TEXT.name and not part.text.strip() else part)
+                )
+
+    def _is_for_us(self, data: ProviderData) -> bool:
+        if data.format or self._format != "anthropic":
+            return data.format == self._format
+        # A signature made by hand is Anthropic's, as in its dialect. So is the thinking as it was before any rewriter.
+        is_thinking = data.kind == WHOLE_BLOCK and isinstance(data.data, dict) and data.data.get("type") == "thinking"
+        return data.kind == SIGNATURE or is_thinking
+
+    def _add(self, piece: Piece) -> Piece:
+        if self._reply is None:
+            self._all.append(reply := Reply())
+            self._reply = reply
+        if piece.block and piece.type == TOOL_USE.name:
+            is_whole = is_fit_to_run(piece.text)
+            arguments = piece.text if is_whole else absent_arguments(cut_off=False)
+            call = Call(self._id_for(piece.block.id), piece.block.name, arguments, piece)
+            self._reply.calls[len(self._reply.pieces)] = call
+            self._unanswered.setdefault(piece.block.id, []).append(call)
+            self._damaged |= set() if is_whole else {call}
+        self._reply.pieces.append(piece)
+        return piece
+
+    def _id_for(self, given: str) -> str:
+        """The same for the same history, so that a provider's cache of it holds."""
+        id = self._ids.take(given)
+        if self._good_id.fullmatch(id):
+            return id
+        return self._ids.take("call_" + sha256(id.encode(errors="replace")).hexdigest()[:24])
+
+    def _answer(self, block: Block) -> None:
+        """A result whose call is not in the history is left out, as every provider refuses it."""
+        if calls := self._unanswered.get(block.id):
+            call = calls.pop()
+            call.result = ToolResult(call.id, JsonText(block.text) if block.is_json else block.text, block.is_error)
+            self._reply = None
+
+    def finish(self) -> list[User | Reply]:
+        for reply in self._all:
+            for call in reply.calls.values() if isinstance(reply, Reply) else ():
+                if call.result is None and (reply is not self._all[-1] or call in self._damaged):
+                    call.result = ToolResult(call.id, NO_RESULT, True)
+        return self._all

@@ -1,0 +1,97 @@
+"""A history as the `contents` of Gemini's generateContent."""
+
+import re
+
+from .._chunks import Attachment, ToolResult
+from .._conversation import User
+from .._files import base64_text
+from .._history import Call, History, Message, Piece, Reply, exchanges, file_in, in_words, media_type_of
+from .._json import JsonText, loads
+from .._kinds import FILE, TEXT, THINKING
+from .._shapes import known
+
+_GOOD_ID = re.compile(r".{1,128}")
+_MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # Gemini gave none, so it is sent none
+# What Google documents for a call that Gemini 3 did not make itself, and so did not sign.
+_NOT_SIGNED = "skip_thought_signature_validator"
+_GO_BACK = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
+_MARKS = ("thought", "thoughtSignature", "partMetadata")
+_FILES = re.compile(r"(image/(?!svg|gif)|audio/|video/).*|application/pdf")
+
+
+def write_messages(history: History) -> list[Message]:
+    contents: list[Message] = []
+    items = exchanges(history, "gemini", _GOOD_ID)
+    last_user = max((position for position, item in enumerate(items) if isinstance(item, User)), default=-1)
+    for position, item in enumerate(items):
+        if isinstance(item, User):
+            contents.append({"role": "user", "parts": [_user_part(part) for part in item.parts]})
+            continue
+        if parts := _said(item):
+            contents.append({"role": "model", "parts": parts})
+        calls = [part for part in parts if "functionCall" in part]
+        if calls and position > last_user:  # only the turn that is under way is checked
+            calls[0].setdefault("thoughtSignature", _NOT_SIGNED)
+        if item.results:
+            contents.append({"role": "user", "parts": [_response(call, result) for call, result in item.results]})
+    return contents
+
+
+def _said(reply: Reply) -> list[Message]:
+    is_geminis = any(piece.data for piece in reply.pieces)
+    parts = [part for piece, call in reply for part in _parts(piece, call, is_geminis)]
+    return parts if any(not part.get("thought") and part.get("text") != "" for part in parts) else []
+
+
+def _parts(piece: Piece, call: Call | None, is_geminis: bool) -> list[Message]:
+    """Each signature stays on a part of its own, as Google asks."""
+    parts: list[Message] = []
+    is_thought = piece.type == THINKING.name
+    rest = piece.text if piece.type == TEXT.name or (is_thought and is_geminis) else ""
+    own: Message = {}
+    if call:
+        own = {"functionCall": known(id=_id(call), name=call.name, args=call.input)}
+    elif piece.type == FILE.name:
+        own = _user_part(file_in(piece))
+    parts += [own] if own else []
+
+    def say(text: str) -> None:
+        parts.extend([known(text=text, thought=is_thought or None)] if text else [])
+
+    for given in piece.of_kind("part"):
+        given = {re.sub(r"_(.)", lambda match: match[1].upper(), name): value for name, value in given.items()}
+        marks = known(**{name: given.get(name) for name in _MARKS})
+        if given.keys() & own.keys() - {"text"}:
+            own.update(marks)
+        elif whole := known(**{name: given.get(name) for name in _GO_BACK}):
+            say(rest)
+            parts.append(whole | marks)
+            rest = ""
+        elif "thoughtSignature" in marks:
+            text = given.get("text", "")
+            text = rest if text is None else text if text in rest else ""  # a client has it blank
+            before, text, rest = rest.partition(text) if text else (rest, "", "")
+            say(before)
+            parts.append({"text": text, **marks})
+    say(rest)
+    return parts
+
+
+def _id(call: Call) -> str | None:
+    return None if _MADE_UP_ID.fullmatch(call.id) else call.id
+
+
+def _response(call: Call, result: ToolResult) -> Message:
+    value = loads(result.content) if isinstance(result.content, JsonText) else result.content
+    response = {"error" if result.is_error else "output": value}
+    return {"functionResponse": known(id=_id(call), name=call.name, response=response)}
+
+
+def _user_part(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"text": part}
+    if not _FILES.fullmatch(media_type_of(part)):
+        return {"text": in_words(part)}
+    if part.url:
+        return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
+    return {"inlineData": {"mimeType": part.media_type, "data": base64_text(part.data)}}
