@@ -31,7 +31,7 @@ class Producer:
         self._recent: deque[Entry] = deque()  # what a new master may lack
         self._recent_size = 0
         self._totals: deque[tuple[float, int]] = deque()  # at about each beat of the last `timeout` seconds
-        self._wrote_at = self._forget_at = monotonic()
+        self._started_at = self._wrote_at = self._forget_at = monotonic()
         self._may_linger = True
         self._timer: asyncio.TimerHandle
 
@@ -113,7 +113,8 @@ class Producer:
         (log, run, dialect, replaced), timeout = self._claim, self._timing.timeout
         events = list(self._recent)
         forgotten = self._total - len(events)
-        if receipt is None and log.may_fail_over and not forgotten:  # even the start may be lost
+        is_young = not forgotten and monotonic() < self._started_at + 2 * timeout
+        if receipt is None and log.may_fail_over and is_young:  # even the start may be lost
             await patiently(timeout, log.create, run, dialect, replaced)
             receipt = await patiently(timeout, log.append, run, 0, [], "running")
         while receipt and receipt.total >= forgotten:

@@ -9,7 +9,7 @@ import pytest
 from redis.asyncio import Redis
 
 from essessey_rx.resume import *
-from tests.helpers import SdkStream, types
+from tests.helpers import SdkStream, types, until
 from tests.resume.helpers import *
 from tests.resume.setups import InCluster, WithSentinel
 
@@ -64,6 +64,16 @@ async def test_a_master_behind_one_name_is_followed_when_it_becomes_a_replica(tm
         await setup.master.ask("REPLICAOF", "127.0.0.1", setup.replica.port)
         await crowd.goes_on()
         await crowd.ends_whole()
+
+
+async def test_a_producer_keeps_only_its_last_seconds_and_says_so_when_more_is_lost(tmp_path):
+    async with WithSentinel(tmp_path, "redis-server") as setup:
+        streams, turns = await worker(setup, 2), []
+        await streams.start("s", Talker() | OPERATORS, on_turn=turns.append)
+        await read(streams, count=170)  # over three seconds' worth
+        await setup.master.ask("FLUSHALL")
+        await until(lambda: turns)
+        assert ("lost this stream" in str(turns[0].exception), await setup.master.ask("DBSIZE")) == (True, 0)
 
 
 @pytest.mark.parametrize(("name", "end"), [("redis-server", signal.SIGKILL), ("valkey-server", signal.SIGSTOP)])
