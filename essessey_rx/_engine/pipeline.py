@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaita
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property, partial
 from inspect import getclosurevars, isasyncgenfunction, isgeneratorfunction
-from types import FunctionType
+from types import AsyncGeneratorType, FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from reactivex import ConnectableObservable, Observable, abc
@@ -237,6 +237,8 @@ def on_loop(source: Observable[T]) -> Pipeline[T]:
 
 
 def _plan_for(source: Any, max_backlog: int = MAX_BACKLOG) -> Plan:
+    if type(source) is AsyncGeneratorType:  # the usual source, which needs no check
+        return Plan(source, (), source, (), LoopUse.ALWAYS, max_backlog)
     if isinstance(source, Planned):
         return plan_of(source)
     source = checked(source)

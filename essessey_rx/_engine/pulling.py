@@ -16,7 +16,7 @@ from .closing import aclose, close
 from .lazy import resolve_async, resolve_sync
 from .loops import as_failure, is_cancelling, primed
 from .plan import Plan
-from .sources import OnOverflow, is_lazy, is_spent, open_async, open_sync
+from .sources import OnOverflow, is_lazy, open_async, open_sync
 from .stage import Chain
 
 _ITEMS_BETWEEN_PAUSES = 1024  # so that a source that never waits lets other tasks run
@@ -109,7 +109,9 @@ class AsyncPull:
         try:
             try:
                 chain.start()
-                if not is_lazy(source):
+                if type(source) is AsyncGeneratorType and source.ag_frame:  # the usual source needs no opening
+                    items = source
+                elif not is_lazy(source):
                     items = open_async(source, max_backlog, on_overflow)
             except BaseException as error:
                 chain.end(as_failure(error))
@@ -155,7 +157,7 @@ class AsyncPull:
                     if managers is not None:
                         async with managers:
                             await aclose(items, source)
-                    elif items is not source or not is_spent(source):
+                    elif items is not source or getattr(source, "ag_frame", True):
                         await aclose(items, source)
                 except BaseException as error:
                     if ready is not None and (tail.error is None or isinstance(error, asyncio.CancelledError)):

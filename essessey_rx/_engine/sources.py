@@ -4,7 +4,6 @@ from asyncio import Future
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from inspect import Parameter, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
-from types import AsyncGeneratorType
 from typing import Any
 
 from reactivex import Observable
@@ -20,8 +19,6 @@ OnOverflow = Callable[[Exception], object] | None
 
 
 def checked(source: Any) -> Any:
-    if type(source) is AsyncGeneratorType:
-        return source
     if isinstance(source, (str, bytes, bytearray, dict)):
         return [source]
     if not is_lazy(source) or isinstance(source, Awaitable | AbstractAsyncContextManager | AbstractContextManager):
@@ -90,10 +87,6 @@ def no_loop() -> PipelineError:
     )
 
 
-def is_spent(source: Any) -> bool:
-    return getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None
-
-
 def can_be_read_again(source: Any) -> bool:
     if isinstance(source, Planned):
         return can_be_read_again(plan_of(source).origin)
@@ -107,7 +100,7 @@ def can_be_read_again(source: Any) -> bool:
 
 def _require_unread(source: Any) -> None:
     """A spent generator is empty, which would pass for a whole answer."""
-    if is_spent(source):
+    if getattr(source, "ag_frame", True) is None or getattr(source, "gi_frame", True) is None:
         raise PipelineError(
             "This generator has been read already. To run again or retry, pipe a function that makes it."
         )
@@ -124,8 +117,6 @@ def open_sync(source: Any, max_backlog: int) -> Iterator[Any]:
 
 def open_async(source: Any, max_backlog: int, on_overflow: OnOverflow = None) -> AsyncIterator[Any]:
     _require_unread(source)
-    if type(source) is AsyncGeneratorType:
-        return source
     if is_async(source) and (not hasattr(source, "__iter__") or is_async(_stream_inside(source))):
         items: Any = aiter(source)
         # An aiostream iterator cleans up only inside its context.

@@ -79,6 +79,8 @@ class _BlockStage(NumberedStage):
             raise too_late(start.type)
 
     def on_input_end(self, error: Exception | None) -> None:
+        if not (self._writing or self._sealed):
+            return
         self._writing = self._sealed = False
         if self._waiting:
             self._block.flush()

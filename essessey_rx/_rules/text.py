@@ -38,7 +38,8 @@ class TextBlock:
             self.write(mend(half))
 
     def close(self) -> None:
-        self.flush()
+        if self._half:
+            self.flush()
         if self.started:
             self.started = False
             self._numbering.close()
