@@ -68,6 +68,7 @@ def stopped_after_blocks(chunks):
     "chunks",
     [
         [ToolCallDelta(0, "", "a", "delete")],
+        [ToolCallDelta(0, '{"path":')],
         [ToolCallDelta(0, '{"path":"/', "a", "delete")],
         [ToolCallDelta(0, '{"a":', "a", "delete", response=1), ToolCallDelta(0, "", "b", "delete", response=2)],
     ],
