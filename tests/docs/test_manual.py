@@ -94,7 +94,7 @@ async def test_the_agent_loops_run_two_rounds_with_parallel_tools(run_page):
     for turn in names["openai_turn"], names["anthropic_turn"]:
         assert [block.type for block in turn.blocks] == ["thinking", *["tool_use"] * 2, *["tool_result"] * 2, "text"]
         assert (turn.text, turn.stop_reason, turn.output_tokens) == ("18 C, sunny; 4 C, sleet", "end_turn", 10)
-    _, to_openai, _, to_anthropic = (request["messages"] for request in names["requests"])
+    _, to_anthropic, _, to_openai = (request["messages"] for request in names["requests"])
     assert [(call["id"], call["function"]["arguments"]) for call in to_openai[1]["tool_calls"]] == CALLS
     assert [message["tool_call_id"] for message in to_openai[2:]] == ["call_1", "call_2"]
     assert to_anthropic[1]["content"][:3] == [
