@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ._chunks import absent_arguments
 from ._dialects.reading import UNREADABLE, items_in
 from ._errors import PipelineError, ProtocolError, broken_rule
 from ._events import Block, BlockEvent, ContentBlockDelta, ContentBlockStart, ContentBlockStop, ProtocolEvent, start_of
 from ._json import loads
-from ._kinds import NOTES, SIGNS, TOOL_RESULT, TOOL_USE, kind_named
+from ._kinds import NOTES, PROVIDER_CALL, SIGNS, TOOL_RESULT, TOOL_USE, kind_named
 from ._transcript import Transcript
 from ._turn import Turn
 
@@ -64,6 +65,8 @@ class Reader:
             return
         if self._unnumbered and isinstance(item, BlockEvent):
             item = replace(item, index=item.index + self._unnumbered)
+        if isinstance(item, ContentBlockStop) and block and block.type == PROVIDER_CALL.name:
+            transcript.text.write("" if transcript.text.tell() else absent_arguments(cut_off=item.incomplete))
         transcript.add(NOTES[type(item)].checked(item) if type(item) in NOTES else item)
         if isinstance(item, ContentBlockStop) and block and not self._has_content:
             raise broken_rule(3, f"{block.type} block {block.index} has no content")

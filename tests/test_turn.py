@@ -1,0 +1,273 @@
+"""The record of an answer, and its stored form."""
+
+import copy
+import dataclasses
+import json
+import pickle
+from itertools import groupby
+
+import pytest
+
+import essessey_rx
+from essessey_rx import *
+from essessey_rx.aio import tool_rounds
+from essessey_rx.resume import Streams
+from tests.helpers import ROOT, GatedSink, SdkStream, failing, send, until
+from tests.recordings import each_recording
+from tests.rich_streams import PICTURE, anthropic_events
+
+EVERYTHING = [
+    Thinking("Hm."),
+    ProviderData("signature", "c2ln", format="anthropic"),
+    "Hi",
+    Citation("https://example.com", "A", "Cold."),
+    DataPart("status", {"n": 2**70}, "s"),
+    ToolCall(
+        "s", "search", "{}", provider_executed=True, native=ProviderData("item", {"q": 1}, format="x", repeats=("q",))
+    ),
+    ToolResult("s", [1], provider_executed=True),
+    ToolCall("a", "f", '{"x":1}'),
+    ToolResult("a", "no", is_error=True),
+    Attachment("image/png", PICTURE, name="a.png"),
+    CustomBlock("chart", "1,2", "sales"),
+    MessageMetadata({"a": None}),
+    Finish(None, 7, 9, usage=TokenUsage(19, 7, 10, 0, 3, "claude")),
+]
+STORED = json.loads((ROOT / "tests" / "stored" / "turn-format-1.json").read_text())
+
+
+def everything():
+    return send(EVERYTHING | blocks() | message("m", model="asked", rich=True))
+
+
+def all_of(turn):
+    """With the fields that equality leaves out."""
+    return dataclasses.asdict(dataclasses.replace(turn, exception=None))
+
+
+def turn_of(recording, rich=False):
+    names = {"openai-chat": "openai_chat", "openai-responses": "openai_responses", "anthropic": "anthropic_messages"}
+    operator = getattr(essessey_rx, names.get(recording.format, recording.format))(rich=rich)
+    return send(recording.sse | decode_sse() | operator | blocks() | message())
+
+
+def test_a_turn_that_was_stored_in_format_1_opens_whole():
+    """Never change that file: it stands for what users have in their databases."""
+    turn = Turn.from_dict(STORED)
+    approval = turn.parts[-1]
+    assert (approval.id, approval.call_id, approval.approved) == ("abc", "a", False)
+    assert turn.to_dict() == STORED
+    turn.parts = turn.parts[:-1]
+    assert all_of(turn) == all_of(everything()[0])
+    assert (turn.id, turn.model, turn.text, turn.attachments) == ("m", "claude", "Hi", [EVERYTHING[9]])
+    assert turn.tool_calls == [ToolCall("a", "f", '{"x":1}')]
+
+
+def test_parts_are_in_order_and_tied_to_their_blocks():
+    said = [getattr(part, "type", None) or (type(part), getattr(part, "block", None)) for part in everything()[0].parts]
+    assert said == [
+        *["thinking", (ProviderData, 0), "text", (Citation, 1), (DataPart, None)],
+        *["server_tool_use", (ProviderData, 2), "server_tool_result", "tool_use", "tool_result", "file", "chart"],
+        (MessageMetadata, None),
+    ]
+
+
+def places(value, path=()):
+    yield path
+    if path[-1:] not in [("data",), ("value",), ("values",)] and isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from places(inner, (*path, key))
+
+
+def test_any_damage_is_an_error_that_names_its_place():
+    for path in list(places(STORED))[1:]:
+        for damage in "wrong type", "missing":
+            parent = damaged = copy.deepcopy(STORED)
+            for key in path[:-1]:
+                parent = parent[key]
+            if damage == "wrong type" and path[-1] not in ("data", "value"):
+                parent[path[-1]] = 0.5
+            elif isinstance(parent, dict):
+                del parent[path[-1]]
+            else:
+                continue
+            with pytest.raises(ProtocolError) as caught:
+                Turn.from_dict(damaged)
+            place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+            assert str(caught.value).startswith(f"turn{place} ")
+
+
+@pytest.mark.parametrize(
+    ("stored", "says"),
+    [
+        (STORED | {"format": 2}, "turn.format is 2, .* Upgrade"),
+        (STORED | {"format": True}, "turn.format must be"),
+        (STORED | {"parts": [{"part": "poem"}]}, r"turn.parts\[0\].part must be one of"),
+        (STORED | {"parts": [STORED["parts"][10] | {"text": "data:;base64,?"}]}, r"turn.parts\[0\].text is a damaged"),
+        (json.dumps(STORED), "turn must be an object"),
+        (None, "turn must be an object"),
+    ],
+)
+def test_what_is_no_stored_turn_is_refused(stored, says):
+    with pytest.raises(ProtocolError, match=says):
+        Turn.from_dict(stored)
+
+
+def test_provider_data_that_is_not_json_cannot_be_stored():
+    with pytest.raises(PipelineError, match="as JSON"):
+        send([ProviderData("k", object())] | blocks())[0].to_dict()
+
+
+def test_a_turn_is_still_a_dataclass_whose_lists_can_be_changed():
+    turn = everything()[0]
+    assert all_of(pickle.loads(pickle.dumps(turn))) == all_of(dataclasses.replace(turn)) == all_of(turn)
+    turn.blocks.append(added := Block(9, "text", "!"))
+    turn.provider_data.clear()
+    assert (turn.text, turn.parts[-1], len(turn.parts)) == ("Hi!", added, 12)
+    assert Turn(blocks=[added]).parts == [added]
+    assert (
+        repr(Turn())
+        == "Turn(blocks=[], stop_reason=None, output_tokens=0, next_index=0, error=None, input_tokens=None)"
+    )
+
+
+def test_a_field_added_to_a_released_class_shows_only_when_it_is_set():
+    assert repr(ToolResult("a", "r")) == "ToolResult(id='a', content='r', is_error=False)"
+    assert repr(ToolResult("a", "r", provider_executed=True)).endswith("is_error=False, provider_executed=True)")
+
+
+def test_a_rich_essessey_stream_is_read_back_whole():
+    turn, events = everything()
+    again = reassemble(events)
+    assert (again, again.id, again.model, again.usages) == (turn, "m", "claude", turn.usages)
+    assert [(data.format, data.data, data.block) for data in again.provider_data] == [
+        ("anthropic", "c2ln", 0),
+        ("x", {"q": None}, 2),
+    ]
+
+
+@pytest.mark.parametrize("rich", [False, True])
+def test_the_anthropic_dialect_is_read_back_with_its_notes_files_and_own_blocks(rich):
+    turn, events = send(EVERYTHING | blocks() | message(rich=rich), "anthropic")
+    again = reassemble(events)
+    assert (again.attachments, again.blocks[-1]) == (turn.attachments, turn.blocks[-1])
+    assert [part for part in again.parts if not isinstance(part, Block | ProviderData)] == EVERYTHING[3:5] + EVERYTHING[
+        11:12
+    ]
+    assert [block.text for block in again.blocks] == [block.text for block in turn.blocks]
+
+
+@each_recording
+@pytest.mark.parametrize("rich", [False, True])
+def test_each_recording_survives_being_stored(recording, rich):
+    turn, events = turn_of(recording, rich)
+    assert all_of(Turn.from_dict(json.loads(json.dumps(turn.to_dict())))) == all_of(turn)
+    assert reassemble(events) == dataclasses.replace(turn, output_tokens=0 if turn.error else turn.output_tokens)
+
+
+def raw_items(recording):
+    return [json.loads(event.data) for event in recording.sse | decode_sse() if event.data != b"[DONE]"]
+
+
+def raw_order(recording):
+    """The provider's own blocks, items or parts, by our names."""
+    for item in raw_items(recording):
+        if block := item.get("content_block") or ("output_item.added" in item.get("type", "") and item["item"]):
+            yield {"message": "text", "reasoning": "thinking", "function_call": "tool_use"}.get(
+                block["type"], block["type"]
+            )
+        for part in item.get("candidates", [{}])[0].get("content", {}).get("parts", ()):
+            kind = next(key for key in part if key not in ("thought", "thoughtSignature"))
+            if part[kind]:
+                yield "thinking" if part.get("thought") else kind.replace("functionCall", "tool_use")
+        for delta in (choice.get("delta", {}) for choice in item.get("choices", ()) if not choice.get("index")):
+            content = delta.get("content")
+            thought = isinstance(content, list) and content[0]["type"] == "thinking"
+            if thought or any(delta.get(name) for name in ("reasoning", "reasoning_content", "reasoning_details")):
+                yield "thinking"
+            yield from ["text"] * bool((content and not thought) or delta.get("refusal"))
+            yield from ["tool_use"] * bool(delta.get("tool_calls"))
+
+
+@each_recording
+def test_each_recordings_parts_are_in_the_providers_order(recording):
+    ours = []
+    for part in turn_of(recording)[0].parts:
+        if isinstance(part, Block):
+            ours.append(part.type)
+        elif part.block is None and part.format:
+            ours.append(part.data.get("type") or next(iter(part.data)))
+    assert [kind for kind, _ in groupby(ours)] == [kind for kind, _ in groupby(raw_order(recording))]
+
+
+@each_recording
+def test_each_recordings_usage_is_the_providers_own(recording):
+    given, models = {}, []
+    for item in raw_items(recording):
+        for holder in item, item.get("message") or {}, item.get("response") or {}, item.get("x_groq") or {}:
+            holder = holder if isinstance(holder, dict) else {}
+            given |= holder.get("usage") or holder.get("usageMetadata") or {}
+            models += filter(None, [holder.get("model") or holder.get("modelVersion")])
+    details = {
+        name: count for inner in given.values() if isinstance(inner, dict) for name, count in inner.items()
+    } | given
+    turn = turn_of(recording)[0]
+    usage = turn.usage
+    assert (turn.model, len(turn.usages)) == (models[-1] if models else "", 1)
+    billed = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    total = given.get("total_tokens") or given.get("totalTokenCount") or sum(given.get(name) or 0 for name in billed)
+    assert (usage.input_tokens or 0) + (usage.output_tokens or 0) == total
+    for count, names in [
+        (usage.cache_read_tokens, ["cached_tokens", "cache_read_input_tokens", "cachedContentTokenCount"]),
+        (usage.reasoning_tokens, ["reasoning_tokens", "thinking_tokens", "thoughtsTokenCount"]),
+    ]:
+        assert count == next((details[name] for name in names if name in details), None)
+    if "output_tokens" in given or "candidatesTokenCount" in given:
+        assert usage.output_tokens == recording.expected["output_tokens"]
+
+
+def test_input_includes_cached_tokens_and_the_released_count_does_not():
+    events = anthropic_events(cache_read_input_tokens=100, cache_creation_input_tokens=10)
+    turn = send(events | anthropic_messages() | blocks() | message())[0]
+    assert (turn.usages, turn.input_tokens) == ([TokenUsage(115, 9, 100, 10, None, "claude")], 5)
+
+
+def test_a_response_that_is_replayed_is_counted_again():
+    chunks = list(anthropic_events() | anthropic_messages())
+    turn = send(chunks * 2 | blocks() | message())[0]
+    assert (len(turn.usages), turn.usage.output_tokens, turn.output_tokens) == (2, 18, 9)
+
+
+async def test_each_round_has_its_usage_and_its_record():
+    call, seen = {"type": "tool_use", "id": "a", "name": "f", "input": {"x": 1}}, []
+    script = [
+        anthropic_events(call, reason="tool_use") | anthropic_messages(),
+        ["Hi", Finish(None, 2), Finish(None, None, 3)],
+    ]
+    source = tool_rounds(lambda rounds: seen.extend(rounds) or script[len(rounds)], {"f": lambda x: x})
+    turn = await (source | blocks() | message() | to_sink(Publisher(MemorySink())))
+    assert turn.usages == [TokenUsage(5, 9, model="claude"), TokenUsage(3, 2)]
+    assert (seen[0].turn.tool_calls, seen[0].turn.usages) == (seen[0].calls, turn.usages[:1])
+
+
+@pytest.mark.parametrize("after", [lambda pipeline: pipeline, coalesce(0.001)], ids=["nothing", "coalesce"])
+@pytest.mark.parametrize("how", ["dispose", "cancel"])
+async def test_stop_keeps_the_counts(how, after):
+    source, turns = SdkStream(anthropic_events({"type": "text", "text": "Hi"})[:2]), []
+    pipeline = after(source | anthropic_messages() | blocks() | message())
+    if how == "dispose":
+        run = pipeline | to_sink(Publisher(GatedSink()), on_turn=turns.append)
+    else:
+        await (streams := Streams()).start("s", pipeline, on_turn=turns.append)
+    await until(lambda: source.pulled == 2)
+    run.dispose() if how == "dispose" else await streams.cancel("s")
+    await until(lambda: turns)
+    assert (turns[0].input_tokens, turns[0].output_tokens, turns[0].model) == (5, 1, "claude")
+    assert (turns[0].usages, turns[0].error) == ([TokenUsage(5, 1, model="claude")], "The response was cancelled.")
+
+
+def test_a_failure_keeps_the_model_and_the_counts():
+    item = {"model": "gpt", "choices": [{"delta": {"content": "Hi"}}]}
+    assert send(failing([item], OSError()) | openai_chat() | blocks() | message(model="asked"))[0].model == "gpt"
+    turn = send(failing([Finish(None, 2, 3)], OSError()) | blocks() | message(model="asked"))[0]
+    assert (turn.model, turn.usages) == ("asked", [TokenUsage(3, 2)])
