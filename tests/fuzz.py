@@ -12,7 +12,7 @@ import atheris
 with atheris.instrument_imports(include=["essessey_rx"]):
     import essessey_rx as rx
     from essessey_rx._cli.commands import FORMATS
-    from essessey_rx.testing._notation import parse, write
+    from essessey_rx._marbles.notation import parse, write
 
 from .helpers import ROOT, send
 from .recordings import RECORDINGS
