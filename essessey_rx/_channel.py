@@ -84,7 +84,8 @@ class Channel:
                 if type(item) is MessageStart:
                     dialect.rich = False
                 getattr(dialect, hook)(item)
-                self._count(item)
+                if type(item) is not ContentBlockStop:
+                    self._count(item)
             elif isinstance(item, Event):
                 dialect.wire.emit(item)
             elif isinstance(item, RichOutput):

@@ -142,6 +142,11 @@ def start_of(block: Block | ContentBlockStart, index: int) -> ContentBlockStart:
     return start
 
 
+def stop_of(index: int, incomplete: bool) -> ContentBlockStop:
+    # A keyword argument doubles what making one costs.
+    return ContentBlockStop(index, incomplete=True) if incomplete else ContentBlockStop(index)
+
+
 # Takes the text of one open block's deltas.
 Write = Callable[[str], object]
 BlockEvent = ContentBlockStart | ContentBlockDelta | ContentBlockStop

@@ -40,16 +40,17 @@ class Dialect(ABC):
 
     def send(self, payload: Mapping[str, Any] | bytes, event: str | None = None) -> None:
         """Send JSON, or bytes as they are. With `names_events`, the event is by default named by the payload's type."""
-        self.wire.emit(self._event(payload, event))
+        if isinstance(payload, bytes):
+            self.wire.emit(Event(event or UNNAMED, payload))
+        else:
+            self.wire.emit(Event(event or self._name_of(payload), dumps(payload)))
+
+    def _name_of(self, payload: Mapping[str, Any]) -> str:
+        return payload.get("type", UNNAMED) if self.names_events else UNNAMED
 
     def stencil(self, payload: Mapping[str, Any]) -> Write:
         """A quick `send` for payloads that are this one but for their last value, which it has as an empty string."""
-        return self.wire.stencil(self._event(payload, None))
-
-    def _event(self, payload: Mapping[str, Any] | bytes, event: str | None) -> Event:
-        if isinstance(payload, bytes):
-            return Event(event or UNNAMED, payload)
-        return Event(event or (payload.get("type", UNNAMED) if self.names_events else UNNAMED), dumps(payload))
+        return self.wire.stencil(Event(self._name_of(payload), dumps(payload)))
 
     def text_writer(self, index: int, type: str) -> Write:
         """Asked once for each block: where its text is to go. To save time, give a `stencil`."""

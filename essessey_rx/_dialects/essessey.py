@@ -1,9 +1,14 @@
 """What the Go library essessey sends, byte for byte, and our notes as events beside it."""
 
+from functools import lru_cache
+
 from .._chunks import Note, ProviderData, TokenUsage
 from .._events import (
+    DELTA,
+    Block,
     ContentBlockStart,
     ContentBlockStop,
+    Event,
     MessageDelta,
     MessageError,
     MessageStart,
@@ -12,10 +17,13 @@ from .._events import (
     Write,
     block_of,
 )
-from .._kinds import Payload, kind_named
+from .._json import dumps
+from .._kinds import TEXT, THINKING, Payload, kind_named
 from .._kinds.notes import as_event, is_needed_back
 from .._shapes import fields_of
 from .base import Stenciled
+
+_PROSE = (TEXT.name, THINKING.name)
 
 
 class Essessey(Stenciled):
@@ -39,15 +47,18 @@ class Essessey(Stenciled):
         self.send({"type": "ping"})
 
     def on_block_start(self, event: ContentBlockStart) -> None:
+        if event.type in _PROSE:
+            self.wire.emit(Event("content_block_start", _prose_start(event.index, event.type)))
+            return
         block = block_of(event)
         block.is_json &= self.rich
         self.send(start_payload(event.index, kind_named(event.type).essessey_start(block)))
 
     def text_writer(self, index: int, type: str) -> Write:
-        return self.stencil(delta_payload(index, kind_named(type).essessey_delta(type)))
+        return self.wire.stencil(Event(DELTA, _empty_delta(index, type)))
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
-        self.send(stop_payload(event.index, incomplete=event.incomplete))
+        self.wire.emit(Event("content_block_stop", _stop(event.index, event.incomplete)))
 
     def on_note(self, note: Note) -> None:
         if not isinstance(note, ProviderData) or (self.rich and is_needed_back(note)):
@@ -73,6 +84,22 @@ class Essessey(Stenciled):
     def on_error(self, event: MessageError) -> None:
         error = {"type": "api_error", "message": event.message}
         self.send({"type": "error", "error": error, **self._usages(event.usages)})
+
+
+# These are the same in every stream, and encoding them is much of what a short one costs.
+@lru_cache(maxsize=256, typed=True)
+def _prose_start(index: int, type: str) -> bytes:
+    return dumps(start_payload(index, kind_named(type).essessey_start(Block(index, type, ""))))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _empty_delta(index: int, type: str) -> bytes:
+    return dumps(delta_payload(index, kind_named(type).essessey_delta(type)))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _stop(index: int, incomplete: bool) -> bytes:
+    return dumps(stop_payload(index, incomplete=incomplete))
 
 
 def start_payload(index: int, block: Payload) -> Payload:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from .._chunks import CustomBlock, Finish, Note, ProviderData, RichOutput, Text, Thinking, ToolCallDelta
 from .._errors import PipelineError, not_open
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write, start_of
+from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write, start_of, stop_of
 
 _NO_CONTENT = Finish | Note | RichOutput | Ping
 
@@ -60,7 +60,7 @@ class Numbering:
         if self.is_open:
             self.is_open, self.passing = False, None
             self.index += 1
-            self.send(ContentBlockStop(self.index - 1, incomplete=incomplete))
+            self.send(stop_of(self.index - 1, incomplete))
 
     def relay(self, item: Any) -> None:
         """Pass an item on, renumbered if it belongs to a block."""

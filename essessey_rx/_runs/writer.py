@@ -25,6 +25,7 @@ from .._events import (
     Ping,
     Write,
     start_of,
+    stop_of,
 )
 from .._kinds import NOTES
 from .._rules.unclaimed import refuse_content
@@ -150,7 +151,7 @@ class Writer(Stage):
         if block := self._transcript.open:
             self._open.clear()
             self._transcript.close_block(incomplete=incomplete)
-            self._channel.send(ContentBlockStop(block.index, incomplete=incomplete))
+            self._channel.send(stop_of(block.index, incomplete))
 
     def _end(self, ending: MessageDelta | MessageError) -> None:
         try:
