@@ -91,6 +91,26 @@ def test_imports_run_one_way_as_the_architecture_page_says():
             assert package != "reactivex" or rank[part] >= rank["_engine"], path
 
 
+def test_no_module_touches_anothers_private_members():
+    touched = []
+    for path in (ROOT / "essessey_rx").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+        own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own |= {
+            node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+        }
+        names = [node.attr for node in attributes if ast.unparse(node.value) != "self"]
+        names += [
+            alias.name for node in nodes if isinstance(node, ast.ImportFrom) and node.module for alias in node.names
+        ]
+        # Jupyter's hooks and those of named tuples are public, whatever their spelling.
+        private = {name for name in names if re.fullmatch(r"_(?!_|repr_|asdict|replace)\w+", name)}
+        touched += [f"{path.relative_to(ROOT)}: {name}" for name in sorted(private - own)]
+    assert touched == []
+
+
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
 

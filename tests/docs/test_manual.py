@@ -9,16 +9,21 @@ import runpy
 import subprocess
 import sys
 import textwrap
-from contextlib import ExitStack
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from enum import Enum
+from importlib import import_module
 from pathlib import Path
 
 import httpx
 import pytest
 
+import essessey_rx
 from essessey_rx import decode_sse, reassemble
 from tests.helpers import ROOT, types
 from tests.scripted_provider import CALLS, make_app
 from tests.servers import configure_django, nats_server, redis_server, serving
+from tests.test_package import MODULES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
@@ -136,6 +141,62 @@ def test_mypy_accepts_pipelines_as_users_write_them(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path / "cache", tmp_path / "user.py"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stdout
+
+
+def public_callables():
+    """By the names that the manual may call them: their own, and for a method, that alone."""
+    found = defaultdict(list)
+    for module in (import_module(f"essessey_rx{suffix}") for suffix in MODULES):
+        for name, value in ((name, getattr(module, name)) for name in module.__all__):
+            if inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, Exception | Enum)):
+                found[name].append(value)
+            for member, method in inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else ():
+                if str(getattr(method, "__module__", "")).startswith("essessey_rx") and not member.startswith("_"):
+                    found[member].append(method)
+    return found
+
+
+def is_true_of(shown, function):
+    """It may leave out parameters at the end, and defaults. What it shows must be there, of that kind and value."""
+    real = [parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"]
+    positional = [parameter for parameter in real if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
+    by_keyword = {parameter.name: parameter for parameter in real if parameter.kind is parameter.KEYWORD_ONLY}
+    defaults = [None] * (len(shown.args) - len(shown.defaults)) + shown.defaults
+    pairs = [*zip(shown.args, defaults, [*positional, *[None] * len(defaults)], strict=False)]
+    pairs += [
+        (arg, value, by_keyword.get(arg.arg)) for arg, value in zip(shown.kwonlyargs, shown.kw_defaults, strict=True)
+    ]
+    return all(
+        parameter
+        and parameter.name == arg.arg
+        and (value is None or eval(ast.unparse(value), vars(essessey_rx)) == parameter.default)
+        for arg, value, parameter in pairs
+    )
+
+
+def signatures_in(text, known):
+    """Code that reads as a definition, and has a default or a star, is taken for one. Other code is a call."""
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
+    for name, parameters in re.findall(r"`(?:await )?(?:\w+\.)?(\w+)\(([^`]*)\)`", prose):
+        with suppress(SyntaxError):
+            shown = ast.parse(f"def f({parameters}): pass").body[0].args
+            has_required = len(shown.args) > len(shown.defaults)
+            is_a_call = "..." in parameters or not (has_required or "*" in parameters or len(shown.args) > 1)
+            if name in known and ("=" in parameters or "*" in parameters) and not is_a_call:
+                yield name, parameters, shown
+
+
+def test_the_signatures_in_the_manual_are_the_real_ones():
+    known = public_callables()
+    found = [(page.name, *each) for page in PAGES for each in signatures_in(page.read_text(), known)]
+    assert len(found) > 25
+    assert [
+        f"{page}: {name}({parameters})"
+        for page, name, parameters, shown in found
+        if not any(is_true_of(shown, function) for function in known[name])
+    ] == []
+    [(*_, wrong)] = signatures_in('`Publisher(sink, dialect="essessey", logger=None)`', known)
+    assert not is_true_of(wrong, essessey_rx.Publisher)
 
 
 def test_the_diagrams_are_current(tmp_path):
