@@ -49,7 +49,11 @@ from ._operators.stop_on import stop_on
 from ._operators.think_tags import think_tags
 from ._operators.tools import blocks, tool_call
 from ._providers.anthropic import anthropic_messages
+from ._providers.bedrock import bedrock_converse
 from ._providers.gemini import gemini
+from ._providers.gemini_interactions import gemini_interactions
+from ._providers.langchain import langchain_messages
+from ._providers.ollama import ollama_chat
 from ._providers.openai_chat import openai_chat
 from ._providers.openai_responses import openai_responses
 from ._publisher import Publisher
@@ -106,6 +110,7 @@ __all__ = [
     "ToolResult",
     "Turn",
     "anthropic_messages",
+    "bedrock_converse",
     "block_operator",
     "blocks",
     "coalesce",
@@ -115,8 +120,11 @@ __all__ = [
     "file_block",
     "from_chunks",
     "gemini",
+    "gemini_interactions",
+    "langchain_messages",
     "line_block",
     "message",
+    "ollama_chat",
     "openai_chat",
     "openai_responses",
     "reassemble",

@@ -13,6 +13,8 @@ import orjson
 from ._errors import PipelineError
 from ._unicode import mend
 
+_DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
@@ -79,6 +81,16 @@ def loads(data: str | bytes) -> Any:
         return json.loads(data)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def loads_quickly(data: bytes) -> Any:
+    """`loads`, through orjson where that gives the same."""
+    if _LARGE_INTEGER not in data.translate(_DIGITS_AS_ZERO):
+        try:
+            return orjson.loads(data)
+        except ValueError:
+            pass
+    return loads(data)
 
 
 def parse_object(text: str) -> dict[str, Any] | None:

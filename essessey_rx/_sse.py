@@ -1,14 +1,16 @@
 """Server-Sent Events by the WHATWG rules, with no I/O. Bytes may be cut anywhere, and none is searched twice."""
 
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 from ._errors import MIB, ProtocolError, over_limit
 from ._events import DONE, UNNAMED, Event
 from ._json import loads, parse_object
+from ._rules.json_values import JsonValues
 
 MAX_EVENT = 32 * MIB
-_MOST_JUNK = 16 * 1024
+_PADDING = b" \t\0" + BOM_UTF8
+_JSON_STARTS = (b"{", b"[", b",", b"]", b"null")
 _LF, _CR = b"\n\r"
 
 
@@ -57,16 +59,58 @@ def frame_sender(sink: object) -> Callable[[bytes], object] | None:
     return sink._send if isinstance(sink, Frames) and takes_frames else None
 
 
-class Lines:
-    """Cuts bytes at CRLF, LF or CR, and drops a leading BOM."""
+class Parser:
+    """It also reads what providers send outside the rules: an `error` field, and JSON with no frame around it."""
 
-    def __init__(self, max_event: int, owner: str) -> None:
-        self._limit, self._owner = max_event, owner
+    def __init__(self, max_event: int, send: Callable[[Event], object]) -> None:
+        self._limit, self._send = max_event, send
         self._line = bytearray()
-        self._first = True
         self._after_cr = False
+        self._name, self._data = "", bytearray()
+        self._id: str | None = None
+        self._values = JsonValues(max_event, "max_event", "decode_sse()")
+        self._saw_data = self._saw_json = self._saw_junk = False
+        self._is_between_frames = False
 
-    def feed(self, data: bytes) -> Iterator[bytes]:
+    def feed(self, data: bytes) -> None:
+        if _CR in data or len(data) > self._limit:
+            return self._feed_lines(data)
+        frames = data.split(b"\n\n")
+        rest = frames.pop()
+        for each in frames:
+            # Nearly every frame is a line of data, with or without a name, and needs none of the state.
+            if self._is_between_frames:
+                if _LF not in each:
+                    if each[:6] == b"data: ":
+                        self._send(Event(UNNAMED, each[6:]))
+                        continue
+                else:
+                    first, _, second = each.partition(b"\n")
+                    if first[:7] == b"event: " and second[:6] == b"data: " and _LF not in second:
+                        self._send(Event(first[7:].decode(errors="replace") or UNNAMED, second[6:]))
+                        continue
+            self._feed_lines(each + b"\n\n")
+        return self._feed_lines(rest) if rest else None
+
+    def close(self) -> None:
+        """Providers leave off the last blank line, so a last frame counts if it is whole."""
+        self._end_line()
+        if self._data:
+            try:
+                if self._data[:-1] != DONE:
+                    loads(bytes(self._data))
+            except ValueError:
+                raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
+            self._end_frame()
+        if not self._saw_data:
+            self._values.has_junk |= self._saw_junk
+            if self._values.has_junk and not self._saw_json:
+                raise ProtocolError(
+                    "The input is not an SSE stream: no line starts with 'data:'. Pass a streamed body."
+                )
+            self._values.close()
+
+    def _feed_lines(self, data: bytes) -> None:
         for piece in data.splitlines(keepends=True):
             ends_crlf = self._after_cr and piece == b"\n"
             self._after_cr = piece[-1] == _CR
@@ -74,55 +118,20 @@ class Lines:
                 continue
             self._line += piece.rstrip(b"\r\n")
             if len(self._line) > self._limit:
-                raise over_limit("A line", "max_event", self._limit, self._owner)
+                raise over_limit("A line", "max_event", self._limit, "decode_sse()")
             if piece[-1] in b"\r\n":
-                yield self.rest()
+                self._end_line() if self._line else self._end_frame()
+        is_inside = self._line or self._data or self._name or self._id is not None or self._values.is_open
+        self._is_between_frames = self._saw_data and not is_inside
 
-    def rest(self) -> bytes:
-        line = bytes(self._line)
+    def _end_line(self) -> None:
+        line = bytes(self._line).lstrip(_PADDING)
         self._line.clear()
-        if self._first:
-            self._first = False
-            return line.removeprefix(BOM_UTF8)
-        return line
-
-
-class Parser:
-    def __init__(self, max_event: int) -> None:
-        self._limit = max_event
-        self._lines = Lines(max_event, "decode_sse()")
-        self._name, self._data = "", bytearray()
-        self._id: str | None = None
-        self._saw_data = False
-        self._junk = bytearray()  # the start of the lines that are no field
-
-    def feed(self, data: bytes) -> Iterator[Event]:
-        for line in self._lines.feed(data):
-            if line:
-                self._field(line)
-            elif event := self._take():
-                yield event
-
-    def close(self) -> Iterator[Event]:
-        """Providers leave off the last blank line, so a last frame counts if it is whole."""
-        self._field(self._lines.rest())
-        if event := self._take():
-            try:
-                if event.data != DONE:
-                    loads(event.data)
-            except ValueError:
-                raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
-            yield event
-        if self._is_bare_error():
-            yield Event("error", bytes(self._junk))
-        elif self._junk and not self._saw_data:
-            raise ProtocolError("The input is not an SSE stream: no line starts with 'data:'. Pass a streamed body.")
-
-    def _field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data":
             self._saw_data = True
+            self._values.drop()
             if len(self._data) + len(value) > self._limit:
                 raise over_limit("An event", "max_event", self._limit, "decode_sse()")
             self._data += value + b"\n"
@@ -131,15 +140,27 @@ class Parser:
         elif name == b"id":
             if b"\0" not in value:
                 self._id = value.decode(errors="replace")
+        elif name == b"error":
+            if value.strip() not in (b"", b"null"):
+                self._send(Event("error", value))
+        elif line.rstrip() == DONE:
+            self._send(Event(UNNAMED, DONE))
+        elif self._values.is_open or line.startswith(_JSON_STARTS):
+            for text in self._values.feed(line):
+                self._take_json(text)
         elif name.strip() not in (b"", b"retry"):
-            self._junk += line[: _MOST_JUNK - len(self._junk)]
+            self._saw_junk = True
 
-    def _is_bare_error(self) -> bool:
-        """An HTTP error's body has no framing, and nor has Gemini's error in mid-stream."""
-        return "error" in (parse_object(self._junk.decode(errors="replace")) or ())
+    def _take_json(self, text: bytes) -> None:
+        """A body that was not streamed, or is JSON Lines, has no frames. Nor has Gemini's error in mid-stream."""
+        self._saw_json = True
+        value = parse_object(text.decode(errors="replace")) if self._saw_data or b'"error"' in text else {}
+        if value is not None or not self._saw_data:
+            self._send(Event("error" if value and value.get("error") else UNNAMED, text))
 
-    def _take(self) -> Event | None:
+    def _end_frame(self) -> None:
         event = Event(self._name or UNNAMED, bytes(self._data[:-1]), self._id) if self._data else None
         self._name, self._id = "", None
         self._data.clear()
-        return event
+        if event:
+            self._send(event)

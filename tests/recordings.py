@@ -38,6 +38,13 @@ class Recording:
         body = self.path.read_bytes()
         return body if self.path.suffix == ".sse" else b"".join(b"data: %b\n\n" % line for line in body.splitlines())
 
+    @property
+    def body(self):
+        """As the provider's server sends it."""
+        if self.format == "bedrock":
+            return self.path.with_suffix(".eventstream").read_bytes()
+        return self.path.read_bytes() if self.format == "ollama" else self.sse
+
     def check_content(self, text, thinking, calls):
         """`calls` holds each call's id, name, and input: parsed, or as text."""
         expected = self.expected
@@ -57,10 +64,22 @@ class Recording:
             assert turn.output_tokens == (self.expected["output_tokens"] or 0)
 
 
-RECORDINGS = [Recording(path) for path in sorted(STREAMS.glob("*/*")) if path.suffix in (".sse", ".jsonl")]
-needs_recordings = pytest.mark.skipif(not RECORDINGS, reason="the recordings are not in ../shared/streams")
+def _recordings_in(folder):
+    return [Recording(path) for path in sorted(folder.glob("*/*")) if path.suffix in (".sse", ".jsonl")]
 
 
-def each_recording(test):
-    cases = [pytest.param(recording, id=recording.name) for recording in RECORDINGS] or [None]
-    return needs_recordings(pytest.mark.parametrize("recording", cases)(test))
+RECORDINGS = _recordings_in(STREAMS)
+# Bedrock's, Ollama's, and those of Gemini's Interactions API.
+MORE_RECORDINGS = _recordings_in(STREAMS.with_name("more-streams"))
+needs_recordings = pytest.mark.skipif(
+    not (RECORDINGS and MORE_RECORDINGS), reason="the recordings are not in ../shared/streams and more-streams"
+)
+
+
+def each_of(recordings, *formats):
+    cases = [pytest.param(each, id=each.name) for each in recordings if not formats or each.format in formats]
+    return lambda test: needs_recordings(pytest.mark.parametrize("recording", cases or [None])(test))
+
+
+each_recording = each_of(RECORDINGS)
+each_in_any_format = each_of(RECORDINGS + MORE_RECORDINGS)

@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     converting = commands.add_parser("convert", help="turn a provider's response into one message, as SSE")
     showing = commands.add_parser("show", help="print a stream as a turn, or the rule that it breaks")
     for command in (converting, showing):
-        command.add_argument("file", nargs="?", default="-", help="SSE or JSON Lines (default: standard input)")
+        command.add_argument("file", nargs="?", default="-", help="SSE or JSON (default: standard input)")
     converting.add_argument("--from", dest="format", choices=FORMATS, help="default: recognised from the first items")
     converting.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
     converting.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")

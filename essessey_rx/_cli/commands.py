@@ -1,23 +1,21 @@
 """What each command does."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
 from .._chunks import Finish, Thinking, ToolCallDelta, ToolResult
-from .._engine.pipeline import Operator, from_chunks
+from .._engine.pipeline import from_chunks
 from .._errors import EssesseyError, ProviderError
 from .._events import Event
 from .._operators.blocks import text_block, thinking_block
 from .._operators.message import message
 from .._operators.think_tags import think_tags
 from .._operators.tools import blocks, tool_call
-from .._providers.anthropic import anthropic_messages
-from .._providers.gemini import gemini
-from .._providers.items import error_in, format_of, read_event
-from .._providers.openai_chat import openai_chat
-from .._providers.openai_responses import openai_responses
+from .._providers.base import PROVIDERS, format_of
+from .._providers.failures import error_in
+from .._providers.items import items_in
 from .._publisher import Publisher
 from .._reassemble import reassemble
 from .._runs.run import to_sink
@@ -26,12 +24,7 @@ from .._turn import Turn
 from .files import read_events
 from .terminal import print_turn
 
-FORMATS: dict[str, Callable[..., Operator[Any]]] = {
-    "openai-chat": openai_chat,
-    "openai-responses": openai_responses,
-    "anthropic": anthropic_messages,
-    "gemini": gemini,
-}
+FORMATS = {name: provider.operator for name, provider in PROVIDERS.items()}
 _LOOK_AHEAD = 100
 
 _SCRIPT = [
@@ -74,14 +67,17 @@ def show(file: IO[Any]) -> None:
 
 
 def _chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator[Any]:
-    seen = []
-    for event in islice(events, 0 if format else _LOOK_AHEAD):
+    seen: list[Event] = []
+    operator = FORMATS[format or _recognise(events, seen)](rich=rich)
+    yield from chain(seen, events) | operator
+
+
+def _recognise(events: Iterator[Event], seen: list[Event]) -> str:
+    for event in islice(events, _LOOK_AHEAD):
         seen.append(event)
-        item = read_event(event, len(seen)) or {}
-        if format := format_of(item):
-            break
-        if error := error_in(item):
-            raise error
-    if format is None:
-        raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a streamed response.")
-    yield from chain(seen, events) | FORMATS[format](rich=rich)
+        for item in filter(None, items_in(event, len(seen))):
+            if format := format_of(item):
+                return format
+            if error := error_in(item):
+                raise error
+    raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a provider's response.")

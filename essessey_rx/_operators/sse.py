@@ -16,17 +16,24 @@ from .._sse import MAX_EVENT, Frames, Parser
 class _Decoder(Stage):
     def __init__(self, max_event: int, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._parser = Parser(max_event)
+        self._parser = Parser(max_event, out.on_next)
 
-    def handle(self, item: Any) -> None:
-        if not isinstance(item, (bytes, bytearray, memoryview)):
-            raise PipelineError(f"decode_sse() takes bytes, not {type(item).__name__}. Read the body as bytes.")
-        for event in self._parser.feed(bytes(item)):
-            self.send(event)
+    def on_next(self, item: Any) -> None:
+        # Every token passes here, so this does the work of `handle` and saves its call.
+        if not self.ended:
+            try:
+                self._parser.feed(item if type(item) is bytes else _as_bytes(item))
+            except Exception as error:
+                self.close(error)
 
     def on_input_end(self, error: Exception | None) -> None:
-        for event in self._parser.close():
-            self.send(event)
+        self._parser.close()
+
+
+def _as_bytes(item: object) -> bytes:
+    if not isinstance(item, bytes | bytearray | memoryview):
+        raise PipelineError(f"decode_sse() takes bytes, not {type(item).__name__}. Read the body as bytes.")
+    return bytes(item)
 
 
 class _Encoder(Writer):

@@ -1,195 +1,247 @@
-"""What all formats share: errors, the wrong format, token counts and the sign of finishing."""
+"""What every provider is, and the stage that runs one: errors, the wrong format, and the sign of finishing."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
-from secrets import token_hex
-from typing import Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from inspect import isabstract
+from typing import Any, ClassVar, Protocol
 
-from .._chunks import (
-    Attachment,
-    Citation,
-    EndBlock,
-    Finish,
-    ProviderData,
-    RichOutput,
-    TokenUsage,
-    ToolCall,
-    ToolCallDelta,
-    ToolResult,
-    arguments_text,
-)
+import orjson
+
+from .._chunks import Chunk, ProviderData, RichOutput, TokenUsage, ToolCallDelta, arguments_text
+from .._conversation import Round, User
+from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
-from .._errors import MIB, EssesseyError, PipelineError, ProviderError, over_limit
-from .._events import Event
-from .._files import base64_bytes
-from .._kinds.notes import citation_in
-from .._shapes import known
-from .items import Fields, error_in, fields, format_of, plain, read_event
+from .._errors import MIB, EssesseyError, PipelineError, ProviderError, require_positive
+from .._events import UNNAMED, Event
+from .._turn import Turn
+from .failures import error_in
+from .items import Fields, fields, items_in, plain, text_of
+from .likeness import Likeness, is_padding, likeness_of
+from .output import Output
 
 MAX_HELD = 64 * MIB
-OPERATORS = {
-    "openai-chat": "openai_chat()",
-    "openai-responses": "openai_responses()",
-    "anthropic": "anthropic_messages()",
-    "gemini": "gemini()",
-}
+PROVIDERS: dict[str, type["Provider"]] = {}  # ours, by name. Each is listed as its module is imported.
+USERS_PROVIDERS: dict[str, type["Provider"]] = {}
 
 
-class Provider(Stage):
-    format: ClassVar[str]
+class Framing(Protocol):
+    """Cuts a body that is not SSE into JSON texts."""
 
-    def __init__(self, rich: bool, max_held: int, out: Stage | Tail) -> None:
-        super().__init__(out)
-        self.rich, self._max_held, self._held = rich, max_held, 0
-        self.response = token_hex(8)  # keeps its calls and its usage apart from those of any other
-        self.model: str | None = None
-        self._usage: TokenUsage | None = None
-        self._audio = bytearray()
-        self.count = 0
-        self.reason: str | None = None  # set by a sign of finishing
-        self.refused = self.called = self._recognised = False
+    def feed(self, data: bytes) -> Iterator[bytes]: ...
 
-    def take(self, item: Fields) -> None:
-        """Send the item's chunks. Items of no known format come here too, and are passed over."""
-        raise NotImplementedError
+    def close(self) -> None: ...
 
-    def done(self) -> None:
+
+class Provider(ABC):
+    """Turns one response's items into chunks. Each stream makes one, with no arguments."""
+
+    name: ClassVar[str] = ""
+    rich = False
+    model: str | None = None
+    stop_reason: str | None = None
+
+    _function: ClassVar[str] = ""  # of ours: what gives its operator
+    _output: Output
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            (PROVIDERS if cls._function else USERS_PROVIDERS)[cls.name] = cls
+
+    @classmethod
+    def operator(cls, *, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
+        """The operator that reads this format."""
+        require_positive(max_held=max_held)
+        if isabstract(cls) or not cls.name:
+            missing = sorted(cls.__abstractmethods__) or ["name"]
+            raise PipelineError(f"The provider {cls.__name__} is not complete. Give it: {', '.join(missing)}.")
+        return Operator(Step(cls._function or cls.name, partial(_Reading, cls, max_held, rich)))
+
+    @classmethod
+    def write_messages(cls, history: Sequence[User | Turn | Round]) -> list[Any]:
+        """What `to_messages(history, name)` gives."""
+        raise PipelineError(f"The format {cls.name!r} can only be read. Choose another, or give it write_messages().")
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, item: Mapping[str, Any]) -> bool:
+        """Whether the item shows that the stream is in this format. It is asked until it first says so."""
+
+    @abstractmethod
+    def on_item(self, item: Mapping[str, Any]) -> None:
+        """Send the item's chunks, and set `stop_reason` at a sign of finishing. Pass over an item that is unknown."""
+
+    def on_done(self) -> None:  # noqa: B027
         """`[DONE]` came."""
 
-    def on_next(self, item: Any) -> None:
-        # Every token passes here, so this does the work of `handle` and saves its call.
-        if self.ended:
-            return
-        self.count += 1
-        try:
-            content = read_event(item, self.count) if type(item) is Event else fields(item)
-            if content is None:
-                self.done()
-                return
-            if self._recognised:
-                self.take(content)
-            else:
-                self._take_first(content)
-            if ("error" in content or "message" in content) and (error := error_in(content)):
-                raise error
-        except EssesseyError as error:
-            self.close(error)
-        except Exception as error:
-            self.close(self._unreadable(item, error))
+    def on_end(self) -> None:  # noqa: B027
+        """The input has ended with no error. Send what was held back."""
 
-    def _take_first(self, item: Fields) -> None:
-        found = format_of(item)
-        if found and found != self.format:
-            fix = f"Use {OPERATORS[found]}, or --from {found}"
-            raise ProviderError(f"This stream is in the {found} format, not {self.format}. {fix}.")
-        self._recognised = found is not None
-        if self.rich and found:
-            self.send(RichOutput())
-        self.take(item)
-        if self.rich:
-            self._tell_model()
+    def send(self, chunk: Chunk) -> None:
+        self._output.send(chunk)
 
-    def _unreadable(self, item: object, cause: Exception) -> Exception:
-        error: Exception = ProviderError(
-            f"Item {self.count} of the stream does not have the shape of the {self.format} format. "
-            "Pass the provider's response unchanged."
-        )
-        if not (isinstance(item, Event | Mapping) or hasattr(item, "model_dump")):
-            fix = "Put decode_sse() before it" if isinstance(item, bytes) else "Pass an SDK's stream, dicts or Events"
-            error = PipelineError(f"{OPERATORS[self.format]} cannot read {type(item).__name__}. {fix}.")
-        error.__cause__ = cause
-        return error
-
-    def on_input_end(self, error: Exception | None) -> None:
-        if error is not None:
-            return
-        if not self._recognised:
-            raise ProviderError(f"The stream has no item in the {self.format} format. Pass a streamed response.")
-        if self.reason is None:
-            raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
-        # Sent last, since some providers give a reason and then go on, or fail.
-        reason = "tool_use" if self.called and self.reason == "end_turn" else self.reason
-        if self._audio:
-            self.send(Attachment("audio/pcm;rate=24000", bytes(self._audio)))  # the one format that OpenAI streams
-        self.send(self._finish("refusal" if self.refused else reason))
-
-    def on_close(self, error: Exception | None) -> None:
-        if error is not None:
-            self._tell_model()
-
-    def _tell_model(self) -> None:
-        if self.model and self._usage is None:
-            self.send(self._finish(None))
-
-    def _finish(self, reason: str | None, output_tokens: int | None = None, input_tokens: int | None = None) -> Finish:
-        self._usage = replace(self._usage or TokenUsage(), model=str(self.model) if self.model else None)
-        return Finish(reason, output_tokens, input_tokens, usage=self._usage, response=self.response)
-
-    def usage(self, output_tokens: Any, input_tokens: Any, /, **exact: Any) -> None:
-        """The two counts as the provider gives them, and any field of TokenUsage that is more, or differs."""
-        if output_tokens is not None or input_tokens is not None:
-            counts = {"output_tokens": output_tokens, "input_tokens": input_tokens} | known(**exact)
-            numbers: dict[str, Any] = {name: int(count) for name, count in known(**counts).items()}
-            self._usage = replace(self._usage or TokenUsage(), **numbers)
-            self.send(self._finish(None, _count(output_tokens), _count(input_tokens)))
-
-    def call(
+    def send_call(
         self,
         key: Hashable,
-        arguments: object = "",
+        arguments: str | Mapping[str, Any] | None = "",
         id: str | None = None,
         name: str | None = None,
         *,
         incomplete: bool = False,
     ) -> None:
-        self.called = self.called or bool(name)
+        """Send a fragment of a tool call, or all of one. Those with the same key are one call."""
         hash(key)  # a key that cannot be one is the provider's fault, so it fails here
-        text = arguments if type(arguments) is str else arguments_text(plain(arguments))
-        self.send(ToolCallDelta(key, text, id or None, name or None, incomplete=incomplete, response=self.response))
+        is_text = arguments is None or isinstance(arguments, str)
+        text = text_of(arguments) if is_text else arguments_text(plain(dict(fields(arguments or None))))
+        output, id, name = self._output, text_of(id) or None, text_of(name) or None
+        fragment = ToolCallDelta(key, text, id, name, incomplete=incomplete, response=output.response)
+        output.call(fragment, may_stand_in=is_text)
 
-    def ran(self, id: str, name: str, arguments: object, native: ProviderData | None = None) -> None:
-        """A call that the provider runs itself."""
-        self.send(ToolCall(id, name, arguments_text(plain(arguments)), provider_executed=True, native=native))
+    def send_usage(self, usage: TokenUsage) -> None:
+        """The counts of this response so far."""
+        self._output.usage, self.model = usage, usage.model or self.model
+        self._output.finish(None, self.model, usage.output_tokens, usage.input_tokens)
 
-    def got(self, id: str, content: object, is_error: bool = False, native: ProviderData | None = None) -> None:
-        """What such a call gave."""
-        self.send(ToolResult(id, plain(content), is_error, provider_executed=True, native=native))
+    def keep(self, kind: str, data: Any, *, call: Hashable = None) -> None:
+        """Send what the provider needs back. It belongs to the call with that key, or else to the open block."""
+        self.send(
+            ProviderData(kind, plain(data), format=self.name, call=None if call is None else self._output.key_of(call))
+        )
 
-    def data(self, kind: str, data: object) -> None:
-        """Something for the Turn alone."""
-        self.send(ProviderData(kind, plain(data)))
+    def hold(self, size: int, what: str = "What the provider's reader gathers") -> None:
+        """Count what is gathered against `max_held`, or with a size below 0, let it go."""
+        self._output.hold(size, what)
 
-    def native(self, kind: str, data: object, *repeats: str) -> ProviderData:
-        """Something that the provider needs back. Sent, it belongs to the open block."""
-        return ProviderData(kind, plain(data), format=self.format, repeats=repeats)
+    @staticmethod
+    def _fields(item: Any, /) -> Fields:
+        return fields(plain(item) if hasattr(item, "model_dump") else item)
 
-    def send_for_call(self, key: Hashable, data: ProviderData) -> None:
-        self.send(replace(data, call=(self.response, key)))
-
-    def end_block(self) -> None:
-        self.send(EndBlock())
-
-    def cite(self, source: Any) -> None:
-        if self.rich and (citation := citation_in(fields(source))) != Citation():
-            self.send(citation)
-
-    def add_audio(self, piece: str) -> None:
-        if self.rich:
-            self.hold(len(piece), "The audio of one response")
-            self._audio += base64_bytes(piece)
-
-    def hold(self, size: int, what: str = "") -> None:
-        """Count what is gathered, or with a size below 0, let go."""
-        self._held += size
-        if self._held > self._max_held:
-            raise over_limit(what, "max_held", self._max_held, OPERATORS[self.format])
+    @staticmethod
+    def _framing(limit: int) -> Framing | None:
+        return None
 
 
-def _count(tokens: Any) -> int | None:
-    return None if tokens is None else int(tokens)
+def format_of(item: Fields) -> str | None:
+    return next((name for name, provider in PROVIDERS.items() if provider.recognises(item)), None)
 
 
-def failed_with(reason: str) -> ProviderError:
-    return ProviderError(
-        f"The provider gave up, with the finish reason {reason}. Ask again.", code=reason.partition(" ")[0]
-    )
+def _call_of(provider: type[Provider]) -> str:
+    return f"{provider._function or f'{provider.__name__}.operator'}()"
+
+
+class _Reading(Stage):
+    def __init__(self, provider: type[Provider], max_held: int, rich: bool, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self._provider, self._fields = provider(), provider._fields
+        self._output = self._provider._output = Output(out.on_next, max_held, _call_of(provider))
+        self._provider.rich = rich
+        self._framing = provider._framing(max_held)
+        self._count = 0
+        self._recognised = False
+        self._likeness: Likeness | None = None
+
+    def on_next(self, item: Any) -> None:
+        # Every token passes here, so this does the work of `handle` and saves its call.
+        if self.ended:
+            return
+        self._count += 1
+        try:
+            if type(item) is Event:
+                if self._likeness:
+                    (event, head, tail, write), data = self._likeness, item.data
+                    if data.startswith(head) and item.event == event:
+                        end = data.rfind(tail)
+                        if end > len(head) and is_padding(data, end + len(tail)):
+                            try:
+                                text = orjson.loads(data[len(head) - 1 : end + 1])
+                            except ValueError:  # half of a character, or more than a string
+                                pass
+                            else:
+                                write(text)
+                                return
+                self._take_event(item)
+            elif self._framing and isinstance(item, str | bytes | bytearray | memoryview):
+                self._count -= 1
+                for data in self._framing.feed(item.encode() if isinstance(item, str) else bytes(item)):
+                    self.on_next(Event(UNNAMED, data))
+            else:
+                self._likeness = None
+                self._take(self._fields(item))
+        except EssesseyError as error:
+            self.close(error)
+        except Exception as error:
+            self.close(self._unreadable(item, error))
+
+    def _take_event(self, event: Event) -> None:
+        output, sent = self._output, self._output.sent
+        output.more = self._likeness = None
+        items = items_in(event, self._count)
+        for item in items:
+            if item is None:
+                self._provider.on_done()
+            else:
+                self._take(self._fields(item))
+        if output.more and output.sent == sent + 1 and len(items) == 1 and hasattr(output.last, "text"):
+            self._likeness = likeness_of(event, output.last.text, output.more)
+
+    def _take(self, item: Fields) -> None:
+        if self._recognised:
+            self._provider.on_item(item)
+        else:
+            self._take_first(item)
+        if ("error" in item or "message" in item or "detail" in item or "errors" in item) and (error := error_in(item)):
+            raise error
+
+    def _take_first(self, item: Fields) -> None:
+        provider = self._provider
+        self._recognised = provider.recognises(item)
+        # An item of a user's own format may look like one of ours.
+        if provider._function and not self._recognised and (found := format_of(item)):
+            fix = f"Use {_call_of(PROVIDERS[found])}, or --from {found}"
+            raise ProviderError(f"This stream is in the {found} format, not {provider.name}. {fix}.")
+        if provider.rich and self._recognised:
+            self._output.send(RichOutput())
+        provider.on_item(item)
+        if provider.rich:
+            self._tell_model()
+
+    def _unreadable(self, item: object, cause: Exception) -> Exception:
+        error: Exception = ProviderError(
+            f"Item {self._count} of the stream does not have the shape of the {self._provider.name} format. "
+            "Pass the provider's response unchanged."
+        )
+        if not (isinstance(item, Event | Mapping | tuple) or hasattr(item, "model_dump")):
+            fix = "Put decode_sse() before it" if isinstance(item, bytes) else "Pass an SDK's stream, dicts or Events"
+            error = PipelineError(f"{_call_of(type(self._provider))} cannot read {type(item).__name__}. {fix}.")
+        error.__cause__ = cause
+        return error
+
+    def on_input_end(self, error: Exception | None) -> None:
+        provider = self._provider
+        if error is not None:
+            return
+        if self._framing:
+            self._framing.close()
+        if not self._recognised:
+            raise ProviderError(f"The stream has no item in the {provider.name} format. Pass a streamed response.")
+        try:
+            provider.on_end()
+        except EssesseyError:
+            raise
+        except Exception as cause:  # in an item that was held back
+            raise self._unreadable({}, cause) from cause
+        if provider.stop_reason is None:
+            raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
+        # Sent last, since some providers give a reason and then go on, or fail.
+        wants_tools = self._output.called and provider.stop_reason == "end_turn"
+        self._output.finish("tool_use" if wants_tools else provider.stop_reason, provider.model)
+
+    def on_close(self, error: Exception | None) -> None:
+        self._output.more = self._likeness = None
+        if error is not None:
+            self._output.release()
+            self._tell_model()
+
+    def _tell_model(self) -> None:
+        if self._provider.model and self._output.usage is None:
+            self._output.finish(None, self._provider.model)

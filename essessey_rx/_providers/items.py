@@ -1,7 +1,7 @@
-"""Reads SDK objects, dicts and SSE events alike, and tells the formats apart."""
+"""Reads SDK objects, dicts and SSE events alike. A field of the wrong type raises TypeError."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from enum import Enum
 from typing import Any
@@ -9,26 +9,16 @@ from typing import Any
 from .._errors import ProviderError
 from .._events import DONE, Event
 from .._files import base64_text
-from .._json import loads, plain_json
+from .._json import loads_quickly, plain_json
 
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
-_ANTHROPIC = ("message_start", "message_delta", "message_stop", "content_block_")
-_GEMINI = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback", "usage_metadata")
-# An error in mid-stream has no HTTP status of its own. These are the ones that Anthropic and OpenAI document for each.
-_STATUSES: dict[str | None, int] = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "insufficient_quota"], 429),
-    **dict.fromkeys(["api_error", "server_error"], 500),
-    "overloaded_error": 529,
-}
+# What servers send to keep a connection open.
+_PADDING = re.compile(rb'\s*(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*', re.IGNORECASE | re.DOTALL)
+_PADDING_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
-def fields(value: Any) -> Fields:
+def fields(value: Any, /) -> Fields:
     """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
     if type(value) is dict:
         return value
@@ -37,6 +27,43 @@ def fields(value: Any) -> Fields:
     except AttributeError:
         return _NOTHING if value is None else {**value}
     return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
+
+
+def text_of(value: Any) -> str:
+    """Servers write "no text" as null, and some as an empty list or object. SDKs give some words as enums."""
+    if type(value) is str:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if value is None or value == [] or value == {}:
+        return ""
+    raise TypeError(f"text was expected, not {type(value).__name__}")
+
+
+def list_of(value: Any) -> Sequence[Any]:
+    if isinstance(value, (list, tuple)):
+        return value
+    if value is None or value == {} or value == "":
+        return ()
+    raise TypeError(f"a list was expected, not {type(value).__name__}")
+
+
+def number_of(value: Any) -> int | None:
+    """Some servers write a count or an index as a string, or as a float."""
+    if isinstance(value, bool):
+        raise TypeError("a number was expected, not bool")
+    return None if value is None else int(value)
+
+
+def flag_of(value: Any) -> bool:
+    if value not in (None, True, False):
+        raise TypeError(f"true or false was expected, not {type(value).__name__}")
+    return bool(value)
+
+
+def sum_of(*counts: Any) -> int | None:
+    given = [count for count in map(number_of, counts) if count is not None]
+    return sum(given) if given else None
 
 
 def plain(value: Any) -> Any:
@@ -52,48 +79,22 @@ def plain(value: Any) -> Any:
     return base64_text(value) if isinstance(value, bytes) else value
 
 
-def read_event(event: Event, number: int) -> Fields | None:
-    """Its fields, or None for `[DONE]`."""
-    if event.data.strip() == DONE:
-        return None
+def items_in(event: Event, number: int) -> Sequence[Fields | None]:
+    """Nearly always one. None stands for `[DONE]`."""
     try:
-        value = loads(event.data)
+        value = loads_quickly(event.data)
     except ValueError:
         value = event.data.decode(errors="replace")
-    if event.event == "error" and not (isinstance(value, dict) and value.get("error")):
-        return {"error": value or "no reason given"}
-    if isinstance(value, dict):
+    if type(value) is dict and (event.event != "error" or value.get("error")):
+        return (value,)
+    if event.data.strip() == DONE:
+        return (None,)
+    if event.event == "error":
+        return ({"error": value or "no reason given"},)
+    if isinstance(value, list) and all(type(each) is dict for each in value):
         return value
-    if event.event == "ping" or not event.data.strip():
-        return _NOTHING
+    if len(lines := event.data.splitlines()) > 1:  # frames with no blank line between them
+        return [item for line in lines for item in items_in(Event(event.event, line), number)]
+    if event.event in _PADDING_EVENTS or _PADDING.fullmatch(event.data):
+        return ()
     raise ProviderError(f"Item {number} of the stream is not a JSON object. Pass a provider's response, unchanged.")
-
-
-def format_of(item: Fields) -> str | None:
-    if "choices" in item or item.get("type") == "chunk":
-        return "openai-chat"
-    if isinstance(kind := item.get("type"), str):
-        return (
-            "openai-responses" if kind.startswith("response.") else "anthropic" if kind.startswith(_ANTHROPIC) else None
-        )
-    return "gemini" if any(key in item for key in _GEMINI) else None
-
-
-def error_in(item: Fields) -> ProviderError | None:
-    if item.get("error"):
-        return reported(item["error"])
-    return reported(item) if "error" in (item.get("type"), item.get("object")) else None
-
-
-def reported(error: Any) -> ProviderError:
-    error = plain(error)
-    details = error if isinstance(error, Mapping) else {}
-    labels = [details.get(name) for name in ("code", "status", "status_code", "type")]
-    code = next(
-        (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
-        None,
-    )
-    status = next(
-        (int(label) for label in map(str, labels) if re.fullmatch("[1-5][0-9][0-9]", label)), _STATUSES.get(code)
-    )
-    return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)

@@ -1,14 +1,17 @@
 """OpenAI Chat Completions, and the many servers that imitate it."""
 
-from functools import partial
+from collections.abc import Hashable
 from typing import Any
 
-from .._chunks import SIGNATURE, Text, Thinking
-from .._engine.pipeline import Operator, Step
-from .._errors import require_positive
+from .._chunks import SIGNATURE, Chunk, Text, Thinking
+from .._engine.pipeline import Operator
 from .._files import attachment_at
-from .base import MAX_HELD, Provider, failed_with
-from .items import Fields, fields, reported
+from .._history import History, Message
+from .base import MAX_HELD
+from .failures import failed_with, first_not_finished, reported, spliced
+from .items import Fields, fields, list_of, number_of, text_of
+from .openai_chat_request import write_messages
+from .ours import Ours, Prose, SteadyId, as_json
 
 _REASONS = {
     **dict.fromkeys(["stop", "eos", "eos_token", "tool_calls", "function_call"], "end_turn"),
@@ -27,50 +30,110 @@ _OTHERS = {
     "executed_tools",
     "extra_content",
     "thinking_blocks",
+    "error",
 }
+_MOST_RESTATED = 1024  # calls, of which a whole message at the end may tell again
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
-class _Chat(Provider):
-    format = "openai-chat"
-    _first_usage = _last_chunk = 0
+class _Chat(Ours):
+    name, _function = "openai-chat", "openai_chat"
+    _items = _first_usage = _last_chunk = 0
     _citations: object = None
     _reasoning_field = ""
     _summary: object = None  # which summary the last detail was of
     _last_ran: int | None = None
+    _had_delta = _had_role = False  # ever, and last time
+    _saw_first = _saw_others = _another_finished = False  # of the choices
+    _text: Prose
+    _thinking: Prose
 
-    def take(self, item: Fields) -> None:
+    def __init__(self) -> None:
+        self._id = SteadyId()
+        self._keys: dict[str, Hashable] = {}  # of the calls, by their ids
+
+    @classmethod
+    def write_messages(cls, history: History) -> list[Message]:
+        return as_json(write_messages(history))
+
+    @classmethod
+    def recognises(cls, item: Fields) -> bool:
+        return "choices" in item or item.get("type") == "chunk"
+
+    def on_item(self, item: Fields) -> None:
+        if not self._items:
+            self._text, self._thinking = Prose(Text, self._output), Prose(Thinking, self._output)
+        self._items += 1
         if "choices" in item:
-            self._last_chunk = self.count
+            self._last_chunk = self._items
             if not self.model:
-                self.model = item.get("model")
-            for choice in item["choices"] or ():
-                choice = fields(choice)
-                if (index := choice.get("index")) and int(index):
-                    continue
-                self._delta(fields(choice["delta"] if "delta" in choice else _undivided(choice)))
-                if choice.get("finish_reason") or "error" in choice:
-                    self._ending(choice)
+                self.name_model(item.get("model"))
+            for choice in item["choices"] if type(item["choices"]) is list else list_of(item["choices"]):
+                self._choice(fields(choice), item.get("id"))
         elif item.get("type") == "chunk":  # the SDK's .stream() helper, whose other events repeat these
-            self.take(fields(item["chunk"]))
+            self._items -= 1
+            self.on_item(fields(item["chunk"]))
         if "citations" in item and item["citations"] != self._citations:
             self._citations = item["citations"]
-            for url in item["citations"] or ():
+            for url in list_of(item["citations"]):
                 self.data("citation", url)
                 self.cite({"url": url} if isinstance(url, str) else url)
         if usage := item.get("usage") or ("x_groq" in item and fields(item["x_groq"]).get("usage")):
-            self._first_usage = self._first_usage or self.count
             self._count(fields(usage))
+        if "base_resp" in item and (status := fields(item["base_resp"])).get("status_code"):  # MiniMax's error
+            raise reported({"message": status.get("status_msg"), **status})
+
+    def _choice(self, choice: Fields, id: object) -> None:
+        reason = choice.get("finish_reason")
+        if (index := choice.get("index")) and number_of(index):
+            self._saw_others, self._another_finished = True, self._another_finished or bool(reason)
+            return
+        self._saw_first = True
+        if choice.get("delta") is not None:
+            delta = fields(choice["delta"])
+            has_role = bool(delta.get("role"))
+            is_another = self._id.changes_to(id) and has_role and not (self._had_role or reason or self.stop_reason)
+            if is_another and (self._text.length or self._thinking.length or self._output.called):
+                raise spliced()
+            self._had_delta, self._had_role = True, has_role
+            self._delta(delta or {"content": choice.get("text")})
+            if reason and choice.get("message"):
+                self._restate(fields(choice["message"]))
+        elif choice.get("message") and self._had_delta:
+            self._restate(fields(choice["message"]))
+        else:  # a response that was not streamed, or a legacy completion
+            self._delta(fields(choice.get("message")) or {"content": choice.get("text")})
+        if choice.get("usage"):
+            self._count(fields(choice["usage"]))
+        if reason or "error" in choice:
+            self._ending(choice)
+
+    def _restate(self, message: Fields) -> None:
+        """Some servers end a stream with the whole message. Send only what no delta has brought."""
+        content = message.get("content")
+        wholes = (self._thinking, _thinking_in(message)), (self._text, content if isinstance(content, str) else "")
+        rests = [(prose, prose.rest_of(whole)) for prose, whole in wholes if whole]
+        if isinstance(content, list) and not self._text.length:
+            self._parts(content, self._text)
+        for prose, rest in rests:
+            if rest:
+                prose.write(rest)
+        if any(rest is None for _, rest in rests):
+            self.data("message", message)
+        had_calls = self._output.called
+        for position, call in enumerate(map(fields, list_of(message.get("tool_calls")))):
+            if call.get("id") in self._keys or not had_calls or (self._keys and call.get("id")):
+                self._tool_call({**call, "index": self._keys.get(text_of(call.get("id")), ("whole", position))})
+        self._output.more = None
 
     def _count(self, usage: Fields) -> None:
-        output, input, cached = (
-            usage.get("completion_tokens"),
-            usage.get("prompt_tokens"),
-            fields(usage.get("prompt_tokens_details")),
-        )
-        reasoning = fields(usage.get("completion_tokens_details")).get("reasoning_tokens")
+        self._first_usage = self._first_usage or self._items
+        output = number_of(usage.get("completion_tokens", usage.get("output_tokens")))
+        input = number_of(usage.get("prompt_tokens", usage.get("input_tokens")))
+        cached = fields(usage.get("prompt_tokens_details"))
+        reasoning = number_of(fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         # xAI counts reasoning apart from the output, which only the total shows.
-        is_apart = reasoning and usage.get("total_tokens") == (input or 0) + (output or 0) + reasoning
+        is_apart = reasoning and number_of(usage.get("total_tokens")) == (input or 0) + (output or 0) + reasoning
         self.usage(
             output,
             input,
@@ -80,56 +143,68 @@ class _Chat(Provider):
             reasoning_tokens=reasoning,
         )
 
-    def done(self) -> None:
-        self.reason = self.reason or "end_turn"
+    def on_done(self) -> None:
+        if self._saw_others and not self.stop_reason and (self._another_finished or not self._saw_first):
+            raise first_not_finished("choice")
+        self.stop_reason = self.stop_reason or "end_turn"
 
-    def on_input_end(self, error: Exception | None) -> None:
+    def on_end(self) -> None:
         # SDKs swallow [DONE]. Usage on the last chunk, and on no earlier one, is as good a sign.
-        if self._first_usage >= self._last_chunk > 1:
-            self.done()
-        super().on_input_end(error)
+        if self._first_usage >= self._last_chunk > 1 or self._another_finished:
+            self.on_done()
+        super().on_end()
 
     def _delta(self, delta: Fields) -> None:
-        thinking = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
+        content = delta.get("content")
+        if type(content) is str and len(delta) == 1:
+            if content:
+                self._text.write(content)
+                self._output.more = self._text.write
+            return
+        thinking = _thinking_in(delta)
         if delta.get("reasoning_details"):
             self._details(delta["reasoning_details"], thinking)
         elif thinking:
-            self.send(Thinking(thinking))
+            self._thinking.write(thinking)
+            self._output.more = self._thinking.write
         if thinking and not self._reasoning_field:
-            self._reasons_in(next(name for name in REASONING_FIELDS if delta.get(name)))
-        if content := delta.get("content"):
-            if isinstance(content, str):
-                self.send(Text(content))
-            else:
-                self._parts(content, Text)
+            self._reasons_in(next((name for name in REASONING_FIELDS if delta.get(name)), ""))
+        if isinstance(content, list):
+            self._parts(content, self._text)
+        elif content is not None and (text := text_of(content)):
+            self._text.write(text)
+            self._output.more = self._text.write
         for name, value in delta.items():
             if value is not None and name in _OTHERS and value:
                 self._other(name, value)
 
     def _reasons_in(self, field: str) -> None:
         """Servers that want their reasoning back want it in their own field, and some refuse any other."""
-        self._reasoning_field = field
-        self.send(self.native("reasoning_field", field))
+        if field:
+            self._reasoning_field = field
+            self.keep("reasoning_field", field)
 
     def _ending(self, choice: Fields) -> None:
         if choice.get("error"):
             raise reported(choice["error"])
-        if reason := choice.get("finish_reason"):
+        if reason := text_of(choice.get("finish_reason")):
             word = reason.partition(":")[0].lower()
             if word in _FAILURES:
                 raise failed_with(reason)
-            if self.reason not in ("max_tokens", "refusal"):
-                self.reason = _REASONS.get(word, reason)
+            if self.stop_reason not in ("max_tokens", "refusal"):
+                self.stop_reason = _REASONS.get(word, reason)
 
     def _other(self, name: str, value: Any) -> None:
         if name == "tool_calls":
-            for fragment in value:
+            for fragment in list_of(value):
                 self._tool_call(fragment)
         elif name == "function_call":
             self._tool_call({"index": name, "function": value})
         elif name == "refusal":
             self.refused = True
-            self.send(Text(value))
+            self._text.write(text_of(value))
+        elif name == "error":
+            raise reported(value)
         else:
             for each in value if isinstance(value, list) else [value]:
                 self._extra(name, each)
@@ -138,12 +213,12 @@ class _Chat(Provider):
         if name == "annotations":
             self.data("citation", value)
             if self.rich:
-                self.cite(fields(value).get(str(fields(value).get("type"))) or value)
+                self.cite(fields(value).get(text_of(fields(value).get("type"))) or value)
         elif name == "audio":
             self.data("audio", value)
-            if self.rich and (transcript := fields(value).get("transcript")):
-                self.send(Text(transcript))
-            self.add_audio(fields(value).get("data") or "")
+            if self.rich and (transcript := text_of(fields(value).get("transcript"))):
+                self._text.write(transcript)
+            self.add_audio(fields(value).get("data"))
         elif name == "images":
             self._image("image", value)
         elif name == "executed_tools":
@@ -155,7 +230,7 @@ class _Chat(Provider):
             self.send(self.native(name.removesuffix("s"), value, "thinking"))
 
     def _image(self, kind: str, part: Any) -> None:
-        if self.rich and (url := fields(fields(part).get("image_url")).get("url")):
+        if self.rich and (url := text_of(fields(fields(part).get("image_url")).get("url"))):
             self.send(attachment_at(url, "" if url.startswith("data:") else "image/*"))
         else:
             self.end_block()
@@ -163,39 +238,40 @@ class _Chat(Provider):
 
     def _executed(self, tool: Fields) -> None:
         """Groq gives a tool when it starts, and again with its output."""
-        id = f"ran_{self.response}_{tool.get('index')}"
-        if self._last_ran is None or tool.get("index", 0) > self._last_ran:
-            self._last_ran = tool.get("index", 0)
+        id = self.made_up_id(index := number_of(tool.get("index")) or 0)
+        if self._last_ran is None or index > self._last_ran:
+            self._last_ran = index
             self.ran(id, tool.get("name") or tool["type"], tool.get("arguments"))
         if tool.get("output") is not None:
             self.got(id, tool["output"])
-            for page in fields(tool.get("search_results")).get("results") or ():
+            for page in list_of(fields(tool.get("search_results")).get("results")):
                 self.cite(page)
 
-    def _details(self, details: Any, thinking: str | None) -> None:
+    def _details(self, details: Any, thinking: str) -> None:
         """`thinking` is the same text, if another field has it too."""
-        for position, detail in enumerate(details):
+        for position, detail in enumerate(list_of(details)):
             known = fields(detail)
             if known.get("summary"):
                 if self._summary not in (None, known.get("index")):
                     self.end_block()
                 self._summary = known.get("index")
-            if text := (thinking * (position == 0) if thinking else known.get("text") or known.get("summary")):
-                self.send(Thinking(text))
+            if text := thinking * (position == 0) if thinking else text_of(known.get("text") or known.get("summary")):
+                self._thinking.write(text)
             if known.get("signature"):
-                self.send(self.native(SIGNATURE, known["signature"]))
+                self.keep(SIGNATURE, text_of(known["signature"]))
             self.send(self.native("reasoning_detail", detail, "text", "summary"))
 
-    def _parts(self, parts: Any, chunk: type[Text | Thinking]) -> None:
-        for part in [parts] if isinstance(parts, str) else parts:
+    def _parts(self, parts: Any, prose: Prose) -> None:
+        for part in [parts] if isinstance(parts, str) else list_of(parts):
             known = {"type": "text", "text": part} if isinstance(part, str) else fields(part)
-            if known.get("type") == "thinking":
-                self._parts(known["thinking"], Thinking)
+            kind = text_of(known.get("type"))
+            if kind == "thinking":
+                self._parts(known["thinking"], self._thinking)
                 if not self._reasoning_field:
                     self._reasons_in("content")
-            elif known.get("type") == "text":
-                self.send(chunk(known["text"]))
-            elif known.get("type") == "image_url":
+            elif kind in ("text", "output_text"):
+                prose.write(text_of(known["text"]))
+            elif kind == "image_url":
                 self._image("part", part)
             else:
                 self.data("part", part)
@@ -206,17 +282,22 @@ class _Chat(Provider):
             self.data("tool_call", fragment)
             return
         function = fields(known.get("function"))
-        self.call(known.get("index"), function.get("arguments"), known.get("id"), function.get("name"))
+        if (id := text_of(known.get("id"))) and function.get("name"):
+            self._keys[id] = known.get("index")
+            if len(self._keys) > _MOST_RESTATED:
+                del self._keys[next(iter(self._keys))]
+        self.send_call(known.get("index"), function.get("arguments"), id, function.get("name"))
         if known.get("extra_content"):
             self.send_for_call(known.get("index"), self.native("tool_call", fragment, "function"))
 
 
-def _undivided(choice: Fields) -> Any:
-    """A response that was not streamed has a message in place of a delta, and a legacy completion only text."""
-    return choice.get("message") or {"content": choice.get("text")}
+def _thinking_in(delta: Fields) -> str:
+    thinking = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
+    if thinking:
+        return text_of(thinking)
+    return thinking if type(thinking := delta.get("thinking")) is str else ""
 
 
-def openai_chat(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Any]:
+def openai_chat(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a Chat Completions stream into chunks. Of several choices, only the first is read."""
-    require_positive(max_held=max_held)
-    return Operator(Step("openai_chat", partial(_Chat, rich, max_held)))
+    return _Chat.operator(max_held=max_held, rich=rich)

@@ -5,18 +5,19 @@ all of it, so the progress events of provider-run tools, and the `done` events o
 """
 
 from collections import Counter
-from functools import partial
 from typing import Any
 
-from .._chunks import Attachment, Text, Thinking, arguments_text
-from .._engine.pipeline import Operator, Step
-from .._engine.stage import Stage, Tail
-from .._errors import require_positive
-from .._files import base64_bytes
+from .._chunks import Chunk, Text, Thinking, arguments_text
+from .._engine.pipeline import Operator
+from .._history import History, Message
 from .._kinds.notes import for_client
 from .._shapes import known
-from .base import MAX_HELD, Provider, failed_with
-from .items import Fields, fields, reported
+from .base import MAX_HELD
+from .failures import failed_with, reported
+from .items import Fields, fields, list_of, number_of, plain, text_of
+from .openai_responses_request import write_messages
+from .ours import Ours, Prose, as_json
+from .output import NO_ARGUMENTS
 
 _DELTAS: dict[str, type[Text | Thinking]] = {
     "output_text.delta": Text,
@@ -38,36 +39,45 @@ _RUN = {
 }
 
 
-class _Responses(Provider):
-    format = "openai-responses"
+class _Responses(Ours):
+    name, _function = "openai-responses", "openai_responses"
 
-    def __init__(self, rich: bool, max_held: int, out: Stage | Tail) -> None:
-        super().__init__(rich, max_held, out)
-        self._last: tuple[object, object, object] | None = (
-            None  # what our open block is of: a chunk, an item and a part
-        )
+    def __init__(self) -> None:
+        self._last: tuple[object, object, object] | None = None  # our open block's kind of chunk, item and part
+        self._prose: dict[type, Prose] = {}
         self._annotated: Counter[object] = Counter()
         self._running: set[str] = set()  # the provider's calls whose output is an item of its own
         self._sent: Counter[object] = Counter()  # characters of each item
-        self._saw_others = False  # than calls
+        self._seen: set[str] = set()  # the types of the items that are not calls
+        self._last_done: tuple[object, object] | None = None
         self._calls: dict[object, bool] = {}  # in order, each with whether it is done
         self._ids: dict[object, str | None] = {}
+        self._said_empty: set[object] = set()  # calls whose deltas say that they have no arguments
+        self._bare: set[object] = set()  # calls that are done with none, though the last list may have them
 
-    def take(self, item: Fields) -> None:
-        kind, index = str(item.get("type")).removeprefix("response."), item.get("output_index")
+    @classmethod
+    def write_messages(cls, history: History) -> list[Message]:
+        return as_json(write_messages(history))
+
+    @classmethod
+    def recognises(cls, item: Fields) -> bool:
+        kind = item.get("type")
+        return kind.startswith("response.") if isinstance(kind, str) else item.get("object") == "response"
+
+    def on_item(self, item: Fields) -> None:
+        kind, index = text_of(item.get("type")).removeprefix("response."), number_of(item.get("output_index"))
         if kind in _DELTAS:
             self.refused |= kind == "refusal.delta"
-            self._text(index, _DELTAS[kind], item["delta"], item.get("summary_index"))
+            self._text(index, _DELTAS[kind], text_of(item["delta"]), number_of(item.get("summary_index")))
         elif kind == "output_item.added":
-            self._sent.pop(index, None)
-            if (added := fields(item["item"])).get("type") == "function_call":
-                self._last = None, index, None
-                self._calls[index], self._ids[index] = False, added.get("call_id")
-                self.call(index, "", added.get("call_id"), added.get("name"))
+            self._added(index, fields(item["item"]))
         elif kind == "function_call_arguments.delta":
-            self._arguments(index, item["delta"])
+            self._arguments(index, text_of(item["delta"]))
         elif kind == "function_call_arguments.done":
-            self._arguments(index, arguments_text(item.get("arguments"))[self._sent[index] :])
+            self._arguments(index, _arguments_in(item)[self._sent[index] :])
+        elif kind == "output_text.done":
+            if not self._sent[index] and self._last != (Text, index, None):
+                self._text(index, Text, text_of(item.get("text")))
         elif kind == "output_text.annotation.added":
             self._annotated[index] += 1
             self.data("citation", item["annotation"])
@@ -76,41 +86,74 @@ class _Responses(Provider):
             self.data("audio", item["delta"])
             self.add_audio(item["delta"])
         elif kind == "created":
-            self.model = fields(item.get("response")).get("model")
+            self._created(fields(item.get("response")))
         elif kind == "output_item.done":
-            self._item_done(index, item["item"])
+            mark = index, fields(item["item"]).get("id")
+            if mark != self._last_done or mark == (None, None):  # else it is said twice
+                self._last_done = mark
+                self._item_done(index, item["item"])
         elif kind in _ENDS:
-            self._end(kind, fields(item["response"]))
+            self._end(kind, fields(item["response"]), item.get("usage"))
+        elif not kind and item.get("object") == "response" and item.get("status") not in ("queued", "in_progress"):
+            self._end("done", item, None)
+
+    def _created(self, response: Fields) -> None:
+        if self.stop_reason:  # another response follows the first
+            self._prose, self._seen, self._calls, self._last_done = {}, set(), {}, None
+        self.start_message(response.get("id"))
+        self.name_model(response.get("model"))
+
+    def _added(self, index: object, item: Fields) -> None:
+        self.start_block(index)
+        self._sent.pop(index, None)
+        self._last_done = None
+        if text_of(item.get("type")) == "function_call":
+            self._last = None, index, None
+            self._calls[index], self._ids[index] = False, item.get("call_id")
+            self.send_call(index, "", item.get("call_id"), item.get("name"))
 
     def _text(self, index: object, chunk: type[Text | Thinking], text: str, part: object = None) -> None:
         if text:
             if self._last != (chunk, index, part):
                 if self._last and self._last[0] is chunk:
                     self.end_block()
-                self._last, self._saw_others = (chunk, index, part), True
+                if not self.has_blocks:
+                    self.start_block(index)
+                self._last = chunk, index, part
+                self._prose.setdefault(chunk, Prose(chunk, self._output))
+                self._seen.add("message" if chunk is Text else "reasoning")
             self._sent[index] += len(text)
-            self.send(chunk(text))
+            self._prose[chunk].write(text)
 
     def _arguments(self, index: object, text: str) -> None:
-        if text:
+        if text == NO_ARGUMENTS and not self._sent[index]:  # it may only stand in for what the item's end brings
+            self._said_empty.add(index)
+        elif text:
             self._sent[index] += len(text)
-            self.call(index, text)
+            self.send_call(index, text)
+
+    def _call_done(self, index: object, item: Fields, whole: Any) -> None:
+        sent, arguments = self._sent.pop(index, 0), _arguments_in(item)
+        is_whole = text_of(item.get("status")) != "incomplete"
+        if is_whole and not (arguments or sent) and item["type"] == "custom_tool_call":
+            arguments = arguments_text({"input": item.get("input")})  # free text, and a block must hold an object
+        elif is_whole and not sent and arguments in ("", NO_ARGUMENTS):
+            arguments = NO_ARGUMENTS if index in self._said_empty else ""
+            self._bare |= set() if arguments else {index}
+        self._said_empty.discard(index)
+        self._calls[index] = True
+        self.send_call(index, arguments[sent:], self._ids.pop(index, None) or item.get("call_id"), item.get("name"))
+        self._last = None, index, None
+        self.send_for_call(index, self.native("output_item", whole, *_REPEATS))
 
     def _item_done(self, index: object, whole: Any) -> None:
         """Send what no delta has brought: some servers give an item only here."""
-        item, sent = fields(whole), self._sent.pop(index, 0)
-        kind, is_whole = item.get("type"), item.get("status") != "incomplete"
-        if kind in _CALLS:
-            arguments = arguments_text(item.get("arguments"))
-            if is_whole and not (arguments or sent):
-                # A custom tool's input is free text, and a tool use block must hold an object.
-                arguments = arguments_text({} if kind == "function_call" else {"input": item.get("input")})
-            self._calls[index] = True
-            self.call(index, arguments[sent:], self._ids.pop(index, None) or item.get("call_id"), item.get("name"))
-            self._last = None, index, None
-            self.send_for_call(index, self.native("output_item", whole, *_REPEATS))
+        item = fields(whole)
+        if (kind := text_of(item.get("type"))) in _CALLS:
+            self._call_done(index, item, whole)
             return
-        self._saw_others = True
+        sent = self._sent.pop(index, 0)
+        self._seen |= {kind} - {"message"}  # which is seen once it has text
         if kind in ("message", "reasoning"):
             sent = self._prose_done(index, item, sent)
         elif self.rich and self._shown(item, whole):
@@ -122,12 +165,12 @@ class _Responses(Provider):
         self.send(self.native("output_item", whole, *(_REPEATS if kind in ("message", "reasoning") else ())))
 
     def _prose_done(self, index: object, item: Fields, sent: int) -> int:
-        parts = [fields(part) for name in ("summary", "content") for part in item.get(name) or ()]
+        parts = _parts_of(item)
         self.refused |= any(part.get("refusal") for part in parts)
-        texts = [part.get("text") or part.get("refusal") or "" for part in parts]
+        texts = _texts(parts)
         if item["type"] == "message":
             self._text(index, Text, "".join(texts)[sent:])
-            annotations = [annotation for part in parts for annotation in part.get("annotations") or ()]
+            annotations = [annotation for part in parts for annotation in list_of(part.get("annotations"))]
             for annotation in annotations[self._annotated.pop(index, 0) :]:
                 self.cite(annotation)
         elif not sent:
@@ -138,8 +181,8 @@ class _Responses(Provider):
     def _shown(self, item: Fields, whole: Any) -> bool:
         """Send an item as a call that the provider ran, or as its result, if it is one."""
         kind, native = item["type"], self.native("output_item", whole)
-        id = item.get("call_id") or item.get("id") or f"ran_{self.response}_{self.count}"
-        failed = item.get("status") in ("failed", "incomplete")
+        id = item.get("call_id") or item.get("id") or self.made_up_id(self._output.sent)
+        failed = text_of(item.get("status")) in ("failed", "incomplete")
         if kind in _RUN:
             asked, given = (known(**{name: item.get(name) for name in names}) for names in _RUN[kind])
             image = item.get("result")
@@ -147,7 +190,7 @@ class _Responses(Provider):
             self.got(id, given, failed)
             if image:
                 native = for_client(self.native("output_item", whole, "result"))  # the block has the bytes
-                self.send(Attachment(f"image/{item.get('output_format') or 'png'}", base64_bytes(image), native=native))
+                self.file(f"image/{text_of(item.get('output_format')) or 'png'}", image, native=native)
         elif kind == "mcp_call":
             self.ran(id, item["name"], item.get("arguments"), native)
             self.got(id, item.get("error") or item.get("output") or "", failed or bool(item.get("error")))
@@ -165,18 +208,30 @@ class _Responses(Provider):
             return False
         return True
 
-    def _end(self, kind: str, response: Fields) -> None:
-        # Some servers give an item only in this list, whose positions and ids need not be the stream's.
-        calls, saw_others = iter(list(self._calls.items())), self._saw_others
-        for position, whole in enumerate(response.get("output") or ()):
+    def _listed(self, output: list[Any]) -> None:
+        """Some servers give an item only in the last list, whose positions and ids need not be the stream's."""
+        calls, seen = iter(list(self._calls.items())), self._seen.copy()
+        if text := self._prose.get(Text):
+            messages = [item for item in map(fields, output) if item.get("type") == "message"]
+            if rest := text.rest_of("".join(piece for item in messages for piece in _texts(_parts_of(item)))):
+                text.write(rest)
+        for position, whole in enumerate(output):
             unseen: object = "listed", position
-            is_call = fields(whole).get("type") in _CALLS
-            index, is_done = next(calls, (unseen, False)) if is_call else (unseen, saw_others)
+            kind = text_of(fields(whole).get("type"))
+            index, is_done = next(calls, (unseen, False)) if kind in _CALLS else (unseen, kind in seen)
             if not is_done:
                 self._item_done(index, whole)
-        usage = fields(response.get("usage"))
+            if index in self._bare:
+                self._bare.remove(index)
+                self.send_call(index, _arguments_in(fields(whole)) or NO_ARGUMENTS)
+        while self._bare:
+            self.send_call(self._bare.pop(), {})
+
+    def _end(self, kind: str, response: Fields, usage_beside: object) -> None:
+        self._listed(list(list_of(response.get("output"))))
+        usage = fields(response.get("usage") or usage_beside)
         cached = fields(usage.get("input_tokens_details"))
-        self.model = response.get("model") or self.model
+        self.name_model(response.get("model"))
         self.usage(
             usage.get("output_tokens"),
             usage.get("input_tokens"),
@@ -184,18 +239,30 @@ class _Responses(Provider):
             cache_write_tokens=cached.get("cache_write_tokens"),
             reasoning_tokens=fields(usage.get("output_tokens_details")).get("reasoning_tokens"),
         )
-        outcomes = {kind, response.get("status")}
+        outcomes = {kind, text_of(response.get("status"))}
         if response.get("error"):
             raise reported(response["error"])
         if failures := outcomes & {"failed", "cancelled"}:
-            raise failed_with(str(failures.pop()))
-        self.reason = "end_turn"
+            raise failed_with(failures.pop())
+        self.stop_reason = "end_turn"
         if "incomplete" in outcomes:
             self.data("stop_details", details := response.get("incomplete_details"))
-            self.reason = "refusal" if fields(details).get("reason") == "content_filter" else "max_tokens"
+            self.stop_reason = "refusal" if text_of(fields(details).get("reason")) == "content_filter" else "max_tokens"
 
 
-def openai_responses(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Any]:
+def _arguments_in(item: Fields) -> str:
+    arguments = item.get("arguments")
+    return arguments_text(plain(arguments)) if isinstance(arguments, dict) else text_of(arguments)
+
+
+def _parts_of(item: Fields) -> list[Fields]:
+    return [fields(part) for name in ("summary", "content") for part in list_of(item.get(name))]
+
+
+def _texts(parts: list[Fields]) -> list[str]:
+    return [text_of(part.get("text") or part.get("refusal")) for part in parts]
+
+
+def openai_responses(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a Responses API stream into chunks. Each finished output item is also kept whole, to send back."""
-    require_positive(max_held=max_held)
-    return Operator(Step("openai_responses", partial(_Responses, rich, max_held)))
+    return _Responses.operator(max_held=max_held, rich=rich)

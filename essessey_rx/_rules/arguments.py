@@ -1,9 +1,11 @@
 """Follows one call's JSON as it arrives, to know when it is whole. Each character is looked at once."""
 
 import re
+from io import StringIO
 
 from .._chunks import absent_arguments
 from .._errors import over_limit
+from .._json import parse_object
 from .._unicode import mend, rejoin
 
 _MARKS = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
@@ -18,6 +20,7 @@ class Arguments:
         self._half = ""
         # Providers write "no arguments" as nothing or as null, so a start that may be either is held back.
         self._lead: str | None = ""
+        self._text = StringIO()
         self.whole = False
 
     def add(self, text: str) -> str:
@@ -36,7 +39,13 @@ class Arguments:
             self._lead = None
         if text:
             self._scan(text)
+            self._text.write(text)
         return text
+
+    def fingerprint(self) -> int:
+        """The same for the same value, however it is spaced or escaped."""
+        text = self._text.getvalue()
+        return hash(repr(value) if (value := parse_object(text)) is not None else text)
 
     def rest(self, *, cut_off: bool) -> str:
         """What is left to send at the end."""

@@ -25,6 +25,18 @@ class Call:
     closed: bool = False  # and stopped
     answered: bool = False
     named_again: bool = False  # its name came once more after its JSON was whole
+    id_again: bool = False  # and its id with that
+    fingerprint: int | None = None  # of its arguments, once those are dropped
+    original: "Call | None" = None  # what this may only say again, which is not known until its JSON is whole
+
+    def drop_arguments(self) -> None:
+        if self.arguments and self.given_id and not self.ended:
+            self.fingerprint = self.arguments.fingerprint()
+        self.arguments = None
+
+    def has_arguments_of(self, other: "Call") -> bool:
+        theirs = other.arguments.fingerprint() if other.arguments else other.fingerprint
+        return self.arguments is not None and self.arguments.fingerprint() == theirs
 
 
 class UniqueIds:
@@ -65,10 +77,14 @@ class Calls:
             self._count += 1
             if self._count > self._max_calls:
                 raise over_limit("The number of tool calls", "max_calls", self._max_calls, "tool_call()")
-            call, is_new = Call(Arguments(*self._limits), key[0], name=name or announced), True
+            earlier, call, is_new = call, Call(Arguments(*self._limits), key[0], name=name or announced), True
+            if earlier and earlier.whole and not earlier.ended and call.name == earlier.name:
+                id = id or earlier.given_id * earlier.id_again
+                call.original = earlier if id and id == earlier.given_id else None
         else:
             is_new = False
-            call.named_again |= bool(name) and call.whole
+            if name and call.whole:
+                call.named_again, call.id_again = True, bool(id) and id == call.given_id
             call.name = call.name or name
         if (is_new or id) and not call.given_id:
             call.given_id = id
@@ -77,6 +93,13 @@ class Calls:
             self._by_key_and_id[key, id] = call
         self._latest[key] = call
         return call, is_new
+
+    def take_back(self, key: tuple[Hashable, Hashable], call: Call, original: Call) -> None:
+        """The call only said its original again, so it is left with no name, and is never sent."""
+        call.name, call.arguments, call.ended = "", None, True
+        original.named_again = original.id_again = False
+        self._latest[key] = self._by_key_and_id[key, call.given_id] = original
+        self._unanswered[call.given_id].pop()
 
     def give_id(self, call: Call) -> None:
         if not call.id:

@@ -112,9 +112,22 @@ class ToolBlocks:
         if call.arguments and not call.ended:
             self._add(call, call.arguments.add(text))
             call.whole = call.arguments.whole
+            if call.original and call.whole:
+                return self._settle(key, call, call.original)
         elif text.strip():
             raise ProtocolError("Arguments came for a tool call that has ended. Give each call a key or id of its own.")
         return call
+
+    def _settle(self, key: tuple[Hashable, Hashable], call: Call, original: Call) -> Call:
+        """Some servers end a call by sending all of it again. With its key, id, name and arguments, it is one call."""
+        call.original = None
+        if not call.has_arguments_of(original):
+            return call
+        self._calls.take_back(key, call, original)
+        self._unplaced.pop(call, None)
+        self._held -= sum(map(_cost, call.unsent))
+        call.unsent.clear()
+        return original
 
     def _whole_call(self, chunk: ToolCall) -> None:
         if not chunk.name:
@@ -223,6 +236,8 @@ class ToolBlocks:
             if call.ended and call.unsent and not call.incomplete:
                 raise ProtocolError("A tool call ended without a name. Give the name in one of its fragments.")
             return call.ended  # a stray id, with nothing to send
+        if call.original and not call.ended:
+            return False
         if not call.opened:
             call.opened = True
             self._calls.give_id(call)
@@ -234,7 +249,7 @@ class ToolBlocks:
         # Whole JSON stays open while nothing waits, so that what the model adds to it is not lost.
         call.closed = call.ended or (call.whole and len(self._queue) > 1)
         if call.closed:
-            call.arguments = None
+            call.drop_arguments()
             self._numbering.close(incomplete=call.incomplete)
         return call.closed
 

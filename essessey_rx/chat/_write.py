@@ -6,14 +6,10 @@ from typing import Any
 from .._errors import EssesseyError, PipelineError, ProtocolError
 from .._history import History, Message
 from .._json import plain_json
-from .._providers import anthropic_request, gemini_request, openai_chat_request, openai_responses_request
+from .._providers.base import PROVIDERS, USERS_PROVIDERS
 from . import _ag_ui, _vercel
 
-_WRITERS: dict[str, Callable[[History], list[Message]]] = {
-    "openai-chat": openai_chat_request.write_messages,
-    "openai-responses": openai_responses_request.write_messages,
-    "anthropic": anthropic_request.write_messages,
-    "gemini": gemini_request.write_messages,
+_CLIENTS: dict[str, Callable[[History], list[Message]]] = {
     "vercel": _vercel.write_messages,
     "ag-ui": _ag_ui.write_messages,
 }
@@ -24,11 +20,14 @@ def to_messages(history: History, format: str) -> list[Any]:
 
     A turn goes back to its own provider as it came. To another it goes as text, files, calls and results.
     """
-    if format not in _WRITERS:
-        raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join(_WRITERS)}.")
+    providers = USERS_PROVIDERS | PROVIDERS
+    if format not in _CLIENTS and format not in providers:
+        raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join([*providers, *_CLIENTS])}.")
     history = list(history)
     try:
-        return plain_json(_WRITERS[format](history))  # type: ignore[no-any-return]
+        if format in _CLIENTS:
+            return plain_json(_CLIENTS[format](history))  # type: ignore[no-any-return]
+        return providers[format].write_messages(history)
     except EssesseyError:
         raise
     except (TypeError, LookupError, AttributeError, ValueError) as error:

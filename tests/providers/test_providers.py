@@ -8,6 +8,7 @@ from openai.types.responses import ResponseStreamEvent
 from reactivex import Subject
 
 from essessey_rx import *
+from essessey_rx._cli.commands import FORMATS
 from tests.helpers import ROOT, contents, payloads, send
 
 CASES = ROOT / "tests" / "cases"
@@ -15,7 +16,8 @@ CASES = ROOT / "tests" / "cases"
 
 @pytest.mark.parametrize(("name", "expected"), json.loads((CASES / "expected.json").read_text()).items())
 def test_hard_cases(name, expected):
-    chunks = (CASES / f"{name}.sse").read_bytes() | decode_sse() | openai_chat()
+    [path] = CASES.glob(f"{name}.*")
+    chunks = path.read_bytes() | decode_sse() | FORMATS[expected.get("format", "openai-chat")]()
     turn = reassemble(send((chunks | think_tags() if expected.get("think_tags") else chunks) | blocks() | message())[1])
     for block, want in zip(turn.blocks, expected["blocks"], strict=True):
         assert (block.type, block.text, block.name) == (

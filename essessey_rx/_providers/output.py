@@ -1,0 +1,84 @@
+"""What a provider's reader has said: its chunks on their way, its counts, and how much it holds back."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from secrets import token_hex
+from typing import Any
+
+from .._chunks import Finish, TokenUsage, ToolCallDelta
+from .._errors import over_limit
+from .._events import Write
+
+NO_ARGUMENTS = "{}"
+_NO_CALL = object()
+
+
+class Output:
+    __slots__ = (
+        "_held", "_max_held", "_owner", "_placeholder", "_send", "_written",
+        "called", "last", "more", "response", "sent", "usage",
+    )  # fmt: skip
+
+    def __init__(self, send: Callable[[Any], object], max_held: int, owner: str) -> None:
+        self._send, self._max_held, self._owner, self._held = send, max_held, owner, 0
+        self.response = token_hex(8)  # keeps its calls and its usage apart from those of any other
+        self.usage: TokenUsage | None = None
+        self.called = False
+        self.sent = 0
+        self.last: Any = None
+        self.more: Write | None = None  # takes the text of an item that is this one but for its text
+        self._placeholder: ToolCallDelta | None = None
+        self._written: object = _NO_CALL  # the key of the call that last had arguments
+
+    def send(self, chunk: Any) -> None:
+        if self._placeholder:
+            self.release()
+        self.sent += 1
+        self.last = chunk
+        self._send(chunk)
+
+    def call(self, fragment: ToolCallDelta, *, may_stand_in: bool) -> None:
+        """Some servers open a call with `{}`, and then send its real arguments. So that waits for the next chunk."""
+        self.called = self.called or bool(fragment.name)
+        if (held := self._placeholder) and held.key == fragment.key:
+            is_same_call = fragment.id == held.id if fragment.id else not fragment.name
+            if is_same_call and fragment.arguments.lstrip().startswith("{"):
+                self._placeholder, self._written = None, _NO_CALL
+                fragment.id, fragment.name = held.id, held.name or fragment.name
+            elif is_same_call and not (fragment.arguments or fragment.name or fragment.incomplete):
+                return
+        is_first = bool(fragment.name) or self._written != fragment.key
+        if fragment.arguments or fragment.name:
+            self._written = fragment.key if fragment.arguments else _NO_CALL
+        if may_stand_in and is_first and fragment.arguments == NO_ARGUMENTS:
+            self.release()
+            self.sent += 1
+            self.last = self._placeholder = fragment
+        else:
+            self.send(fragment)
+
+    def release(self) -> None:
+        if held := self._placeholder:
+            self._placeholder = None
+            self._send(held)
+
+    def finish(
+        self, reason: str | None, model: str | None, output_tokens: int | None = None, input_tokens: int | None = None
+    ) -> None:
+        if reason:
+            self.release()
+        self.usage = replace(self.usage or TokenUsage(), model=str(model) if model else None)
+        self.sent += 1
+        self.last = Finish(reason, output_tokens, input_tokens, usage=self.usage, response=self.response)
+        self._send(self.last)
+
+    def next_response(self) -> None:
+        self.response, self.usage, self.called = token_hex(8), None, False
+
+    def key_of(self, call: Hashable) -> Hashable:
+        return self.response, call
+
+    def hold(self, size: int, what: str) -> None:
+        self._held += size
+        if self._held > self._max_held:
+            raise over_limit(what, "max_held", self._max_held, self._owner)
