@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
-from inspect import Parameter, isasyncgen, isawaitable, iscoroutinefunction, isgenerator, signature
+from inspect import isasyncgen, isawaitable, iscoroutinefunction, isgenerator, signature
 from typing import Any, NamedTuple
 
 from reactivex import Observable
@@ -17,6 +17,7 @@ from .._json import content_text
 from .._kinds import NOTES
 from .._operators.message import error_text
 from .._unicode import mend
+from ._binding import asking, bound
 from ._tool import Tool
 
 _Tell = Callable[[Note], Awaitable[None]]
@@ -64,18 +65,18 @@ class Toolbox:
         if not callable(tool.approval):
             return bool(tool.approval)
         try:
-            return bool(await _call_off_loop(_asking(tool.approval, _defaults(tool.function) | call.input)))
+            return bool(await _call_off_loop(asking(tool.approval, tool.function, call)))
         except Exception as error:
             return self._raised(call, error)
 
     async def run_all(self, calls: list[ToolCall | Outcome]) -> AsyncGenerator[Outcome | Note, None]:
         """Outcomes come in call order, and what the tools yield as it happens."""
         slots = asyncio.Semaphore(self._max_concurrency)
-        told: asyncio.Queue[tuple[Note, asyncio.Event] | None] = asyncio.Queue()
+        told: asyncio.Queue[tuple[Note, asyncio.Future[None]] | None] = asyncio.Queue()
 
         async def tell(note: Note) -> None:
-            told.put_nowait((note, taken := asyncio.Event()))
-            await taken.wait()
+            told.put_nowait((note, taken := asyncio.get_running_loop().create_future()))
+            await taken
 
         async def run(call: ToolCall | Outcome) -> Outcome:
             async with slots:
@@ -87,9 +88,12 @@ class Toolbox:
                 task.add_done_callback(lambda _: told.put_nowait(None))
             for task in tasks:
                 while not task.done():
-                    if item := await told.get():
-                        yield item[0]
-                        item[1].set()
+                    # What a tool said just before it timed out is dropped, since its result may have been sent.
+                    if (item := await told.get()) and not item[1].cancelled():
+                        note, taken = item
+                        yield note
+                        if not taken.cancelled():
+                            taken.set_result(None)
                 yield task.result()
         finally:
             for task in tasks:
@@ -103,7 +107,7 @@ class Toolbox:
         timeout = tool.timeout or self._timeout
         try:
             async with asyncio.timeout(timeout) as deadline:
-                value = await _call_off_loop(_bound(tool.function, call))
+                value = await _call_off_loop(bound(tool.function, call))
                 if isgenerator(value) or isasyncgen(value):
                     value = await _last_of(value, call.id, tell)
             content, is_error = (value.content, value.is_error) if isinstance(value, ToolResult) else (value, False)
@@ -128,43 +132,14 @@ class Toolbox:
         if call.name not in self._tools:
             return f"There is no tool named {call.name!r}. The tools are: {', '.join(self._tools)}."
         try:
-            bound = _bound(self._tool(call.name).function or dict, call)
+            ready = bound(self._tool(call.name).function or dict, call)
             with suppress(ValueError):  # some built-in functions have no signature
-                signature(bound.func).bind(*bound.args, **bound.keywords)
+                signature(ready.func).bind(*ready.args, **ready.keywords)
         except ProtocolError:
             return "The arguments are not a JSON object. Call the tool again with valid JSON."
         except TypeError as error:
             return f"Invalid arguments: {error}."
         return None
-
-
-def _parameters(function: Any) -> Mapping[str, Parameter]:
-    with suppress(ValueError):
-        return signature(function).parameters
-    return {}
-
-
-def _defaults(function: Any) -> dict[str, Any]:
-    return {name: each.default for name, each in _parameters(function).items() if each.default is not each.empty}
-
-
-def _bound(function: Any, call: ToolCall) -> partial[Any]:
-    """A parameter that is annotated as a ToolCall gets the call, whatever the model gave under its name."""
-    kinds = {name: each.annotation for name, each in _parameters(function).items()}
-    own = {
-        name: call for name, kind in kinds.items() if kind is ToolCall or kind in ("ToolCall", "essessey_rx.ToolCall")
-    }
-    return partial(function, **call.input | own)
-
-
-def _asking(approval: Callable[..., Any], arguments: dict[str, Any]) -> partial[Any]:
-    """It names the arguments that it cares about, or takes them all: as keywords, or in a parameter of another name."""
-    parameters = _parameters(approval)
-    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return partial(approval, **arguments)
-    if len(parameters) == 1 and not parameters.keys() & arguments.keys() and not _defaults(approval):
-        return partial(approval, arguments)
-    return partial(approval, **{name: arguments[name] for name in parameters if name in arguments})
 
 
 async def _call_off_loop(call: partial[Any]) -> Any:
@@ -184,7 +159,9 @@ async def _last_of(generator: Any, id: str, tell: _Tell) -> Any:
     last = None
     async with aclosing(aiter(as_pipeline(generator if isasyncgen(generator) else with_its_return()))) as values:
         async for value in values:
-            if not isinstance(value, Citation | DataPart | MessageMetadata):
+            if isinstance(value, ToolProgress):
+                value = ToolProgress(id, value.value)
+            elif not isinstance(value, Citation | DataPart | MessageMetadata):
                 if isinstance(last := value, ToolResult):
                     continue
                 value = ToolProgress(id, value)

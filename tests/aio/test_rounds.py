@@ -8,7 +8,9 @@ import reactivex
 
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
+from essessey_rx.chat import User, to_messages
 from tests.helpers import SdkStream, contents, stream, until
+from tests.scripted_provider import anthropic_events, call, text
 
 
 def start(script, tools, **settings):
@@ -168,3 +170,40 @@ async def test_a_stream_that_a_blocking_ask_returns_too_late_is_closed():
 async def test_ask_must_give_chunks():
     with pytest.raises(PipelineError, match="after the rounds"):
         await start([["a"] | blocks()], {})[0]
+
+
+@pytest.mark.parametrize(("content", "is_error", "sent"), [("no", True, "no"), ({"n": 1}, False, '{"n":1}')])
+async def test_a_tool_may_return_a_tool_result(content, is_error, sent):
+    run, rounds = start([[ToolCall("a", "f")], []], {"f": lambda: ToolResult("any", content, is_error)})
+    block = (await run).blocks[1]
+    assert [ToolResult(block.id, block.text, block.is_error)] == rounds[0].results == [ToolResult("a", sent, is_error)]
+
+
+@pytest.mark.parametrize("rich", [False, True])
+@pytest.mark.parametrize("whole", [[], ["b"]])
+async def test_a_call_that_anthropic_marks_incomplete_is_not_run_or_sent_back(whole, rich):
+    ran, events = [], anthropic_events([call(id, "f", f'{{"id":"{id}"}}') for id in ["a", *whole]])
+    next(event for event in events if event["type"] == "content_block_stop")["incomplete"] = True
+    run, rounds = start([events | anthropic_messages(rich=rich), []], {"f": lambda id: ran.append(id)})
+    assert [call.id for call in (await run).tool_calls] == ran == whole
+    sent = [block for message in to_messages(rounds, "anthropic") for block in message["content"]]
+    assert [block.get("id") or block["tool_use_id"] for block in sent] == whole * 2
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "compaction"])
+async def test_a_pause_is_asked_again_with_what_was_said(reason):
+    script = [anthropic_events([text("One.")], reason), anthropic_events([text("Two.")])]
+    run, rounds = start([events | anthropic_messages() for events in script], {})
+    turn = await run
+    assert (contents(turn), turn.stop_reason, turn.output_tokens) == (
+        [("text", "One."), ("text", "Two.")],
+        "end_turn",
+        10,
+    )
+    assert to_messages([User("Hi"), *rounds], "anthropic")[1:] == [
+        {"role": "assistant", "content": [{"type": "text", "text": "One."}]}
+    ]
+
+
+async def test_pauses_count_as_rounds():
+    assert (await start([["a", Finish("pause_turn")]] * 3, {}, max_rounds=2)[0]).stop_reason == "max_rounds"
