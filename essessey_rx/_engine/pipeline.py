@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property, partial
 from inspect import getclosurevars, isasyncgenfunction, isgeneratorfunction
 from types import AsyncGeneratorType, FunctionType
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, overload
 
 from reactivex import ConnectableObservable, Observable, abc
 from reactivex.disposable import Disposable
@@ -25,10 +25,19 @@ from .wrapped import Readings, Wrapped
 T = TypeVar("T")
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
+
+
+class _HttpResponse(Protocol):
+    def iter_bytes(self) -> object: ...
+
+
+class _SdkObject(Protocol):
+    def model_dump(self) -> object: ...
+
+
 _Items: TypeAlias = Iterable[T] | AsyncIterable[T] | Observable[T]
-Source: TypeAlias = (
-    _Items[Any] | Awaitable[Any] | AbstractContextManager[Any] | AbstractAsyncContextManager[Any] | Callable[[], Any]
-)
+_Lazy: TypeAlias = Awaitable[Any] | AbstractContextManager[Any] | AbstractAsyncContextManager[Any] | Callable[[], Any]
+Source: TypeAlias = _Items[Any] | _Lazy | _HttpResponse | _SdkObject
 RxOperator: TypeAlias = Callable[[Observable[Any]], Observable[T]]
 MAX_BACKLOG = 100_000
 
@@ -202,7 +211,9 @@ def as_pipeline(source: Source) -> Pipeline[Any]:
 
 
 @overload
-def from_chunks(source: bytes | bytearray | dict[Any, Any], *, max_backlog: int = ...) -> Pipeline[Any]: ...
+def from_chunks(
+    source: bytes | bytearray | dict[Any, Any] | _SdkObject, *, max_backlog: int = ...
+) -> Pipeline[Any]: ...
 @overload
 def from_chunks(source: _Items[T], *, max_backlog: int = ...) -> Pipeline[T]: ...
 @overload

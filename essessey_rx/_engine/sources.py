@@ -10,6 +10,7 @@ from reactivex import Observable
 
 from .._errors import PipelineError
 from .blocking import read_on_thread
+from .bodies import body_of
 from .closing import Several, aclose
 from .inbox import receive, receive_async
 from .loops import primed
@@ -19,10 +20,12 @@ OnOverflow = Callable[[Exception], object] | None
 
 
 def checked(source: Any) -> Any:
-    if isinstance(source, (str, bytes, bytearray, dict)):
+    if isinstance(source, (str, bytes, bytearray, dict)) or _is_sdk_object(source):
         return [source]
     if not is_lazy(source) or isinstance(source, Awaitable | AbstractAsyncContextManager | AbstractContextManager):
         return source
+    if body := body_of(source):
+        return body
     if not callable(source):
         raise PipelineError(
             f"{type(source).__name__} is not a source. Pipe a list, an iterator, an async iterable or an Observable."
@@ -30,6 +33,12 @@ def checked(source: Any) -> Any:
     if any(each.default is each.empty and each.kind not in _STARRED for each in _parameters(source)):
         raise PipelineError("A function that needs arguments is not a source. Call it, or wrap the call in a lambda.")
     return source
+
+
+def _is_sdk_object(source: Any) -> bool:
+    """A pydantic model iterates as its fields. One with a way of its own to be read is a stream, as is a mock."""
+    iterate = getattr(type(source), "__iter__", None)
+    return getattr(iterate, "__qualname__", "") == "BaseModel.__iter__" and not is_async(source)
 
 
 _STARRED = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD

@@ -4,11 +4,13 @@ import asyncio
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from unittest.mock import MagicMock
 
 import aiostream
 import anthropic
 import openai
 import pytest
+from pydantic import BaseModel
 from reactivex import operators as ops
 
 from essessey_rx import *
@@ -258,3 +260,16 @@ def test_an_operator_from_a_package_with_a_name_like_ours_works():
 
     shout.__module__ = "essessey_rx_contrib.text"
     assert send(from_chunks(["a"]) | shout | blocks())[0].text == "A"
+
+
+async def test_a_pydantic_model_is_one_item_unless_it_is_a_stream_and_a_mock_is_a_stream():
+    class Whole(BaseModel):
+        text: str
+
+    class Pieces(Whole):
+        def __iter__(self):
+            return iter(self.text)
+
+    (mock := MagicMock()).__aiter__.return_value = "ab"
+    assert list(from_chunks(Whole(text="ab"))) == [Whole(text="ab")]
+    assert list(from_chunks(Pieces(text="ab"))) == [item async for item in from_chunks(mock)] == ["a", "b"]
