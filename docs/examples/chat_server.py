@@ -1,95 +1,140 @@
-"""A chat server whose answers survive a reload, with a Stop button. `--help` lists its options.
+"""A chat server with tools, approvals and Stop, whose conversations survive a reload. `--help` lists its options.
 
-It has no login: whoever knows a stream's id can read and stop it. So it listens on loopback only.
+It has no login: whoever knows a chat's id can read, continue and stop it. So it listens on loopback only.
 """
 
 import argparse
-import os
+import asyncio
+import json
 import secrets
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import uvicorn
-from fastapi import Body, FastAPI, Header
+from chat_models import real_model, scripted_model
+from fastapi import Body, FastAPI, Header, HTTPException
 from fastapi.responses import FileResponse
 
-from essessey_rx import Finish, Thinking, ToolCall, blocks, message, openai_chat, think_tags
-from essessey_rx.aio import idle_timeout, paced, tool_rounds
-from essessey_rx.resume import MemoryStore, RedisStore, Streams
+from essessey_rx import Citation, ProtocolError, ToolCall, ToolResult, blocks, message
+from essessey_rx.aio import Tool, tool_rounds
+from essessey_rx.chat import User, read_chat, to_messages
+from essessey_rx.resume import MemoryStore, RedisStore, StreamRunningError, Streams
 from essessey_rx.web import SSEResponse
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": CITY}}]
+FORECASTS = {"Paris": "18 C, sunny", "Oslo": "4 C, sleet"}
+DAY = 24 * 60 * 60
 
 
-def get_weather(city):
-    return {"Paris": "18 C, sunny", "Oslo": "4 C, sleet"}.get(city, "No forecast for this city.")
+class Memory(dict):
+    """Stands in for Redis as the database, for as long as the process lives."""
+
+    async def get(self, key):
+        return super().get(key)
+
+    async def set(self, key, value, nx=False, ex=None):
+        if is_set := not (nx and key in self):
+            self[key] = value
+        return is_set
 
 
-def scripted_model(pause):
-    def words(text):
-        return [f"{word} " for word in text.split()]
+def make_tools(database, pause):
+    async def get_weather(city):
+        yield f"Asking the station in {city}…"
+        await asyncio.sleep(8 * pause)
+        yield Citation(f"https://example.com/weather/{quote(city)}", f"The weather in {city}")
+        yield FORECASTS.get(city, "No forecast for this city.")
 
-    async def ask(prompt, rounds):
-        if rounds:
-            paris, oslo = (result.content for result in rounds[0].results)
-            script = words(f"You asked: {prompt} Paris has {paris}, and Oslo has {oslo}. Pack for both.")
-        else:
-            script = [*map(Thinking, words("Two cities, so I need two forecasts.")), *words("Let me look that up.")]
-            script += [ToolCall(f"call_{city}", "get_weather", {"city": city}) for city in ("Paris", "Oslo")]
-        return [*script, Finish(output_tokens=len(script))] | paced(pause)
+    async def book_hotel(city, call: ToolCall):
+        # A client can post the same approval twice.
+        if not await database.set(f"chat-example:booking:{call.id}", city, nx=True):
+            return ToolResult(call.id, "This booking has been made already.", is_error=True)
+        return f"A room in {city} is booked."
 
-    return ask
-
-
-def real_model(url, model):
-    from openai import AsyncOpenAI
-
-    # A variable of its own, so that a key for OpenAI is never sent to some other server.
-    client = AsyncOpenAI(base_url=url, api_key=os.environ.get("CHAT_API_KEY", "none"))
-
-    async def ask(prompt, rounds):
-        messages = [{"role": "user", "content": prompt}]
-        for done in rounds:
-            calls = [
-                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-                for call in done.calls
-            ]
-            messages.append({"role": "assistant", "content": done.text, "tool_calls": calls})
-            messages += [{"role": "tool", "tool_call_id": r.id, "content": r.content} for r in done.results]
-        stream = await client.chat.completions.create(model=model, messages=messages, tools=TOOLS, stream=True)
-        return stream | idle_timeout(120) | openai_chat() | think_tags()
-
-    return ask
+    return {"get_weather": get_weather, "book_hotel": Tool(book_hotel, approval=True)}
 
 
-def make_app(ask, streams):
+def ending_of(turn):
+    """In the words of the vercel dialect, which the page knows from the stream."""
+    if turn.error:
+        return "error" if turn.exception else "abort"
+    return {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool-calls"}.get(turn.stop_reason, "other")
+
+
+def make_app(ask, tools, streams, database):
+    schemas = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in tools]
+
     @asynccontextmanager
     async def lifespan(app):
-        yield
-        await streams.aclose()
+        # It signs approvals, so every worker needs the same one.
+        await database.set("chat-example:secret", secrets.token_hex(), nx=True)
+        app.state.secret = await database.get("chat-example:secret")
+        async with streams.closing_on_signal():
+            yield
 
     app = FastAPI(lifespan=lifespan)
+
+    def answer(history, chat=None):
+        return tool_rounds(
+            lambda rounds: ask([*history, *rounds], schemas), tools, resume=chat, secret=app.state.secret
+        )
 
     @app.get("/")
     async def page():
         return FileResponse(Path(__file__).with_name("chat.html"))
 
+    @app.get("/chat.js")
+    async def script():
+        return FileResponse(Path(__file__).with_name("chat.js"))
+
+    @app.post("/chats")
+    async def post_chat(body: Annotated[dict, Body()]):
+        """Takes what `useChat` posts, and starts the answer as a stream with the chat's id."""
+        try:
+            chat = read_chat(body, "vercel")
+        except ProtocolError as error:
+            raise HTTPException(400, str(error)) from None
+        id, in_order = chat.thread_id or secrets.token_urlsafe(), asyncio.Lock()
+
+        async def save(history, ending):
+            stored = {"messages": to_messages(history, "vercel"), "ending": ending}
+            await database.set(f"chat-example:chat:{id}", json.dumps(stored), ex=DAY)
+
+        async def on_turn(turn):
+            async with in_order:
+                await save([*chat.history, turn], ending_of(turn))
+
+        pipeline = answer(chat.history, chat) | blocks() | message(chat.message_id)
+        await streams.saved(id)
+        async with in_order:
+            try:
+                await streams.start(id, pipeline, dialect="vercel", on_turn=on_turn)
+            except StreamRunningError:
+                raise HTTPException(409, "This chat is being answered. Reload to see it.") from None
+            await save(chat.history, "running")
+        return {"id": id}
+
+    @app.get("/chats/{id}")
+    async def get_chat(id: str):
+        await streams.saved(id)  # a reader can see the end of an answer before on_turn has stored it
+        return json.loads(await database.get(f"chat-example:chat:{id}") or '{"messages": [], "ending": "unknown"}')
+
     @app.post("/streams")
-    async def start(prompt: Annotated[str, Body(embed=True)]):
-        stream_id = secrets.token_urlsafe()
-        answer = tool_rounds(lambda rounds: ask(prompt, rounds), {"get_weather": get_weather})
-        await streams.start(stream_id, answer | blocks() | message(stream_id=stream_id))
-        return {"id": stream_id}
+    async def post_question(prompt: Annotated[str, Body(embed=True)]):
+        """One question with no history, in the essessey dialect, as for curl."""
+        id = secrets.token_urlsafe()
+        await streams.start(id, answer([User(prompt)]) | blocks() | message(stream_id=id))
+        return {"id": id}
 
-    @app.get("/streams/{stream_id}")
-    async def follow(stream_id: str, last_event_id: Annotated[str | None, Header()] = None):
-        return SSEResponse(streams.follow(stream_id, after=last_event_id))
+    @app.get("/streams/{id}")
+    async def follow(id: str, last_event_id: Annotated[str | None, Header()] = None):
+        return SSEResponse(streams.follow(id, after=last_event_id))
 
-    @app.delete("/streams/{stream_id}")
-    async def stop(stream_id: str):
-        return {"stopped": await streams.cancel(stream_id)}
+    @app.delete("/streams/{id}")
+    async def stop(id: str):
+        return {"stopped": await streams.cancel(id)}
 
     return app
 
@@ -99,17 +144,19 @@ def main():
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--url", help="an OpenAI-compatible server, with its key in CHAT_API_KEY (default: a script)")
     parser.add_argument("--model", default="default", help="the model to ask that server for")
-    parser.add_argument("--redis", help="a Redis URL, to share streams between processes (default: memory)")
+    parser.add_argument("--redis", help="a Redis URL, to share chats between processes (default: memory)")
     parser.add_argument("--pause", type=float, default=0.12, help="seconds between the script's words")
     args = parser.parse_args()
 
-    store = MemoryStore()
+    database, store = Memory(), MemoryStore()
     if args.redis:
         from redis.asyncio import Redis
 
-        store = RedisStore(Redis.from_url(args.redis))
+        database = Redis.from_url(args.redis)
+        store = RedisStore(database)
     ask = real_model(args.url, args.model) if args.url else scripted_model(args.pause)
-    uvicorn.run(make_app(ask, Streams(store, abandon_after=60)), host="127.0.0.1", port=args.port)
+    tools = make_tools(database, 0 if args.url else args.pause)
+    uvicorn.run(make_app(ask, tools, Streams(store, abandon_after=60), database), host="127.0.0.1", port=args.port)
 
 
 if __name__ == "__main__":

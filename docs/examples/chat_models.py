@@ -1,0 +1,59 @@
+"""The two models that the chat server can ask. Each is an `ask(history, schemas)` that gives the answer's chunks."""
+
+import os
+import secrets
+
+from essessey_rx import Finish, Thinking, ToolCall, openai_chat, think_tags
+from essessey_rx.aio import idle_timeout, paced
+from essessey_rx.chat import to_messages
+
+
+def real_model(url, model):
+    from openai import AsyncOpenAI
+
+    # A variable of its own, so that a key for OpenAI is never sent to some other server.
+    client = AsyncOpenAI(base_url=url, api_key=os.environ.get("CHAT_API_KEY", "none"))
+
+    async def ask(history, schemas):
+        messages = to_messages(history, "openai-chat")
+        stream = await client.chat.completions.create(model=model, messages=messages, tools=schemas, stream=True)
+        return stream | idle_timeout(120) | openai_chat() | think_tags()
+
+    return ask
+
+
+def scripted_model(pause):
+    """It needs no key. It reads the same messages as the real one, and knows "pack", "book" and "story"."""
+
+    async def ask(history, schemas):
+        questions, results = [], []
+        for message in to_messages(history, "openai-chat"):
+            if message["role"] == "user":
+                questions, results = [*questions, str(message["content"])], []
+            elif message["role"] == "tool":
+                results.append(message["content"])
+        script = reply(questions or [""], results)
+        return [*script, Finish(output_tokens=len(script))] | paced(pause)
+
+    return ask
+
+
+def reply(questions, results):
+    *earlier, question = questions
+    if "story" in question.lower():
+        return [word for day in range(1, 21) for word in words(f"On day {day} the train stood in the snow.\n\n")]
+    if "book" in question.lower():
+        booking = ToolCall(f"call_{secrets.token_hex(8)}", "book_hotel", {"city": "Oslo"})
+        if not results:
+            return [*words("I can book that."), booking]
+        return words("All right, I have not booked it." if "denied" in results[0] else results[0])
+    if earlier and "pack" not in question.lower():
+        return words(f"You asked: {question} Before that, you asked: {earlier[-1]}")
+    if results:
+        return words(f"You asked: {question} Paris has {results[0]}, and Oslo has {results[-1]}. Pack for both.")
+    calls = [ToolCall(f"call_{city}", "get_weather", {"city": city}) for city in ("Paris", "Oslo")]
+    return [*map(Thinking, words("Two cities, so I need two forecasts.")), *words("Let me look that up."), *calls]
+
+
+def words(text):
+    return [word if word.endswith("\n") else f"{word} " for word in text.split(" ")]
