@@ -20,7 +20,8 @@ import pytest
 
 import essessey_rx
 from essessey_rx import decode_sse, reassemble
-from tests.helpers import ROOT, types
+from essessey_rx.chat import User, to_messages
+from tests.helpers import ROOT, payloads
 from tests.scripted_provider import CALLS, make_app
 from tests.servers import configure_django, nats_server, redis_server, serving
 from tests.test_package import MODULES
@@ -34,6 +35,7 @@ async def run_page(tmp_path, monkeypatch, capsys):
     """Gives a page's variables, and `requests`: what the scripted provider was asked."""
     requests, clients = [], []
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CHAT_SECRET", "for the README")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
     async def run(page):
@@ -73,18 +75,29 @@ async def test_the_examples_run(page, run_page):
     await run_page(page)
 
 
-async def test_the_readmes_endpoint_answers(run_page):
-    transport = httpx.ASGITransport((await run_page(ROOT / "README.md"))["app"])
-    async with httpx.AsyncClient(transport=transport) as client:
-        response = await client.post("http://127.0.0.1/chat?prompt=hi")
-    assert types(response.content | decode_sse())[2:] == [
-        "text-start",
-        "text-delta",
-        "text-end",
-        "finish-step",
-        "finish",
-        "[DONE]",
-    ]
+async def test_the_readmes_backend_holds_a_conversation(run_page, capsys):
+    names = await run_page(ROOT / "README.md")
+    body = {"messages": to_messages([User("Hi")], "vercel")}
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(names["app"]), base_url="http://127.0.0.1") as client:
+        first = payloads((await client.post("/chat", json=body)).content | decode_sse())
+        [request] = [event for event in first if event["type"] == "tool-approval-request"]
+        parts = [
+            {"type": "tool-weather", "toolCallId": "call_1", "input": {"city": "Paris"}, "state": "output-available"}
+            | {"output": next(event["output"] for event in first if "output" in event)},
+            {"type": "tool-refund", "toolCallId": "call_2", "input": {"amount": 5}, "state": "approval-responded"}
+            | {"approval": {"id": request["approvalId"], "approved": True}},
+        ]
+        body["messages"].append({"id": first[0]["messageId"], "role": "assistant", "parts": parts})
+        second = payloads((await client.post("/chat", json=body)).content | decode_sse())
+        assert (await client.post("/chat", content="{")).status_code == 400
+    assert second[0] == first[0]
+    assert "".join(event.get("delta", "") for event in second) == "It is sunny in Paris.; Refunded #."
+    assert capsys.readouterr().out == "tool_use 5\nend_turn 5\n"
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(ROOT / path for path in listed) == PAGES[1:]
 
 
 async def test_the_flask_and_django_views_answer(run_page):
