@@ -11,7 +11,11 @@ from .._turn import Turn
 
 
 def approval_id(secret: bytes, call: ToolCall) -> str:
-    signed = json.dumps(["essessey_rx approval", call.id, call.name, _as_any_client_has_it(call.input)], sort_keys=True)
+    try:
+        arguments = _as_any_client_has_it(call.input)
+    except RecursionError:
+        raise ProtocolError("A call's arguments are nested too deeply to be approved, so nothing was run.") from None
+    signed = json.dumps(["essessey_rx approval", call.id, call.name, arguments], sort_keys=True)
     return hmac.new(secret, signed.encode(), "sha256").hexdigest()
 
 

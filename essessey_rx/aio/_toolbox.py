@@ -65,7 +65,8 @@ class Toolbox:
         if not callable(tool.approval):
             return bool(tool.approval)
         try:
-            return bool(await _call_off_loop(asking(tool.approval, tool.function, call)))
+            async with asyncio.timeout(tool.timeout or self._timeout):
+                return bool(await _call_off_loop(asking(tool.approval, tool.function, call)))
         except Exception as error:
             return self._raised(call, error)
 

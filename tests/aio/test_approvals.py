@@ -1,5 +1,6 @@
 """Client tools and approvals, each response a new `tool_rounds` on what a client posts."""
 
+import asyncio
 import json
 from copy import deepcopy
 
@@ -286,3 +287,18 @@ def test_approval_needs_a_secret(secret):
 def test_a_tool_is_the_servers_or_the_clients(settings):
     with pytest.raises(PipelineError, match="client=True"):
         Tool(**settings)
+
+
+async def test_an_approval_function_that_hangs_runs_nothing():
+    tool = Tool(pay, approval=lambda: asyncio.sleep(60), timeout=0.05)
+    assert await outcome(tool, {"amount": 1}) == "The tool failed with TimeoutError."
+
+
+@pytest.mark.parametrize("value", ["[" * 800 + "]" * 800, "1e999", "NaN", "9" * 5000], ids=lambda value: value[:5])
+async def test_arguments_that_cannot_be_signed_are_refused_with_our_own_error(value):
+    backend = Backend("ag-ui")
+    body = backend.answered(await backend.begin(REFUND), "a", backend.requests["a"])
+    body["messages"][-1]["toolCalls"][0]["function"]["arguments"] = f'{{"amount":{value}}}'
+    with pytest.raises(ProtocolError):
+        await backend.post(body)
+    assert backend.ran == []
