@@ -70,7 +70,7 @@ class Parser:
         self._id: str | None = None
         self._values = JsonValues(max_event, "max_event", "decode_sse()")
         self._saw_data = self._saw_json = self._saw_junk = False
-        self._is_between_frames = False
+        self.is_between_frames = False
 
     def feed(self, data: bytes) -> None:
         if _CR in data or len(data) > self._limit:
@@ -79,7 +79,7 @@ class Parser:
         rest = frames.pop()
         for each in frames:
             # Nearly every frame is a line of data, with or without a name, and needs none of the state.
-            if self._is_between_frames:
+            if self.is_between_frames:
                 if _LF not in each:
                     if each[:6] == b"data: ":
                         self._send(Event(UNNAMED, each[6:]))
@@ -122,7 +122,7 @@ class Parser:
             if piece[-1] in b"\r\n":
                 self._end_line() if self._line else self._end_frame()
         is_inside = self._line or self._data or self._name or self._id is not None or self._values.is_open
-        self._is_between_frames = self._saw_data and not is_inside
+        self.is_between_frames = self._saw_data and not is_inside
 
     def _end_line(self) -> None:
         line = bytes(self._line).lstrip(_PADDING)

@@ -1,5 +1,6 @@
 """Bytes to events, and protocol events to bytes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,18 @@ from .._sse import MAX_EVENT, Frames, Parser
 class _Decoder(Stage):
     def __init__(self, max_event: int, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._parser = Parser(max_event, out.on_next)
+        self._parser, self._max_event = Parser(max_event, out.on_next), max_event
+        self._took_alike: Callable[[bytes], bool] | None = getattr(out, "took_alike", None)  # a provider's short way
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this does the work of `handle` and saves its call.
         if not self.ended:
+            parser, took_alike = self._parser, self._took_alike
             try:
-                self._parser.feed(item if type(item) is bytes else _as_bytes(item))
+                if type(item) is not bytes:
+                    item = _as_bytes(item)
+                if not (took_alike and parser.is_between_frames and len(item) <= self._max_event and took_alike(item)):
+                    parser.feed(item)
             except Exception as error:
                 self.close(error)
 

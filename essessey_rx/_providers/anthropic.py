@@ -160,7 +160,7 @@ class _Anthropic(Ours):
             block.has_content |= block.type == "text"
             self._in_block = True
             self.send(Text(text))
-            self._output.more = partial(_send_text, self._output.send)
+            self._output.more = partial(_send_text, self._output.onward)
         elif citation:
             block.citations.append(citation)
             self._grow(block, len(str(citation)))
@@ -230,7 +230,7 @@ class _Anthropic(Ours):
             self.cite(page)
 
 
-def _send_text(send: Callable[[Text], None], text: str) -> None:
+def _send_text(send: Callable[[Text], object], text: str) -> None:
     send(Text(text))
 
 

@@ -17,10 +17,11 @@ from .._events import UNNAMED, Event
 from .._turn import Turn
 from .failures import error_in
 from .items import Fields, fields, items_in, plain, text_of
-from .likeness import Likeness, is_padding, likeness_of
+from .likeness import Likeness, likenesses_of
 from .output import Output
 
 MAX_HELD = 64 * MIB
+_LONGEST_PAUSE = 255
 PROVIDERS: dict[str, type["Provider"]] = {}  # ours, by name. Each is listed as its module is imported.
 USERS_PROVIDERS: dict[str, type["Provider"]] = {}
 
@@ -138,51 +139,72 @@ class _Reading(Stage):
         self._framing = provider._framing(max_held)
         self._count = 0
         self._recognised = False
-        self._likeness: Likeness | None = None
+        self._like_data: Likeness | None = None
+        self._like_frame: Likeness | None = None
+        self._last_name = ""
+        self._learn_at = self._pause = 0  # a server whose frames are never alike is seldom tried again
+
+    def took_alike(self, data: bytes, likeness: Likeness | None = None) -> bool:
+        """`decode_sse()` offers its bytes here first, in case they are one whole frame that is like the last."""
+        if not (likeness := likeness or self._like_frame):
+            return False
+        head, tail, is_end, write = likeness
+        start, end = len(head), data.rfind(tail)
+        if not (end > start and data.startswith(head) and is_end(data, end + len(tail))):
+            return False
+        try:
+            text = orjson.loads(data[start - 1 : end + 1])
+        except ValueError:  # half of a character, or more than a string
+            return False
+        self._count += 1
+        try:
+            write(text)
+        except Exception as error:
+            self._fail({}, error)
+        return True
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this does the work of `handle` and saves its call.
         if self.ended:
             return
-        self._count += 1
         try:
             if type(item) is Event:
-                if self._likeness:
-                    (event, head, tail, write), data = self._likeness, item.data
-                    if data.startswith(head) and item.event == event:
-                        end = data.rfind(tail)
-                        if end > len(head) and is_padding(data, end + len(tail)):
-                            try:
-                                text = orjson.loads(data[len(head) - 1 : end + 1])
-                            except ValueError:  # half of a character, or more than a string
-                                pass
-                            else:
-                                write(text)
-                                return
-                self._take_event(item)
+                like = self._like_data
+                if not (like and item.event == self._last_name and self.took_alike(item.data, like)):
+                    self._take_event(item)
             elif self._framing and isinstance(item, str | bytes | bytearray | memoryview):
-                self._count -= 1
                 for data in self._framing.feed(item.encode() if isinstance(item, str) else bytes(item)):
                     self.on_next(Event(UNNAMED, data))
             else:
-                self._likeness = None
+                self._count += 1
+                self._like_data = self._like_frame = None
                 self._take(self._fields(item))
-        except EssesseyError as error:
-            self.close(error)
         except Exception as error:
-            self.close(self._unreadable(item, error))
+            self._fail(item, error)
 
     def _take_event(self, event: Event) -> None:
-        output, sent = self._output, self._output.sent
-        output.more = self._likeness = None
-        items = items_in(event, self._count)
+        count = self._count = self._count + 1
+        if self._like_data:
+            self._like_data = self._like_frame = None
+            self._put_off_learning(was_of_use=count > self._learn_at + 1)
+        output = self._output
+        sent, output.more = output.sent, None
+        items = items_in(event, count)
         for item in items:
             if item is None:
                 self._provider.on_done()
             else:
                 self._take(self._fields(item))
-        if output.more and output.sent == sent + 1 and len(items) == 1 and hasattr(output.last, "text"):
-            self._likeness = likeness_of(event, output.last.text, output.more)
+        if count >= self._learn_at and output.more and output.sent == sent + 1 and len(items) == 1:
+            self._last_name, self._learn_at = event.event, count
+            if hasattr(output.last, "text") and (found := likenesses_of(event, output.last.text, output.more)):
+                self._like_data, self._like_frame = found
+            else:
+                self._put_off_learning(was_of_use=False)
+
+    def _put_off_learning(self, *, was_of_use: bool) -> None:
+        self._pause = 0 if was_of_use else min(2 * self._pause + 1, _LONGEST_PAUSE)
+        self._learn_at = self._count + self._pause // 2
 
     def _take(self, item: Fields) -> None:
         if self._recognised:
@@ -205,7 +227,12 @@ class _Reading(Stage):
         if provider.rich:
             self._tell_model()
 
+    def _fail(self, item: object, error: Exception) -> None:
+        self.close(self._unreadable(item, error))
+
     def _unreadable(self, item: object, cause: Exception) -> Exception:
+        if isinstance(cause, EssesseyError):
+            return cause
         error: Exception = ProviderError(
             f"Item {self._count} of the stream does not have the shape of the {self._provider.name} format. "
             "Pass the provider's response unchanged."
@@ -226,10 +253,9 @@ class _Reading(Stage):
             raise ProviderError(f"The stream has no item in the {provider.name} format. Pass a streamed response.")
         try:
             provider.on_end()
-        except EssesseyError:
-            raise
-        except Exception as cause:  # in an item that was held back
-            raise self._unreadable({}, cause) from cause
+        except Exception as cause:  # it may be in an item that was held back
+            self._fail({}, cause)
+            return
         if provider.stop_reason is None:
             raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
         # Sent last, since some providers give a reason and then go on, or fail.
@@ -237,7 +263,7 @@ class _Reading(Stage):
         self._output.finish("tool_use" if wants_tools else provider.stop_reason, provider.model)
 
     def on_close(self, error: Exception | None) -> None:
-        self._output.more = self._likeness = None
+        self._output.more = self._like_data = self._like_frame = None
         if error is not None:
             self._output.release()
             self._tell_model()

@@ -40,6 +40,7 @@ class _Chat(Ours):
     name, _function = "openai-chat", "openai_chat"
     _items = _first_usage = _last_chunk = 0
     _citations: object = None
+    _steady_id: object = None
     _reasoning_field = ""
     _summary: object = None  # which summary the last detail was of
     _last_ran: int | None = None
@@ -64,6 +65,8 @@ class _Chat(Ours):
         if not self._items:
             self._text, self._thinking = Prose(Text, self._output), Prose(Thinking, self._output)
         self._items += 1
+        if self._steady_id and self._took_text(item):
+            return
         if "choices" in item:
             self._last_chunk = self._items
             if not self.model:
@@ -83,6 +86,28 @@ class _Chat(Ours):
         if "base_resp" in item and (status := fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported({"message": status.get("status_msg"), **status})
 
+    def _took_text(self, item: Fields) -> bool:
+        """The short way, for a chunk in mid-answer that has only text."""
+        choices = item.get("choices")
+        if type(choices) is not list or len(choices) != 1 or item.get("id") != self._steady_id or item.get("usage"):
+            return False
+        choice = choices[0]
+        if type(choice) is not dict or type(delta := choice.get("delta")) is not dict or len(delta) != 1:
+            return False
+        if (
+            type(text := delta.get("content")) is not str
+            or not text
+            or choice.get("index")
+            or choice.get("finish_reason")
+        ):
+            return False
+        if "usage" in choice or "error" in choice or "citations" in item or "x_groq" in item or "base_resp" in item:
+            return False
+        self._last_chunk, self._had_role = self._items, False
+        self._text.write(text)
+        self._output.more = self._text.go_on
+        return True
+
     def _choice(self, choice: Fields, id: object) -> None:
         reason = choice.get("finish_reason")
         if (index := choice.get("index")) and number_of(index):
@@ -96,6 +121,7 @@ class _Chat(Ours):
             if is_another and (self._text.length or self._thinking.length or self._output.called):
                 raise spliced()
             self._had_delta, self._had_role = True, has_role
+            self._steady_id = id if self._id.times > 1 else None
             self._delta(delta or {"content": choice.get("text")})
             if reason and choice.get("message"):
                 self._restate(fields(choice["message"]))
@@ -159,21 +185,21 @@ class _Chat(Ours):
         if type(content) is str and len(delta) == 1:
             if content:
                 self._text.write(content)
-                self._output.more = self._text.write
+                self._output.more = self._text.go_on
             return
         thinking = _thinking_in(delta)
         if delta.get("reasoning_details"):
             self._details(delta["reasoning_details"], thinking)
         elif thinking:
             self._thinking.write(thinking)
-            self._output.more = self._thinking.write
+            self._output.more = self._thinking.go_on
         if thinking and not self._reasoning_field:
             self._reasons_in(next((name for name in REASONING_FIELDS if delta.get(name)), ""))
         if isinstance(content, list):
             self._parts(content, self._text)
         elif content is not None and (text := text_of(content)):
             self._text.write(text)
-            self._output.more = self._text.write
+            self._output.more = self._text.go_on
         for name, value in delta.items():
             if value is not None and name in _OTHERS and value:
                 self._other(name, value)

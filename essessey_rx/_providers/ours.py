@@ -38,15 +38,21 @@ def as_json(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
 class Prose:
     """A response's text or its thinking. It keeps enough to tell what a whole copy adds, and no more."""
 
-    __slots__ = ("_kind", "_last", "_send", "length")
+    __slots__ = ("_kind", "_last", "_output", "length")
 
     def __init__(self, kind: type[Text | Thinking], output: Output) -> None:
-        self._kind, self._send, self.length, self._last = kind, output.send, 0, ""
+        self._kind, self._output, self.length, self._last = kind, output, 0, ""
 
     def write(self, text: str) -> None:
         self.length += len(text)
         self._last = text
-        self._send(self._kind(text))
+        self._output.send(self._kind(text))
+
+    def go_on(self, text: str) -> None:
+        """`write`, straight after a write."""
+        self.length += len(text)
+        self._last = text
+        self._output.onward(self._kind(text))
 
     def rest_of(self, whole: str) -> str | None:
         """None if `whole` does not go on from what was sent."""

@@ -15,12 +15,13 @@ _NO_CALL = object()
 
 class Output:
     __slots__ = (
-        "_held", "_max_held", "_owner", "_placeholder", "_send", "_written",
-        "called", "last", "more", "response", "sent", "usage",
+        "_held", "_max_held", "_owner", "_placeholder", "_written",
+        "called", "last", "more", "onward", "response", "sent", "usage",
     )  # fmt: skip
 
     def __init__(self, send: Callable[[Any], object], max_held: int, owner: str) -> None:
-        self._send, self._max_held, self._owner, self._held = send, max_held, owner, 0
+        self.onward = send  # for `more`, before which nothing can be waiting
+        self._max_held, self._owner, self._held = max_held, owner, 0
         self.response = token_hex(8)  # keeps its calls and its usage apart from those of any other
         self.usage: TokenUsage | None = None
         self.called = False
@@ -35,7 +36,7 @@ class Output:
             self.release()
         self.sent += 1
         self.last = chunk
-        self._send(chunk)
+        self.onward(chunk)
 
     def call(self, fragment: ToolCallDelta, *, may_stand_in: bool) -> None:
         """Some servers open a call with `{}`, and then send its real arguments. So that waits for the next chunk."""
@@ -60,7 +61,7 @@ class Output:
     def release(self) -> None:
         if held := self._placeholder:
             self._placeholder = None
-            self._send(held)
+            self.onward(held)
 
     def finish(
         self, reason: str | None, model: str | None, output_tokens: int | None = None, input_tokens: int | None = None
@@ -70,7 +71,7 @@ class Output:
         self.usage = replace(self.usage or TokenUsage(), model=str(model) if model else None)
         self.sent += 1
         self.last = Finish(reason, output_tokens, input_tokens, usage=self.usage, response=self.response)
-        self._send(self.last)
+        self.onward(self.last)
 
     def next_response(self) -> None:
         self.response, self.usage, self.called = token_hex(8), None, False
