@@ -15,6 +15,10 @@ from tests.helpers import TURN, payloads, send
         (b'id: 7\nevent: e\ndata: {"a":1}', [Event("e", b'{"a":1}', "7")]),
         (b"data: [DONE]\n", [Event("message", b"[DONE]")]),
         (b"", []),
+        (
+            b"data: 1\n\nevent: e\ndata: 2\n\ndata: 3\ndata: 4\n\n",
+            [Event("message", b"1"), Event("e", b"2"), Event("message", b"3\n4")],
+        ),
     ],
 )
 def test_sse_is_read_by_the_whatwg_rules(body, events):
@@ -22,7 +26,31 @@ def test_sse_is_read_by_the_whatwg_rules(body, events):
     assert list([bytes([byte]) for byte in body] | decode_sse()) == events
 
 
-@pytest.mark.parametrize(("body", "says"), [(b'data: {"a":', "cut in the middle"), (b"<html>", "not an SSE stream")])
+@pytest.mark.parametrize(
+    ("body", "events"),
+    [
+        (b'[{"a": "}\\"{"},\r\n {"b":\n {}}, null]', [("message", b'{"a": "}\\"{"}'), ("message", b'{"b":{}}')]),
+        (b'\xef\xbb\xbf{"error":null}\n[DONE]\n', [("message", b'{"error":null}'), ("message", b"[DONE]")]),
+        (b'data: 1\n\n{\n"error": 5}', [("message", b"1"), ("error", b'{"error": 5}')]),
+        (b"error: full\n\nerror: null\n \0data: 1\n\n", [("error", b"full"), ("message", b"1")]),
+        (b"{junk\ndata: 1\n\n{more}\n[junk]\n", [("message", b"1")]),
+    ],
+)
+def test_what_providers_send_outside_the_rules_is_read(body, events):
+    for pieces in body, [bytes([byte]) for byte in body]:
+        assert list(pieces | decode_sse()) == [Event(*event) for event in events]
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        (b'data: {"a":', "cut in the middle"),
+        (b'[{"a":1},{"a":', "cut in the middle"),
+        (b"<html>", "not an SSE stream"),
+        (b"[1, 2]", "not an SSE stream"),
+        (b'{"a":1}\n"a":2}\n{"a":3}', "text between"),
+    ],
+)
 def test_what_is_not_whole_sse_is_an_error(body, says):
     with pytest.raises(ProtocolError, match=says):
         list(body | decode_sse())

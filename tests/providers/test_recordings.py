@@ -1,3 +1,5 @@
+import json
+import re
 from random import Random
 
 import anthropic
@@ -10,8 +12,10 @@ from google import genai
 from essessey_rx import *
 from essessey_rx._cli import main
 from essessey_rx._cli.commands import FORMATS
+from essessey_rx._sse import frame
 from tests.helpers import cut, send
-from tests.recordings import RECORDINGS, each_recording, needs_recordings
+from tests.providers.items import turn_of
+from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_in_any_format, each_recording, needs_recordings
 
 BASE = "http://127.0.0.1"  # never reached: the transport is a mock
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
@@ -20,9 +24,10 @@ ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 @needs_recordings
 def test_all_are_there():
     assert len(RECORDINGS) >= 46
+    assert len(MORE_RECORDINGS) >= 12
 
 
-@each_recording
+@each_in_any_format
 def test_raw_bytes_add_up_whole_and_cut_anywhere(recording):
     for pieces in [recording.sse], *(cut(recording.sse, Random(seed), 200) for seed in range(5)):
         turn, events = send(pieces | decode_sse() | recording.operator | blocks() | message())
@@ -32,7 +37,7 @@ def test_raw_bytes_add_up_whole_and_cut_anywhere(recording):
         assert reassemble(events).blocks == turn.blocks
 
 
-@each_recording
+@each_in_any_format
 @pytest.mark.parametrize("named", [True, False])
 def test_convert(recording, named, capsysbinary):
     status = main(["convert", str(recording.path), *(["--from", recording.format] if named else [])])
@@ -41,7 +46,7 @@ def test_convert(recording, named, capsysbinary):
     assert status == err.count(b"\n") == ("error" in recording.expected)
 
 
-@each_recording
+@each_in_any_format
 def test_a_dropped_connection_never_looks_like_a_finish(recording):
     events = list(recording.sse | decode_sse())
     for kept in range(0, len(events), max(1, len(events) // 25)):
@@ -53,11 +58,75 @@ def test_a_dropped_connection_never_looks_like_a_finish(recording):
         assert turn.error or len(turn.tool_calls) == len(recording.expected["tool_calls"])
 
 
-@each_recording
+@each_in_any_format
 def test_the_wrong_format_is_named(recording):
     for other in FORMATS.keys() - {recording.format}:
         turn, _ = send(recording.sse | decode_sse() | FORMATS[other]() | blocks() | message())
         assert f"--from {recording.format}" in str(turn.exception)
+
+
+def without_made_up_ids(turn):
+    return re.sub(r"(call|ran|msg)_[0-9a-f]{16,}", "", repr(turn.to_dict()))
+
+
+@each_in_any_format
+@pytest.mark.parametrize("rich", [False, True])
+def test_frames_that_are_not_parsed_give_what_parsed_ones_do(recording, rich):
+    events = list(recording.sse | decode_sse())
+    parsed = [json.loads(e.data) if e.data[:1] == b"{" and e.event != "error" else e for e in events]
+    a_frame_to_a_read = [frame(event) for event in events] | decode_sse()
+    turns = [turn_of(items, FORMATS[recording.format](rich=rich)) for items in (parsed, events, a_frame_to_a_read)]
+    assert len({without_made_up_ids(turn) for turn in turns}) == 1
+    assert Turn.from_dict(json.loads(json.dumps(turns[0].to_dict()))).parts == turns[0].parts
+
+
+def places_in(value, path=()):
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value[:2]):
+        yield (*path, key), inner
+        if isinstance(inner, dict | list):
+            yield from places_in(inner, (*path, key))
+
+
+def with_value(value, path, new):
+    if not path:
+        return new
+    changed = value.copy()
+    changed[path[0]] = with_value(value[path[0]], path[1:], new)
+    return changed
+
+
+def one_of_each_shape(items):
+    """Without those that only add text to a run of their like."""
+    shapes = [[path for path, _ in places_in(item)] for item in items]
+    is_more = [0 < at < len(items) - 1 and shapes[at - 1] == shapes[at] == shapes[at + 1] for at in range(len(items))]
+    return [item for item, more in zip(items, is_more, strict=True) if not more or has_arguments(item)]
+
+
+def has_arguments(item):
+    return any(word in str(item) for word in ("rguments", "partial_json", "toolUse", "functionCall"))
+
+
+@each_in_any_format
+def test_a_field_of_the_wrong_type_is_a_provider_error_unless_it_is_not_read(recording):
+    items = one_of_each_shape([json.loads(e.data) for e in recording.sse | decode_sse() if e.data[:1] == b"{"])
+
+    def outcome(stream):
+        turn = turn_of([*stream, Event("message", b"[DONE]")], FORMATS[recording.format](rich=True))
+        calls = [call.name for call in turn.tool_calls]
+        return type(turn.exception), turn.text, turn.thinking, calls, turn.stop_reason
+
+    right, tried = outcome(items), set()
+    for at, item in enumerate(items):
+        for path, value in places_in(item):
+            # These are the model's own JSON, or a provider-run tool's, in which any type is right.
+            if path in tried or {"args", "arguments", "input", "json"} & {*path[:-1]} or len(path) > 7:
+                continue
+            tried.add(path)
+            for wrong in 7, "seven", [7], {"seven": 7}:
+                is_other_form = path[-1] in ("arguments", "input", "content", "thinking") and type(wrong) in (str, dict)
+                if value is not None and type(wrong) is not type(value) and not is_other_form:
+                    got = outcome(with_value(items, (at, *path), wrong))
+                    assert got == right or got[0] is ProviderError, (at, path, wrong)
 
 
 def open_stream(recording, is_async, helper=False):

@@ -1,0 +1,84 @@
+import pytest
+
+from essessey_rx import *
+from tests.providers.items import chat, fails_with, framed, said, turn_of
+
+
+def test_a_choice_whose_index_is_a_string_is_read():
+    assert (
+        turn_of({"choices": [{"index": "0", "delta": {"content": "Hi"}, "finish_reason": "stop"}]}, openai_chat()).text
+        == "Hi"
+    )
+
+
+def test_a_reason_in_mid_stream_does_not_end_a_call():
+    call = {"index": 0, "id": "a", "function": {"name": "f", "arguments": "{"}}
+    items = [
+        chat({"tool_calls": [call]}, "tool_calls"),
+        chat({"tool_calls": [{"index": 0, "function": {"arguments": "}"}}]}),
+    ]
+    assert turn_of(items, openai_chat()).tool_calls == [ToolCall("a", "f", "{}")]
+
+
+def test_a_response_that_was_not_streamed_is_not_lost():
+    assert turn_of({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}, openai_chat()).text == "Hi"
+
+
+def test_chat_extras_are_kept():
+    items = [chat({"annotations": [{"url": "u"}]}, citations=["c"]), chat({}, "stop", citations=["c"])]
+    assert turn_of(items, openai_chat()).provider_data == [
+        ProviderData("citation", {"url": "u"}),
+        ProviderData("citation", "c"),
+    ]
+
+
+CALL = {"index": 0, "id": "a", "function": {"name": "f", "arguments": '{"x":1}'}}
+
+
+def whole(reason="stop", **message):
+    return {"choices": [{"message": message, "finish_reason": reason}]}
+
+
+@pytest.mark.parametrize(
+    ("items", "blocks"),
+    [
+        ([chat({"content": "H"}), whole(content="Hi")], [("text", "Hi")]),
+        ([chat({"role": "assistant"}), whole(content="Hi")], [("text", "Hi")]),
+        ([chat({"reasoning": "hm"}), whole(reasoning="hm", content="Hi")], [("thinking", "hm"), ("text", "Hi")]),
+        ([whole(None, content="x"), whole(content="x")], [("text", "xx")]),
+        ([chat({"tool_calls": [CALL]}), whole(tool_calls=[CALL | {"index": None}])], [("tool_use", '{"x":1}')]),
+        (
+            [chat({"tool_calls": [CALL | {"function": {"name": "f"}}]}), whole(tool_calls=[CALL])],
+            [("tool_use", '{"x":1}')],
+        ),
+        ([{"choices": [{"delta": {}, "message": {"content": "Hi"}, "finish_reason": "stop"}]}], [("text", "Hi")]),
+        ([{"choices": [{"delta": None, "text": "Hi", "finish_reason": "stop"}]}], [("text", "Hi")]),
+        ([chat({"thinking": "hm"}, "stop")], [("thinking", "hm")]),
+    ],
+)
+def test_content_comes_once_wherever_it_is_given(items, blocks):
+    assert said(items, openai_chat()) == blocks
+
+
+def test_a_last_message_that_contradicts_its_deltas_is_kept_but_not_shown():
+    turn = turn_of([chat({"content": "Hi"}), whole(content="<think>hm</think>Hi")], openai_chat())
+    assert (turn.text, turn.provider_data) == ("Hi", [ProviderData("message", {"content": "<think>hm</think>Hi"})])
+
+
+@pytest.mark.parametrize(
+    "item",
+    [chat({"error": {"message": "no room"}}), chat({}, base_resp={"status_code": 1008, "status_msg": "no room"})],
+)
+def test_an_error_in_a_delta_or_a_base_resp_fails_the_stream(item):
+    assert "no room" in fails_with([chat({"content": "a"}), item, chat({}, "stop")], openai_chat())
+
+
+def test_a_server_that_counts_its_chunks_in_the_choices_index_does_not_look_whole():
+    choices = [{"index": n, "delta": {"content": "a"}, "finish_reason": "stop" * (n == 2)} for n in range(3)]
+    frames = framed([*({"choices": [choice]} for choice in choices), b"[DONE]"])
+    assert "choice with index 0" in fails_with(frames | decode_sse(), openai_chat())
+
+
+def test_an_id_that_changes_on_every_chunk_is_no_second_message():
+    items = [chat({"role": "assistant", "content": "a"} if n % 2 else {"content": "a"}, id=str(n)) for n in range(4)]
+    assert said([*items, chat({}, "stop")], openai_chat()) == [("text", "aaaa")]
