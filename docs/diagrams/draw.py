@@ -79,6 +79,24 @@ def pipelines():
         | rx.openai_responses(),
         "anthropic_messages": [block, delta, {"type": "message_stop"}] | rx.anthropic_messages(),
         "gemini": [{"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}] | rx.gemini(),
+        "gemini_interactions": [
+            {"event_type": "step.start", "index": 0, "step": {"type": "model_output"}},
+            {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": "Hi"}},
+            {"event_type": "interaction.completed", "interaction": {"status": "completed"}},
+        ]
+        | rx.gemini_interactions(),
+        "bedrock_converse": [
+            {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": "Hi"}}},
+            {"messageStop": {"stopReason": "end_turn"}},
+        ]
+        | rx.bedrock_converse(),
+        "ollama_chat": [{"message": {"content": "Hi"}, "done": False}, {"message": {}, "done": True}]
+        | rx.ollama_chat(),
+        "langchain_messages": [
+            {"type": "AIMessageChunk", "content": "Hi"},
+            {"type": "AIMessageChunk", "content": "", "chunk_position": "last"},
+        ]
+        | rx.langchain_messages(),
         "idle_timeout": goes_quiet() | idle_timeout(0.05),
         "paced": ["a", "b", "c"] | paced(0.001),
         "rewrite": ["Oh da", "rn ", "it", Thinking("Hm.")] | rx.rewrite(Censor),

@@ -256,7 +256,7 @@ def _steps(items: Sequence[User | Reply]) -> list[Message]:
 def _said(reply: Reply) -> list[Message]:
     steps = [step for piece, call in reply for step in _steps_of(piece, call)]
     run = [step for step in steps if _RUN_STEP.fullmatch(step["type"])]
-    finished = {step.get("id") for step in run} & {step.get("call_id") for step in run}
+    finished = {step.get("id") for step in run} & {step.get("call_id") for step in run} - {None}
     steps = [s for s in steps if not _RUN_STEP.fullmatch(s["type"]) or (s.get("call_id") or s.get("id")) in finished]
     return steps if any(step["type"] != "thought" for step in steps) else []
 
@@ -271,7 +271,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
         steps.append({"type": "model_output", "content": [_content(said)]})
     summary = [{"type": "text", "text": piece.text}] if piece.type == THINKING.name else None
     for data in piece.data:
-        if data.kind == SIGNATURE:  # a thought with none is refused
+        if data.kind == SIGNATURE and data.data:  # a thought with none is refused
             steps.append(known(type="thought", signature=text_of(data.data), summary=summary))
             summary = None
         elif data.kind == _STEP and _RUN_STEP.fullmatch(data.data["type"]):

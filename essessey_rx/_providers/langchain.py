@@ -141,12 +141,12 @@ class _LangChain(Ours):
 
     def _say(self, content: object, more: Fields) -> None:
         blocks = _blocks_in(content)
-        has_reasoning = any(block.get("type") == "reasoning" for block in blocks)
-        if not has_reasoning and (thinking := text_of(more.get("reasoning_content"))):
+        kinds = [block.get("type") for block in blocks]  # a block may say again what `more` has
+        if "reasoning" not in kinds and (thinking := text_of(more.get("reasoning_content"))):
             self.send(Thinking(thinking))
         for block in blocks:
             self._block(block)
-        if refusal := text_of(more.get("refusal")):
+        if "refusal" not in kinds and (refusal := text_of(more.get("refusal"))):
             self.refused = True
             self.send(Text(refusal))
 

@@ -149,7 +149,7 @@ class _Chat(Ours):
         had_calls = self._output.called
         for position, call in enumerate(map(fields, list_of(message.get("tool_calls")))):
             if call.get("id") in self._keys or not had_calls or (self._keys and call.get("id")):
-                self._tool_call({**call, "index": self._keys.get(text_of(call.get("id")), ("whole", position))})
+                self._tool_call(self._keys.get(text_of(call.get("id")), ("whole", position)), dict(call))
         self._output.more = None
 
     def _count(self, usage: Fields) -> None:
@@ -223,9 +223,9 @@ class _Chat(Ours):
     def _other(self, name: str, value: Any) -> None:
         if name == "tool_calls":
             for fragment in list_of(value):
-                self._tool_call(fragment)
+                self._tool_call(number_of(fields(fragment).get("index")), fragment)
         elif name == "function_call":
-            self._tool_call({"index": name, "function": value})
+            self._tool_call(name, {"function": value})
         elif name == "refusal":
             self.refused = True
             self._text.write(text_of(value))
@@ -302,19 +302,19 @@ class _Chat(Ours):
             else:
                 self.data("part", part)
 
-    def _tool_call(self, fragment: Any) -> None:
+    def _tool_call(self, key: Hashable, fragment: Any) -> None:
         known = fields(fragment)
         if known.get("custom"):
             self.data("tool_call", fragment)
             return
         function = fields(known.get("function"))
         if (id := text_of(known.get("id"))) and function.get("name"):
-            self._keys[id] = known.get("index")
+            self._keys[id] = key
             if len(self._keys) > _MOST_RESTATED:
                 del self._keys[next(iter(self._keys))]
-        self.send_call(known.get("index"), function.get("arguments"), id, function.get("name"))
+        self.send_call(key, function.get("arguments"), id, function.get("name"))
         if known.get("extra_content"):
-            self.send_for_call(known.get("index"), self.native("tool_call", fragment, "function"))
+            self.send_for_call(key, self.native("tool_call", fragment, "function"))
 
 
 def _thinking_in(delta: Fields) -> str:

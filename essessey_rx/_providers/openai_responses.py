@@ -99,7 +99,8 @@ class _Responses(Ours):
 
     def _created(self, response: Fields) -> None:
         if self.stop_reason:  # another response follows the first
-            self._prose, self._seen, self._calls, self._last_done = {}, set(), {}, None
+            self._prose, self._seen, self._calls, self._sent = {}, set(), {}, Counter()
+            self._last = self._last_done = None
         self.start_message(response.get("id"))
         self.name_model(response.get("model"))
 

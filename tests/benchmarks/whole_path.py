@@ -153,3 +153,16 @@ async def measure(format, rounds=15):
     frames = format.frames([text_of(chunk) for chunk in ANSWER.chunks])
     times = await race(replace(ANSWER, chunks=frames), contenders(format), rounds=rounds)
     return {name: seconds / len(ANSWER.chunks) * 1e6 for name, seconds in times.items()}
+
+
+async def check(target):
+    """Only Chat Completions has bounds. The other two show what they depend on."""
+    for format in Chat, UnlikeChat, Messages:
+        times = await measure(format)
+        print(f"       {format.__name__}:", ", ".join(f"{name} {micros:.2f} µs" for name, micros in times.items()))
+        floors, gain = times["ours"] / times["floor"], times["sdk_objects_by_hand"] / times["sdk_bytes_ours"]
+        if format is Chat:
+            target("bytes to bytes, in floors (at most 3.5)", floors, floors <= 3.5)
+            target("through the SDK's bytes, times as fast as its objects by hand (at least 4)", gain, gain >= 4)
+        else:
+            print(f"       {floors:.2f} floors, and {gain:.2f} times as fast as the SDK's objects by hand")

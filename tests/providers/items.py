@@ -53,3 +53,21 @@ def fails_with(items, operator):
 async def turn_of_async(items, operator):
     run = items | operator | blocks() | message() | to_sink(Publisher(MemorySink()))
     return await run
+
+
+def ai_chunk(content, **more):
+    return {"type": "AIMessageChunk", "id": "m", "content": content, **more}
+
+
+# Each thing that LangChain's messages can hold.
+LANGCHAIN_RUN = [
+    ai_chunk([{"type": "reasoning", "reasoning": "hm", "index": 0, "extras": {"signature": "s"}}]),
+    ai_chunk([{"type": "server_tool_call_chunk", "id": "r", "name": "search", "args": "{}"}]),
+    ai_chunk([{"type": "server_tool_result", "tool_call_id": "r", "status": "success", "output": [1]}]),
+    ai_chunk([{"type": "text", "text": "Hi", "annotations": [{"type": "citation", "url": "https://example.com"}]}]),
+    ai_chunk([{"type": "image", "mime_type": "image/png", "base64": "YQ=="}], additional_kwargs={"refusal": None}),
+    ai_chunk("", tool_call_chunks=[{"index": 0, "id": "a", "name": "f", "args": "{}"}]),
+    ai_chunk("", usage_metadata={"output_tokens": 1}, response_metadata={"finish_reason": "stop", "model": "m"}),
+    {"type": "tool", "tool_call_id": "a", "content": "A", "status": "success"},
+    {"type": "ai", "id": "n", "content": "Done", "tool_calls": [{"id": "b", "name": "f", "args": {"x": 1}}]},
+]

@@ -1,5 +1,6 @@
 import asyncio
 
+import httpx2
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage, message_to_dict
@@ -10,15 +11,18 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from essessey_rx import *
 from tests.helpers import contents
-from tests.providers.items import chat, fails_with, framed, said, turn_of, turn_of_async
+from tests.providers.items import LANGCHAIN_RUN, chat, fails_with, framed, said, turn_of, turn_of_async
 from tests.recordings import RECORDINGS, each_of
 
 OPENAI = [each for each in RECORDINGS if "/openai-" in each.name and "error" not in each.expected]
+OPENAI = [each for each in OPENAI if each.name != "openai-chat/openai-refusal"]  # whose text ChatOpenAI drops
 ASKED = {"messages": [HumanMessage("Is it cold?")]}
 
 
 def model_at(local, **settings):
-    return ChatOpenAI(model="m", **local.settings, **{"use_responses_api": False} | settings)
+    # Left to itself, it shares its clients, and their connections outlive a test's event loop.
+    http = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0))
+    return ChatOpenAI(model="m", **local.settings, http_async_client=http, **{"use_responses_api": False} | settings)
 
 
 @each_of(OPENAI, "openai-chat", "openai-responses")
@@ -163,6 +167,12 @@ def test_a_providers_own_blocks_are_read_through_langchains_translation():
     items.append(AIMessageChunk([], chunk_position="last"))
     assert said(items, langchain_messages()) == [("thinking", "hm"), ("text", "Hi")]
     turn = turn_of(items, langchain_messages(rich=True))
-    assert [(block.text, block.id) for block in turn.blocks] == [("hm", ""), ('{"q":1}', "r"), ("[]", "r"), ("Hi", "")]
+    assert [(block.text, block.id) for block in turn.blocks] == [("hm", ""), ('{"q":1}', "r"), ("", "r"), ("Hi", "")]
     assert Citation("https://example.com", "T", "q") in turn.parts
     assert (ProviderData("signature", "s") in turn.parts, turn.tool_calls) == (True, [])
+
+
+def test_rich_gives_each_kind_of_block():
+    kinds = ["thinking", "server_tool_use", "server_tool_result", "text", "file", "tool_use", "tool_result", "text"]
+    turn = turn_of(LANGCHAIN_RUN, langchain_messages(rich=True))
+    assert ([block.type for block in turn.blocks], turn.stop_reason) == ([*kinds, "tool_use"], "tool_use")

@@ -123,7 +123,8 @@ def test_a_field_of_the_wrong_type_is_a_provider_error_unless_it_is_not_read(rec
                 continue
             tried.add(path)
             for wrong in 7, "seven", [7], {"seven": 7}:
-                is_other_form = path[-1] in ("arguments", "input", "content", "thinking") and type(wrong) in (str, dict)
+                is_other_form = {"arguments", "input", "content", "thinking"} & {*path[-2:]} and type(wrong) is str
+                is_other_form = is_other_form or (path[-1] in ("arguments", "input") and type(wrong) is dict)
                 if value is not None and type(wrong) is not type(value) and not is_other_form:
                     got = outcome(with_value(items, (at, *path), wrong))
                     assert got == right or got[0] is ProviderError, (at, path, wrong)

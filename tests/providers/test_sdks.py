@@ -13,6 +13,7 @@ from tests.helpers import contents
 from tests.providers.items import chat, framed, gem, said, turn_of, turn_of_async
 from tests.recordings import RECORDINGS, each_of
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydantic", "ignore::DeprecationWarning:litellm")
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 HI = framed([chat({"content": "Hi"}, "stop")])
 
