@@ -81,12 +81,17 @@ def _begin_closing(thing: object) -> Awaitable[Any] | None:
 
 
 async def to_its_end(closing: Awaitable[Any]) -> None:
-    """A cancel must not leave a connection half closed."""
-    task = asyncio.ensure_future(closing)
-    try:
-        await asyncio.wait([task])
-    finally:
-        await task
+    """Clean-up that no cancel may cut short, though anyio repeats one at every wait. The cancel is raised after it."""
+    task, cancel = asyncio.ensure_future(closing), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if cancel is not None:
+        log_late_failure(None if task.cancelled() else task.exception())
+        raise cancel
+    task.result()
 
 
 def discard(source: object) -> None:

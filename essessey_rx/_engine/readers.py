@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from .._errors import PipelineError
 from .._rules.held import cost_of
-from .closing import Several, close_all_unread, log_late_failure
+from .closing import Several, close_all_unread, log_late_failure, to_its_end
 from .drivers import driver_for
 from .loops import primed
 from .pipeline import Source, as_pipeline
@@ -113,11 +113,8 @@ class Readers:
 
     async def __aexit__(self, *_: object) -> None:
         self.keep_only(None)
-        try:
-            await self._all_closed()
-        except asyncio.CancelledError:
-            await self._all_closed()  # the run may be stopped just as it ends
-            raise
+        if self._closing or not all(reader.is_closed for reader in self._opened):
+            await to_its_end(self._all_closed())
 
     async def _all_closed(self) -> None:
         for reader in self._opened:

@@ -16,6 +16,7 @@ from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
 from .._sinks import Drain
+from .closing import to_its_end
 from .loops import as_failure
 
 
@@ -47,7 +48,7 @@ class RunScheduler(PeriodicScheduler):
     async def settle(self) -> None:
         """Wait for the pipelines upstream to close their sources. One that `share()` keeps alive is left alone."""
         if closing := [task for task, has_ended in self._tasks.items() if has_ended()]:
-            await asyncio.wait(closing)
+            await to_its_end(asyncio.wait(closing))
 
     def schedule(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:
         queue = CurrentThreadScheduler.singleton() if self._own.schedule_required() else self._own

@@ -367,3 +367,14 @@ async def test_a_failure_or_cancel_at_any_step_leaves_one_ending_and_nothing_ope
             if script.struck is None:
                 assert step > len(TURN) and turn.error is None
                 break
+
+
+@pytest.mark.parametrize("compose", [from_chunks, race, merge_chunks, smooth(), coalesce(1), idle_timeout(60)])
+async def test_a_source_is_closed_though_anyio_repeats_its_cancel(compose):
+    """Starlette's StreamingResponse reads in such a scope."""
+    source = SdkStream(["a "])
+    with anyio.CancelScope() as scope:
+        asyncio.get_running_loop().call_later(0.01, scope.cancel)
+        async for _ in compose(source) | blocks():
+            pass
+    assert (source.closed, asyncio.all_tasks()) == (1, {asyncio.current_task()})
