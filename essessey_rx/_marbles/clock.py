@@ -104,16 +104,15 @@ class _Loop(asyncio.SelectorEventLoop):
         super().close()
 
 
-def run_virtually(main: Callable[[Clock], Coroutine[Any, Any, T]]) -> T:
+def run_virtually(main: Callable[[Clock], Coroutine[Any, Any, T]], clock: Clock | None = None) -> T:
     """Run `main` to its end on a loop of its own. An error that only the loop has heard of is raised."""
     if running_loop():
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(partial(copy_context().run, lambda: _run(main))).result()
-    return _run(main)
+            return thread.submit(partial(copy_context().run, lambda: _run(main, clock or Clock()))).result()
+    return _run(main, clock or Clock())
 
 
-def _run(main: Callable[[Clock], Coroutine[Any, Any, T]]) -> T:
-    clock = Clock()
+def _run(main: Callable[[Clock], Coroutine[Any, Any, T]], clock: Clock) -> T:
     unheard: list[dict[str, Any]] = []
     with asyncio.Runner(loop_factory=lambda: _Loop(clock)) as runner:
         runner.get_loop().set_exception_handler(lambda _, report: unheard.append(report))

@@ -1,16 +1,18 @@
 """Runs an operator against rows of marbles."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Any
 
 from reactivex import Observable
 from reactivex.disposable import SingleAssignmentDisposable
 
 from .._chunks import Text
-from .._engine.pipeline import Operator, Source, from_chunks
+from .._engine.loops import running_loop
+from .._engine.pipeline import Pipeline, Source, from_chunks
 from .._engine.plan import plan_of
 from .._errors import PipelineError
 from .._marbles.clock import Clock, run_virtually
@@ -19,6 +21,7 @@ from ._sources import Log, Marbles, Player, hot
 
 _AFTER = 1000  # ticks to go on for, to catch what comes late
 _SHORTEST_TICK = 0.001
+_NO_LOOP = re.compile("(no|needs a) (running|current) event loop")
 
 
 def assert_marbles(
@@ -51,22 +54,24 @@ def assert_marbles(
     if not _ticks_of(marks, SUBSCRIBED):
         raise PipelineError("The subscription row has no ^. Put one at the tick where the test subscribes.")
 
-    def prepared(clock: Clock) -> _Test:
+    def prepared() -> _Test:
+        clock = Clock()
         players = {name: Player(marbles, clock, tick, words, failure) for name, marbles in sources.items()}
-        test = _Test(players, clock, tick, words)
-        test.schedule(operator, marks, expected)
+        test = _Test(operator, players, clock, tick, words)
+        test.schedule(marks, expected)
         return test
 
-    if _needs_no_loop(operator):
-        test = prepared(Clock()).run()
-    else:
-        test = run_virtually(lambda clock: prepared(clock).run_async())
+    test = prepared()
+    if not isinstance(source, str) or running_loop():
+        test.run_on_loop()
+    elif not test.run_as_it_needs():
+        (test := prepared()).run_on_loop()
     test.check(expected, exact)
 
 
-def _needs_no_loop(operator: object) -> bool:
-    """It then gets none, so that a transform of the user's may call asyncio.run()."""
-    return isinstance(operator, Operator) and all(step.make for step in plan_of(operator([])).steps)
+def _misses_loop(error: Exception | None) -> bool:
+    """asyncio says so in its text alone."""
+    return isinstance(error, RuntimeError | PipelineError) and bool(_NO_LOOP.search(str(error)))
 
 
 def _named(source: Marbles | Mapping[str, str | Marbles]) -> dict[str, Marbles]:
@@ -82,16 +87,24 @@ def _ticks_of(row: Row, signal: Signal) -> list[int]:
 
 
 class _Test:
-    def __init__(self, players: dict[str, Player], clock: Clock, tick: float, values: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        operator: Callable[..., Source],
+        players: dict[str, Player],
+        clock: Clock,
+        tick: float,
+        values: Mapping[str, Any],
+    ) -> None:
+        self._operator = operator
         self._players, self._clock, self._tick, self._values = players, clock, tick, values
         self._output, self._subscription = Log(clock, tick), SingleAssignmentDisposable()
         self._error: Exception | None = None
         self._left_running: list[str] = []
         self._seconds = 0.0
 
-    def schedule(self, operator: Callable[..., Source], marks: Row, expected: Row) -> None:
+    def schedule(self, marks: Row, expected: Row) -> None:
         clock, players, start = self._clock, self._players.values(), _ticks_of(marks, SUBSCRIBED)[0]
-        clock.at(start * self._tick, partial(self._subscribe, operator))
+        clock.at(start * self._tick, self._subscribe)
         longest = max((len(player.row) for player in players), default=0)
         for at in range(longest):
             clock.at(at * self._tick, partial(self._broadcast_first if at == start else self._broadcast, at))
@@ -101,24 +114,38 @@ class _Test:
                 clock.at(at * self._tick, self._subscription.dispose)
         self._seconds = (max(longest, len(expected), len(marks)) + _AFTER) * self._tick
 
-    def run(self) -> Self:
-        while self._clock.step():
-            pass
-        return self
+    def run_as_it_needs(self) -> bool:
+        """With no loop if it shows no need, so that its code may call asyncio.run(). False if it hid such a need."""
+        try:
+            if not (isinstance(self._result, Pipeline) and plan_of(self._result).loop_use):
+                while self._clock.seconds <= self._seconds and self._clock.step():
+                    pass
+                return not _misses_loop(self._error)
+        except Exception as error:
+            if _misses_loop(error):
+                return False
+            raise
+        self.run_on_loop()
+        return True
 
-    async def run_async(self) -> Self:
+    def run_on_loop(self) -> None:
+        run_virtually(lambda _: self._wait(), self._clock)
+
+    async def _wait(self) -> None:
         await asyncio.sleep(self._seconds)
         self._output.closed = True  # what follows is the loop's clean-up
         for player in self._players.values():
             player.sent.closed = player.subscriptions.closed = True
         if self._subscription.is_disposed:
             self._left_running = [repr(task) for task in asyncio.all_tasks() - {asyncio.current_task()}]
-        return self
 
-    def _subscribe(self, operator: Callable[..., Source]) -> None:
-        result = operator(*(from_chunks(player.observable) for player in self._players.values()))
-        observable = result if isinstance(result, Observable) else from_chunks(result)
-        self._subscription.disposable = observable.subscribe(
+    @cached_property
+    def _result(self) -> Observable[Any]:
+        result = self._operator(*(from_chunks(player.observable) for player in self._players.values()))
+        return result if isinstance(result, Observable) else from_chunks(result)
+
+    def _subscribe(self) -> None:
+        self._subscription.disposable = self._result.subscribe(
             self._output.add, self._end, self._end, scheduler=self._clock
         )
 

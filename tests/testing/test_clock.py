@@ -6,7 +6,7 @@ import pytest
 from aiostream import pipe, stream
 from reactivex import operators as ops
 
-from essessey_rx import PipelineError, line_block
+from essessey_rx import PipelineError, line_block, stop_on
 from essessey_rx.aio import paced
 from essessey_rx.testing import assert_marbles, cold
 
@@ -105,6 +105,14 @@ def test_an_error_that_only_the_loop_hears_is_caught():
 def test_a_transform_may_run_a_loop_of_its_own():
     shout = line_block(lambda line: asyncio.run(asyncio.sleep(0, line.upper())))
     assert_marbles(shout, "a |", "- (0<text 0:A 0> |)")
+    assert_marbles(shout | ops.delay(1.0), "a |", "- - (0<text 0:A 0> |)")
+    assert_marbles(ops.map(lambda item: asyncio.run(asyncio.sleep(0, item))), "a |", "a |")
+
+
+def test_an_async_step_gets_its_loop_though_a_stock_operator_hides_it():
+    assert_marbles(lambda source: source.pipe(paced(2), ops.take(2)), "(a b c |)", "a - (b |)")
+    assert_marbles(lambda source: source | stop_on(asyncio.get_running_loop().create_future()), "a |", "a |")
+    assert_marbles(ops.flat_map(lambda item: [item] * 2 | paced(2)), "a |", "a - (a |)")
 
 
 def test_the_clock_waits_for_a_blocking_source():
