@@ -26,6 +26,7 @@ from .._kinds import TEXT, THINKING
 from .._rules.held import cost_of
 from .._rules.numbering import is_content
 from .._rules.words import Words
+from .._usage import usage_in
 
 _MOST_BEHIND = 1.0  # seconds
 _MOST_WAITING = 64 * 1024  # as `cost_of` counts; past that nothing is read, and there are no pauses
@@ -53,10 +54,16 @@ class _Backlog:
         self._word_deadline = self._character_deadline = 0.0
 
     def can_skip(self, item: object) -> bool:
-        """A note waits behind no text. Progress and counts keep their order with calls and other counts."""
-        if isinstance(item, ToolProgress) or (isinstance(item, Finish) and not item.stop_reason):
+        """Counts and notes wait behind no text, though progress must not pass its call."""
+        if isinstance(item, ToolProgress):
             return not self._other_count
+        if isinstance(item, Finish):
+            return not item.stop_reason or self.is_empty
         return isinstance(item, DataPart | MessageMetadata | RichOutput)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.arrivals or self._words.held)
 
     def add(self, item: Any, now: float) -> None:
         item, deadline = Text(item) if isinstance(item, str) else item, now + _MOST_BEHIND
@@ -127,7 +134,7 @@ def _is_prose(item: object) -> bool:
 
 
 def _keeps_order(item: object) -> bool:
-    return is_content(item) or isinstance(item, Finish | ToolProgress)
+    return is_content(item) or isinstance(item, ToolProgress)
 
 
 async def _smoothed(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]:
@@ -136,11 +143,14 @@ async def _smoothed(seconds: float, readers: Readers) -> AsyncGenerator[Any, Non
     async with readers:
         source = readers.open(0)
         yield None
-        while backlog.arrivals or backlog.held_until is not None or not source.is_spent:
+        while not (backlog.is_empty and source.is_spent):
             now, wake_at = clock(), backlog.held_until
             if source.ready and backlog.cost < _MOST_WAITING:
                 if backlog.can_skip(item := source.take()):
                     yield item
+                elif isinstance(item, Finish) and usage_in(item, None):
+                    backlog.add(Finish(item.stop_reason, response=item.response), now)
+                    yield replace(item, stop_reason=None)  # now, as the run may be stopped before the text is out
                 else:
                     backlog.add(item, now)
                 continue

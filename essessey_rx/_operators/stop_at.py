@@ -1,6 +1,7 @@
 """Ends the answer at a piece of text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,7 @@ class _StopAt(Stage):
     def handle(self, item: Any) -> None:
         if self._send_until_found(self._rewriting.feed(item)):
             if isinstance(item, Finish):  # its counts are billed all the same
-                self.send(Finish(None, item.output_tokens, item.input_tokens, usage=item.usage, response=item.response))
+                self.send(replace(item, stop_reason=None))
             self._cut()
             self.close(None)
         else:

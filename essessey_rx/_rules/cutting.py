@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from .._chunks import Finish, ToolCallDelta, ToolResult, arguments_text
+from .._chunks import CUT_OFF, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
 from .._events import ContentBlockStart, ContentBlockStop
-from .._kinds import TOOL_USE
+from .._kinds import TOOL_RESULT, TOOL_USE
 from .calls import Call, Calls
 from .numbering import is_content
 from .tools import Limits
@@ -20,8 +20,14 @@ class Unfinished:
         self._calls: Calls | None = None
         self._open: dict[Call, Hashable] = {}  # with the key of each
         self._block: ContentBlockStart | None = None
+        self._unanswered = 0
 
     def follow(self, item: object) -> None:
+        block_type = item.type if isinstance(item, ContentBlockStart) else None
+        if isinstance(item, ToolCall) or block_type == TOOL_USE.name:
+            self._unanswered += 1
+        elif isinstance(item, ToolResult) or block_type == TOOL_RESULT.name:
+            self._unanswered = max(0, self._unanswered - 1)
         if isinstance(item, ToolCallDelta):
             if is_content(item):
                 self._fragment(item)
@@ -35,12 +41,15 @@ class Unfinished:
             self._end_calls(item.response)
 
     def cut(self, reason: str, *, spare_whole_calls: bool) -> Iterator[Any]:
+        whole_calls = self._unanswered - sum(not call.whole for call in self._open)
         if self._block:
-            yield ContentBlockStop(self._block.index, incomplete=self._block.type == TOOL_USE.name)
+            yield (stop := ContentBlockStop(self._block.index, incomplete=self._block.type == TOOL_USE.name))
+            whole_calls -= stop.incomplete
         for call, key in self._open.items():
             if not (call.whole and spare_whole_calls):
                 yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
-        yield Finish(reason)
+        # Under any other reason, message() would ask the client to run a call that the server may have begun.
+        yield Finish(reason if spare_whole_calls or whole_calls <= 0 or reason in CUT_OFF else "cancelled")
 
     def _fragment(self, delta: ToolCallDelta) -> None:
         self._calls = self._calls or Calls(_NO_LIMIT, _NO_LIMIT, Limits().max_calls)
@@ -49,6 +58,7 @@ class Unfinished:
         if call.arguments and not call.ended:
             call.arguments.add(text)
             call.whole = call.arguments.whole
+            self._unanswered += call not in self._open
             self._open[call] = delta.key
 
     def _end_calls(self, response: Hashable) -> None:

@@ -1,10 +1,12 @@
 """Chunks through a rewriter of the user's, with no I/O: the caller awaits whatever the rewriter's methods give."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from dataclasses import replace
 from inspect import iscoroutine
+from math import inf
 from typing import Any, Protocol, TypeAlias
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, Finish, ProviderData, Text, Thinking
+from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
 from .._errors import PipelineError
 from .._events import ContentBlockStart
 from .._kinds import TEXT, THINKING
@@ -14,6 +16,7 @@ from .unclaimed import too_late
 
 BLOCK_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
 MOST_WAITING_NOTES = 1024  # past that they go ahead of their text
+_DECLARE_ASYNC = "Declare the method with `async def`, and give rewrite() the class or a functools.partial of it."
 
 _Pieces: TypeAlias = str | Chunk | Iterable[str | Chunk]
 _Result: TypeAlias = _Pieces | Awaitable[_Pieces] | AsyncIterable[str | Chunk]
@@ -49,7 +52,9 @@ class Rewriting:
         self._make, self._takes = make, takes
         self._rewriter: ChunkRewriter | None = None
         self._half = ""
-        self._owed = 0  # characters taken less those given, which is all that we can know of what is held back
+        self._owed: float = 0  # characters taken less those given, which is all that we can know of what is held back
+        self._has_given = False  # any text, of this block
+        self._stop_reason: str | None = None  # the rewriter's own
         self._notes: list[Citation | ProviderData] = []
         self._owed_after_notes = 0  # the part of `_owed` that came after the latest of them
 
@@ -60,12 +65,16 @@ class Rewriting:
                 yield self._write(text)
         elif isinstance(item, ContentBlockStart) and item.type == BLOCK_TYPES[self._takes]:
             raise too_late(item.type)
-        elif is_content(item) or self._ends_text(item):
+        elif is_content(item) or (isinstance(item, Finish) and item.stop_reason):
             yield from self.flush()
+            if self._stop_reason and isinstance(item, Finish):
+                item = replace(item, stop_reason=self._stop_reason)
             yield _AsItCame([item])
         elif isinstance(item, Citation | ProviderData) and self._rewriter is not None:
             self._notes.append(item)
             self._owed_after_notes = 0
+            if self._takes is Thinking and isinstance(item, ProviderData) and item.kind in (SIGNATURE, WHOLE_BLOCK):
+                yield from self.flush()
         else:
             yield _AsItCame([item])
         if self._notes and (self._owed <= self._owed_after_notes or len(self._notes) > MOST_WAITING_NOTES):
@@ -79,14 +88,14 @@ class Rewriting:
             rewriter, self._rewriter = self._rewriter, None
             yield rewriter.flush()
             yield self.take_notes()
-            self._owed = 0
+            self._owed, self._has_given = 0, False
 
     def chunks_in(self, result: Any) -> Iterator[Any]:
         if type(result) is _AsItCame:
             yield from result
             return
         if type(result) is not str:
-            refuse_async(result, "Declare the method with `async def`, and await inside it.")
+            refuse_async(result, _DECLARE_ASYNC)
         for piece in result if isinstance(result, Iterable) and not isinstance(result, str) else [result]:
             if not isinstance(piece, str | Chunk):
                 raise PipelineError(
@@ -94,14 +103,22 @@ class Rewriting:
                 )
             chunk = self._takes(piece) if isinstance(piece, str) else piece
             if isinstance(chunk, self._takes):
-                self._owed -= len(chunk.text)
                 if not chunk.text:
                     continue
+                # Once it has added text, the count says nothing, so notes wait for the end of the block.
+                self._owed = self._owed - len(chunk.text) if len(chunk.text) <= self._owed else inf
+                self._has_given = True
+            elif isinstance(chunk, Finish):
+                self._stop_reason = chunk.stop_reason or self._stop_reason
+            elif self._has_given and is_content(chunk):  # it ends the block that the notes belong to
+                yield from self.take_notes()
+                self._has_given = False
             yield chunk
 
     def take_notes(self) -> list[Any]:
         notes, self._notes = self._notes, []
-        return _AsItCame(notes)
+        # With their text gone, they must not join the block that was open before it.
+        return _AsItCame([EndBlock(), *notes] if notes and not self._has_given else notes)
 
     def _write(self, text: str) -> Any:
         if self._rewriter is None:
@@ -109,11 +126,6 @@ class Rewriting:
         self._owed += len(text)
         self._owed_after_notes += len(text)
         return self._rewriter.write(text)
-
-    def _ends_text(self, item: object) -> bool:
-        if isinstance(item, Finish):
-            return bool(item.stop_reason)
-        return self._takes is Thinking and isinstance(item, ProviderData) and item.kind in (SIGNATURE, WHOLE_BLOCK)
 
 
 class _AsItCame(list[Any]):

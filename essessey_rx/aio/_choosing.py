@@ -5,7 +5,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from .._chunks import Chunk, EndBlock, Finish
+from .._chunks import Chunk, EndBlock, Finish, RichOutput
 from .._engine.pipeline import Pipeline, Source
 from .._engine.readers import Combination, Reader, Readers
 from .._engine.sources import can_be_read_again
@@ -25,7 +25,7 @@ class _Candidate:
     def __init__(self, reader: Reader, max_held: int, owner: str) -> None:
         self.reader, self._max_held, self._owner = reader, max_held, owner
         self.opening: list[Any] = []
-        self._cost = 0
+        self._cost = self._told = 0
 
     def has_content(self) -> bool:
         while self.reader.ready:
@@ -37,13 +37,25 @@ class _Candidate:
                 raise over_limit("What a source gave before any content", "max_held", self._max_held, self._owner)
         return False
 
-    def bill(self) -> Iterator[Finish]:
+    def new_reports(self) -> list[Finish]:
+        """A provider's usage need not wait for the choice, since its later reports replace it."""
+        unheard, self._told = self.opening[self._told :], len(self.opening)
+        return [Finish(usage=item.usage, response=item.response) for item in unheard if _is_report(item)]
+
+    def bill(self) -> list[Chunk]:
         """Its usage is billed though it is not chosen. The counts that a client sees leave it out."""
-        tally = Tally()
-        for item in *self.opening, *self.reader.ready:
-            if isinstance(item, Finish):
-                tally.add(item)
-        return (Finish(usage=usage, response=object()) for usage in tally.usages)
+        self.opening += self.reader.ready
+        by_hand = Tally()
+        for item in self.opening:
+            if isinstance(item, Finish) and not _is_report(item):
+                by_hand.add(item)
+        # Only rich output shows usage, and no source may be chosen to ask for it.
+        marker = [RichOutput()] if any(isinstance(item, RichOutput) for item in self.opening) else []
+        return [*marker, *self.new_reports(), *(Finish(usage=usage, response=object()) for usage in by_hand.usages)]
+
+
+def _is_report(item: object) -> bool:
+    return isinstance(item, Finish) and item.usage is not None and item.response is not None
 
 
 def _final_error(errors: list[Exception]) -> Exception:
@@ -66,12 +78,14 @@ async def _first_that_works(retries: int, when: _When, max_held: int, readers: R
         while True:
             candidate = _Candidate(reader, max_held, "fallback()")
             while not (candidate.has_content() or reader.is_spent):
+                for finish in candidate.new_reports():
+                    yield finish
                 await readers.wait()
             if reader.ready or reader.error is None:
                 break
             errors.append(reader.error)
-            for finish in candidate.bill():
-                yield finish
+            for chunk in candidate.bill():
+                yield chunk
             if (position := next(tries, None)) is None or not await _allows(when, reader.error):
                 raise _final_error(errors)
             log_failure("source failed, so another is tried", reader.error, recovered=True)
@@ -101,8 +115,8 @@ async def _first_to_speak(max_held: int, readers: Readers) -> AsyncGenerator[Any
         readers.keep_only(winner.reader if winner else None)
         for error in errors if winner else errors[:-1]:
             log_failure("source failed in a race", error, recovered=True)
-        for finish in [finish for each in field if each is not winner for finish in each.bill()]:
-            yield finish
+        for chunk in [chunk for each in field if each is not winner for chunk in each.bill()]:
+            yield chunk
         if winner is None:
             raise _final_error(errors)
         for item in winner.opening:

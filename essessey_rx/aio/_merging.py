@@ -92,6 +92,11 @@ class _Message:
             )
         return item
 
+    def unheard_usage(self, speaker: _Speaker) -> Iterator[Finish]:
+        for item in speaker.reader.ready:
+            if isinstance(item, Finish):
+                yield from self._usage(speaker, item)
+
     def ending(self) -> Iterator[Finish]:
         """If any source was cut off, the message is: it may hold half a call."""
         if self._cut_off_reason and self._last_reason not in CUT_OFF:
@@ -143,14 +148,16 @@ async def _merged(max_concurrency: int | None, max_held: int, readers: Readers) 
             is_idle, failure = True, None
             for speaker in reading.copy():
                 reader = speaker.reader
-                while reader.ready and speaker.cost < (1 if turns and speaker is turns[0] else max_held):
+                for _ in range(len(reader.ready)):  # not what comes meanwhile, or one source could starve the rest
+                    if speaker.cost >= (1 if turns and speaker is turns[0] else max_held):
+                        break
                     is_idle = False
                     for chunk in message.hear(speaker, item := reader.take()):
                         yield chunk
                     if not speaker.is_queued and (is_content(item) or speaker.cost >= max_held):
                         speaker.is_queued = True
                         turns.append(speaker)
-                if reader.error is not None and (reader.is_spent or speaker is not turns[0]):
+                if reader.error is not None and (reader.is_spent or (turns and speaker is not turns[0])):
                     failure = failure or reader.error
                 elif reader.is_spent:
                     is_idle = False
@@ -167,6 +174,8 @@ async def _merged(max_concurrency: int | None, max_held: int, readers: Readers) 
                 has_content = has_content or is_content(item)
                 yield item
             if failure is not None:
+                for finish in [finish for speaker in reading for finish in message.unheard_usage(speaker)]:
+                    yield finish
                 raise failure
             if turns and turns[0] not in reading:
                 turns.popleft()

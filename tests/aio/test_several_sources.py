@@ -10,6 +10,7 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import *
+from essessey_rx._chunks import RichOutput
 from essessey_rx._marbles.clock import run_virtually
 from essessey_rx.aio import fallback, merge_chunks, race
 from essessey_rx.testing import assert_marbles, cold, hot
@@ -106,6 +107,20 @@ def test_a_source_that_is_not_chosen_is_billed_all_the_same(combine, loser):
     assert (turn.text, turn.model, turn.output_tokens, turn.usage.input_tokens) == ("Hi", "won", 5, 18)
 
 
+def test_a_stop_before_fallback_has_chosen_keeps_the_usage_so_far():
+    turn = turn_of(fallback(claude(OSError(), "a", 1), claude("late", "b", 9)) | stop_on(rx.timer(5.0)))
+    assert [(usage.model, usage.input_tokens) for usage in turn.usages] == [("a", 9), ("b", 9)]
+
+
+def test_a_source_that_is_chosen_after_a_wait_is_billed_once():
+    assert turn_of(fallback(claude("Hi", "m", 1))).usages == [TokenUsage(9, 5, model="m")]
+
+
+@pytest.mark.parametrize("combine", [fallback, race])
+def test_output_is_rich_though_every_source_fails(combine):
+    assert_marbles(combine, {"a": cold("rich #")}, "- (rich #)", values={"rich": RichOutput()})
+
+
 def test_amb_is_won_by_usage_and_race_is_not():
     async def quick():
         await asyncio.sleep(1)
@@ -144,6 +159,22 @@ def test_the_first_to_speak_is_live_and_the_others_follow_in_turn():
 
 def test_a_note_of_the_application_does_not_wait_its_turn():
     check(merge_chunks, {"a": cold("a - |"), "b": cold("- (x data |)")}, "a data (end x |)")
+
+
+def test_a_source_with_endless_notes_does_not_starve_the_live_one():
+    async def main(_):
+        heard = []
+        async for chunk in merge_chunks(stream("abc"), [DataPart("n", 1)] * 50):
+            heard.append(chunk)
+            await asyncio.sleep(1)
+        return heard
+
+    assert run_virtually(main).index("c") < 10
+
+
+def test_a_merge_that_fails_keeps_the_usage_of_a_source_that_waits():
+    sources = {"a": cold("a - #"), "b": cold("- (x $:3)")}
+    check(partial(merge_chunks, max_held=1), sources, "a - ($:3 #)")
 
 
 def test_max_concurrency_opens_a_source_as_another_ends():

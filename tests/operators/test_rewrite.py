@@ -72,8 +72,45 @@ def test_a_rewriter_never_sees_half_a_character():
 
 
 def test_notes_wait_only_up_to_a_limit():
-    items = iter(["a", *[Citation("u")] * 1025, "b"] | rewrite(Words))
-    assert next(items) == Citation("u")
+    items = iter(["a b", *[Citation("u")] * 1025, "c"] | rewrite(Words))
+    assert (next(items), next(items)) == (Text("A "), Citation("u"))
+
+
+def test_a_citation_waits_for_the_blocks_end_once_the_rewriter_has_added_text():
+    class Doubles(Words):
+        def write(self, text):
+            return super().write(text) * 2
+
+    assert_marbles(rewrite(Doubles), "'a b' cite |", "'A A ' - (B cite |)", values=NOTES)
+
+
+def test_a_citation_goes_before_other_content_that_the_rewriter_gives():
+    class Calls(Words):
+        def flush(self):
+            return [super().flush(), ToolCall("a", "f")]
+
+    assert_marbles(rewrite(Calls), "a cite |", "- - (A cite @a:f |)", values=NOTES)
+
+
+def test_the_signature_of_thinking_that_is_dropped_joins_no_other_block():
+    class Drops(Words):
+        def flush(self):
+            return ""
+
+    source = ["a", Thinking("hm"), ProviderData("signature", "s"), "b"]
+    turn, _ = send(source | rewrite(Drops, takes=Thinking) | blocks())
+    assert (contents(turn), turn.provider_data[0].block) == ([("text", "a"), ("text", "b")], None)
+
+
+@pytest.mark.parametrize("base", [Words, Awaited])
+async def test_a_rewriters_stop_reason_outlasts_the_providers(base):
+    class Refuses(base):
+        def flush(self):
+            return Finish("refusal")
+
+    source = ["a", ToolCall("a", "f"), Finish("tool_use", 7)]
+    turn = await (source | rewrite(Refuses) | blocks() | message() | to_sink(Publisher(MemorySink())))
+    assert (turn.stop_reason, turn.output_tokens) == ("refusal", 7)
 
 
 def test_an_async_rewriter_keeps_the_order_and_sends_each_piece_as_it_is_made():

@@ -34,6 +34,10 @@ def test_what_belongs_to_text_keeps_its_place_and_other_notes_wait_for_nothing()
     check("('a b' cite data $:3 @a:f progress $tool_use |)", "('a ' data $:3) (b cite @a:f progress $tool_use |)")
 
 
+def test_counts_wait_for_nothing_since_the_run_may_be_stopped_first():
+    check("('a b' @a:f $tool_use:3 $:5 |)", "('a ' $:3 $:5) (b @a:f $tool_use |)")
+
+
 def test_deltas_of_text_are_smoothed_too():
     check("(0<text 0:'a b' 0> 1<tool_use:a:f 1:'{ }' 1> |)", "(0<text 0:'a ') (0:b 0> 1<tool_use:a:f 1:'{ }' 1> |)")
 

@@ -167,3 +167,26 @@ def test_a_sink_may_give_the_signal():
 def test_bad_arguments_are_refused(misuse):
     with pytest.raises(PipelineError, match="takes"):
         misuse()
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        ([ToolCall("a", "f")], "cancelled"),
+        ([ToolCallDelta(0, "{}", "a", "f"), Finish("tool_use")], "cancelled"),
+        ([ToolCallDelta(0, "{}", "a", "f"), ToolCallDelta(1, "{", "b", "f")], "cancelled"),
+        ([ToolCall("a", "f"), ToolResult("a", "ok"), ToolCallDelta(1, "{", "b", "f")], "out_of_time"),
+    ],
+)
+@pytest.mark.parametrize("on_blocks", [False, True])
+def test_stop_on_never_asks_the_client_to_run_a_call(before, reason, on_blocks):
+    signal = Subject()
+
+    def source():
+        yield from before
+        signal.on_next(None)
+        yield "never"
+
+    stop = stop_on(signal, "out_of_time")
+    turn, _ = send(source() | (blocks() | stop if on_blocks else stop | blocks()) | message())
+    assert turn.stop_reason == reason
