@@ -6,10 +6,14 @@ from nbclient import NotebookClient
 from .helpers import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+# A busy machine's stall looks like a source's wait, and would give a diagram a time axis. Virtual time still runs.
+STOP_THE_CLOCK = "--IPKernelApp.exec_lines=__import__('essessey_rx.notebook').notebook._diagram.monotonic = float"
 
 
 def execute(notebook):
-    return NotebookClient(notebook, timeout=120, kernel_name="python3", record_timing=False).execute()
+    client = NotebookClient(notebook, timeout=120, kernel_name="python3", record_timing=False)
+    client.extra_arguments = [STOP_THE_CLOCK]
+    return client.execute()
 
 
 if __name__ == "__main__":

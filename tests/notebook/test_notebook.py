@@ -94,3 +94,10 @@ async def test_live_redraws_seldom_and_catches_up_when_the_stream_pauses(monkeyp
     TextStreamer(Publisher(live(interval=0.05))).write("paused")
     await until(lambda: "paused" in drawn[-1])
     await asyncio.sleep(0)
+
+
+def test_a_stall_does_not_change_a_notebooks_stored_diagram():
+    cell = "import time; from essessey_rx.notebook import diagram; diagram(time.sleep({}) or 'a' for _ in 'a')"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.format(pause)) for pause in (0, 0.3)])
+    prompt, stalled = (cell.outputs[0]["data"] for cell in execute(notebook).cells)
+    assert stalled == prompt
