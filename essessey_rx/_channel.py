@@ -11,7 +11,6 @@ from ._dialects.reading import UNREADABLE, items_in
 from ._errors import PipelineError
 from ._events import (
     DELTA,
-    DONE,
     EVENT_NAMES,
     UNNAMED,
     ContentBlockDelta,
@@ -21,6 +20,7 @@ from ._events import (
     MessageDelta,
     MessageEvent,
     MessageStart,
+    ProtocolEvent,
     Write,
 )
 from ._json import dumps, loads
@@ -45,7 +45,7 @@ class Channel:
     ) -> None:
         require_sink(sink)
         self._wire = Wire(sink.emit, frame_sender(sink))
-        self._detoured: list[Event] = []
+        self._detoured: list[tuple[Event, bytes]] = []  # each with what `dumps` makes of it if it comes back unchanged
         self._dialect = dialect_named(dialect)()
         self._dialect.wire = Wire(partial(self._take_detour, detour)) if detour else self._wire
         self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
@@ -126,9 +126,9 @@ class Channel:
 
     def publish(self, name: str, data: object) -> None:
         if self._detoured:  # one of our own, which is counted and logged where it began
-            ours = self._detoured[-1]
+            (ours, unchanged), encoded = self._detoured[-1], dumps(data)
             name = UNNAMED if ours.event == UNNAMED else name
-            self._wire.emit(Event(name, DONE if data == DONE.decode() else dumps(data), ours.id))
+            self._wire.emit(Event(name, ours.data if encoded == unchanged else encoded, ours.id))
             return
         self._by_hand, item = None, _understood(name, data)
         index = data.get("index") if isinstance(data, Mapping) else None
@@ -143,9 +143,12 @@ class Channel:
             self._debug(_SENT, **fields)
 
     def _take_detour(self, detour: Publish, event: Event) -> None:
-        data = DONE.decode() if event.data == DONE else loads(event.data)
+        try:
+            data = loads(event.data)
+        except ValueError:  # such as [DONE]
+            data = event.data.decode(errors="replace")
         name = data.get("type", UNNAMED) if event.event == UNNAMED and isinstance(data, dict) else event.event
-        self._detoured.append(event)
+        self._detoured.append((event, dumps(data)))
         try:
             detour(name, data)
         finally:
@@ -172,7 +175,8 @@ def _understood(name: str, data: object) -> object:
     """The protocol event that a payload made by hand is, if it is one."""
     with suppress(*UNREADABLE):
         if name in EVENT_NAMES.values() and isinstance(data, Mapping):
-            return items_in({**data, "type": name})[0]
+            item = items_in({**data, "type": name})[0]
+            return item if isinstance(item, ProtocolEvent) else None
     return None
 
 

@@ -34,6 +34,7 @@ CUT_OFF = frozenset(
         "schema_enforcement_failed",
     }
 )
+STOPPED = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
 NOT_RUN = "The call was cut off, so it was not run."
 
 # Two kinds of ProviderData: what seals a thinking block, and one of Anthropic's blocks once it has ended.

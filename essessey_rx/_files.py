@@ -30,6 +30,10 @@ def url_of(file: Attachment) -> str:
         raise PipelineError("An Attachment's data must be bytes, and its url and name str. Convert them.")
     if file.data and file.url:
         raise PipelineError("An Attachment has both data and a url. Give one of them.")
+    try:
+        attachment_at(file.url, file.media_type)
+    except ValueError:
+        raise PipelineError("An Attachment's url is a damaged data URL. Give the file's bytes as data.") from None
     return file.url or f"data:{file.media_type.replace(' ', '')};base64,{base64_text(file.data)}"
 
 

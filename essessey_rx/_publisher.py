@@ -6,6 +6,7 @@ from ._channel import Channel, checked_delta
 from ._dialects import Dialect
 from ._errors import PipelineError
 from ._events import ContentBlockStart, ContentBlockStop, MessageDelta, MessageError, MessageStart, MessageStop, Ping
+from ._kinds import TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from ._sinks import Sink
 
 
@@ -53,28 +54,28 @@ class Publisher:
         self._channel.send(MessageError(message))
 
     def send_content_block_start_text(self, index: int) -> None:
-        self._channel.send(ContentBlockStart(index, "text"))
+        self._channel.send(ContentBlockStart(index, TEXT.name))
 
     def send_content_block_delta_text(self, index: int, text: str) -> None:
-        self._channel.send_delta(index, "text", text)
+        self._channel.send_delta(index, TEXT.name, text)
 
     def send_content_block_start_thinking(self, index: int) -> None:
-        self._channel.send(ContentBlockStart(index, "thinking"))
+        self._channel.send(ContentBlockStart(index, THINKING.name))
 
     def send_content_block_delta_thinking(self, index: int, text: str) -> None:
-        self._channel.send_delta(index, "thinking", text)
+        self._channel.send_delta(index, THINKING.name, text)
 
     def send_tool_use_start(self, index: int, tool_use_id: str, name: str) -> None:
-        self._channel.send(ContentBlockStart(index, "tool_use", tool_use_id, name))
+        self._channel.send(ContentBlockStart(index, TOOL_USE.name, tool_use_id, name))
 
     def send_tool_input_delta(self, index: int, input_json: str) -> None:
-        self._channel.send_delta(index, "tool_use", input_json)
+        self._channel.send_delta(index, TOOL_USE.name, input_json)
 
     def send_tool_result_start(self, index: int, tool_use_id: str, is_error: bool = False) -> None:
-        self._channel.send(ContentBlockStart(index, "tool_result", tool_use_id, is_error=is_error))
+        self._channel.send(ContentBlockStart(index, TOOL_RESULT.name, tool_use_id, is_error=is_error))
 
     def send_tool_result_delta(self, index: int, text: str) -> None:
-        self._channel.send_delta(index, "tool_result", text)
+        self._channel.send_delta(index, TOOL_RESULT.name, text)
 
     def send_content_block_stop(self, index: int) -> None:
         self._channel.send(ContentBlockStop(index))

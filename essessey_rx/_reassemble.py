@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ._chunks import absent_arguments
+from ._chunks import EndBlock, Finish, Note, RichOutput, absent_arguments
 from ._dialects.reading import UNREADABLE, items_in
 from ._errors import PipelineError, ProtocolError, broken_rule
 from ._events import Block, BlockEvent, ContentBlockDelta, ContentBlockStart, ContentBlockStop, ProtocolEvent, start_of
 from ._json import loads
-from ._kinds import NOTES, PROVIDER_CALL, SIGNS, TOOL_RESULT, TOOL_USE, kind_named
+from ._kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, kind_named
 from ._transcript import Transcript
 from ._turn import Turn
+
+_NOT_ENCODED = ProtocolEvent | Note | Finish | RichOutput | EndBlock
 
 
 def reassemble(events: Iterable[Any], *, partial: bool = False) -> Turn:
@@ -43,11 +45,12 @@ class Reader:
         self.count = 0
         self._has_content = False
         self._unnumbered = 0  # blocks that came with no index of the wire's
+        self._own_calls: set[str] = set()  # the anthropic dialect sends their results as if the provider had run them
 
     def read(self, item: Any) -> None:
         self.count += 1
         try:
-            items = [item] if isinstance(item, ProtocolEvent) or type(item) in SIGNS else items_in(_payload(item))
+            items = [item] if isinstance(item, _NOT_ENCODED) else items_in(_payload(item))
         except UNREADABLE as error:
             raise ProtocolError(
                 f"Event {self.count} is not a JSON event of the essessey or anthropic dialect. "
@@ -58,7 +61,11 @@ class Reader:
 
     def _add(self, item: Any) -> None:
         transcript, block = self.transcript, self.transcript.open
-        if isinstance(item, Block):
+        if isinstance(item, ContentBlockStart) and item.type == TOOL_USE.name:
+            self._own_calls.add(item.id)
+        elif isinstance(item, ContentBlockStart) and item.type == PROVIDER_RESULT.name and item.id in self._own_calls:
+            item = replace(item, type=TOOL_RESULT.name)
+        elif isinstance(item, Block):
             index, self._unnumbered = transcript.next_index or 0, self._unnumbered + 1
             for event in start_of(item, index), ContentBlockDelta(index, "", item.text), ContentBlockStop(index):
                 transcript.add(event)

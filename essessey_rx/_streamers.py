@@ -6,6 +6,7 @@ from typing import Self
 
 from ._channel import Channel
 from ._events import ContentBlockStart, ContentBlockStop, Write
+from ._kinds import TEXT, THINKING
 from ._publisher import Publisher, channel_of
 from ._rules.numbering import Numbering
 from ._rules.text import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
@@ -71,7 +72,7 @@ class TextStreamer(_Streamer):
 
     def __init__(self, pub: Publisher | None, start_index: int = 0) -> None:
         super().__init__(pub, start_index)
-        self._block = TextBlock(self._numbering, "text")
+        self._block = TextBlock(self._numbering, TEXT.name)
 
 
 class ThinkingStreamer(_Streamer):
@@ -79,7 +80,7 @@ class ThinkingStreamer(_Streamer):
 
     def __init__(self, pub: Publisher | None, start_index: int = 0) -> None:
         super().__init__(pub, start_index)
-        self._block = TextBlock(self._numbering, "thinking")
+        self._block = TextBlock(self._numbering, THINKING.name)
 
 
 class LineStreamer(_Streamer):

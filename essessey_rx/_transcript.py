@@ -36,6 +36,8 @@ class Transcript:
         self._parts: list[Part] = []
         self._calls: dict[object, int] = {}  # each one's index, by its id
         self._replaceable: dict[object, int] = {}  # positions in `_parts`
+        self._metadata: MessageMetadata | None = None
+        self._values: dict[str, object] = {}  # of the metadata
         self._notes_size, self._max_notes = 0, MAX_NOTES
         self._start: MessageStart | None = None
         self._tally = self._billed = Tally()  # the second is the message's own, if it has one
@@ -67,6 +69,8 @@ class Transcript:
         parts, tally, billed, start = self._parts, self._tally, self._billed, self._start
         if self.open:
             parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
+        if self._metadata:  # which may yet grow
+            parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
         model = start.model if start else ""
         for usage in self.usages:
             model = usage.model or model
@@ -106,6 +110,9 @@ class Transcript:
         kind, block = NOTES[type(note)], self.open
         if not kind.is_kept(note):
             return
+        if isinstance(note, MessageMetadata):
+            self._merge(note)
+            return
         if isinstance(note, ProviderData):
             index = self._calls.get(note.call) if note.call is not None else block.index if block else None
             note = replace(note, block=index, call=None)
@@ -114,15 +121,24 @@ class Transcript:
         position = len(self._parts)
         if (identity := kind.identity(note)) is not None:
             position = self._replaceable.get(identity, position)
-        earlier = self._parts[position : position + 1]
-        if isinstance(note, MessageMetadata) and earlier and isinstance(earlier[0], MessageMetadata):
-            note = MessageMetadata({**earlier[0].values, **note.values})
-        size = self._notes_size + size_of(note) - sum(map(size_of, earlier))
-        if size > self._max_notes:
-            raise over_limit("What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()")
-        self._notes_size, self._parts[position : position + 1] = size, [note]
+        self._grow(size_of(note) - sum(map(size_of, self._parts[position : position + 1])))
+        self._parts[position : position + 1] = [note]
         if identity is not None:
             self._replaceable[identity] = position
+
+    def _merge(self, note: MessageMetadata) -> None:
+        values = self._values
+        replaced = [(key, values[key]) for key in note.values if key in values]
+        self._grow(sum(map(size_of, note.values.items())) - sum(map(size_of, replaced)))
+        values.update(note.values)
+        if self._metadata is None:
+            self._metadata = MessageMetadata(values)
+            self._parts.append(self._metadata)
+
+    def _grow(self, size: int) -> None:
+        if self._notes_size + size > self._max_notes:
+            raise over_limit("What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()")
+        self._notes_size += size
 
     def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
         if self.ended:

@@ -1,9 +1,10 @@
 """Token counts, added up."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from ._chunks import Finish, TokenUsage
+from ._shapes import known
 
 
 def total(usages: Sequence[TokenUsage]) -> TokenUsage:
@@ -13,11 +14,14 @@ def total(usages: Sequence[TokenUsage]) -> TokenUsage:
     *counts, models = (
         [value for value in column if value is not None] for column in zip(*map(astuple, usages), strict=True)
     )
-    return TokenUsage(*(sum(known) if known else None for known in counts), models[-1] if models else None)  # type: ignore[call-arg,arg-type]
+    return TokenUsage(*(sum(given) if given else None for given in counts), models[-1] if models else None)  # type: ignore[call-arg,arg-type]
 
 
 def by_model(usages: Sequence[TokenUsage]) -> list[TokenUsage]:
-    return [total([u for u in usages if u.model == model]) for model in dict.fromkeys(u.model for u in usages)]
+    groups: dict[str | None, list[TokenUsage]] = {}
+    for usage in usages:
+        groups.setdefault(usage.model, []).append(usage)
+    return [total(group) for group in groups.values()]
 
 
 def in_and_out(usage: TokenUsage) -> int | None:
@@ -59,8 +63,6 @@ def usage_in(finish: Finish, earlier: TokenUsage | None) -> TokenUsage | None:
     """A Finish made by hand has only the two counts, and may give them one at a time."""
     if finish.usage or (finish.input_tokens is None and finish.output_tokens is None):
         return finish.usage
-    earlier = earlier or TokenUsage()
-    return TokenUsage(
-        earlier.input_tokens if finish.input_tokens is None else finish.input_tokens,
-        earlier.output_tokens if finish.output_tokens is None else finish.output_tokens,
+    return replace(
+        earlier or TokenUsage(), **known(input_tokens=finish.input_tokens, output_tokens=finish.output_tokens)
     )

@@ -86,3 +86,15 @@ def test_a_block_of_a_type_that_no_dialect_knows_is_carried(dialect):
     block = [ContentBlockStart(0, "poem"), ContentBlockDelta(0, "poem", "Roses"), ContentBlockStop(0)]
     turn, events = send(block | message(), dialect)
     assert (turn.stop_reason, sum(b"Roses" in event.data for event in events)) == ("end_turn", 1)
+
+
+@pytest.mark.parametrize("data", [b"plain \xff", b'{"price": 1.10}'])
+def test_an_event_that_a_subclass_passes_on_keeps_its_bytes(data):
+    class Tapped(Publisher):
+        def publish(self, event_type, data):
+            seen.append(event_type)
+            super().publish(event_type, data)
+
+    seen = []
+    [Event("raw", data, "7")] | to_sink(Tapped(sink := MemorySink()))
+    assert (seen, sink.events) == (["raw"], [Event("raw", data, "7")])

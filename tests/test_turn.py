@@ -7,6 +7,7 @@ import pickle
 from itertools import groupby
 
 import pytest
+from reactivex.subject import Subject
 
 import essessey_rx
 from essessey_rx import *
@@ -271,3 +272,22 @@ def test_a_failure_keeps_the_model_and_the_counts():
     assert send(failing([item], OSError()) | openai_chat() | blocks() | message(model="asked"))[0].model == "gpt"
     turn = send(failing([Finish(None, 2, 3)], OSError()) | blocks() | message(model="asked"))[0]
     assert (turn.model, turn.usages) == ("asked", [TokenUsage(3, 2)])
+
+
+def test_reassemble_takes_nothing_of_the_applications_for_ours():
+    turn, events = send([CustomBlock("my_tool_use", "a"), CustomBlock("my_tool_result", "b")] | blocks() | message())
+    assert reassemble([{"type": "data", "name": "no name of ours", "value": 1}, *events]) == turn
+
+
+def test_reassemble_refuses_a_chunk_that_no_operator_took():
+    with pytest.raises(ProtocolError, match="Event 4"):
+        reassemble(["a", Thinking("b")] | text_block())
+
+
+def test_metadata_that_comes_later_does_not_change_a_turn_already_taken():
+    run = (source := Subject()) | blocks() | message() | to_sink(Publisher(MemorySink()))
+    source.on_next(MessageMetadata({"a": 1, "b": 1}))
+    early = run.turn
+    source.on_next(MessageMetadata({"b": 2}))
+    assert (early.parts, run.turn.parts) == ([MessageMetadata({"a": 1, "b": 1})], [MessageMetadata({"a": 1, "b": 2})])
+    run.dispose()

@@ -6,7 +6,7 @@ rich, go in the `metadata` of messages.
 
 from secrets import token_hex
 
-from .._chunks import CUT_OFF, NOT_RUN, Approval, Citation, MessageMetadata, Note, TokenUsage
+from .._chunks import CUT_OFF, NOT_RUN, STOPPED, Approval, Citation, MessageMetadata, Note, TokenUsage
 from .._events import Block, MessageDelta, MessageError, MessageStart, MessageStop
 from .._kinds import NOTES, TEXT, THINKING, TOOL_RESULT, TOOL_USE, Payload
 from .._kinds.base import OURS
@@ -34,7 +34,7 @@ class AgUi(Blockwise):
         self._run, self._thread = run, thread or run
         self._parent = self._last_type = ""
         self._places = 0
-        self._unanswered: dict[str, bool] = {}  # when rich; whether each call is the client's
+        self._unanswered: dict[str, bool] = {}  # when rich, or the provider's; whether each call is the client's
         self._last_text: Block | None = None
         self._citations: list[Payload] = []  # of the last text, and then those that wait for the next
         self._citations_sent = 0
@@ -57,7 +57,7 @@ class AgUi(Blockwise):
         elif kind.is_call:
             # A round's calls share one assistant message, as providers want them sent back.
             self._parent = self._parent or own
-            if self.rich:
+            if self.rich or kind.by_provider:
                 self._unanswered[block.id] = kind is TOOL_USE
         elif kind is TOOL_RESULT or (kind.is_result and not any(self._unanswered.values())):
             self._parent = ""
@@ -96,6 +96,14 @@ class AgUi(Blockwise):
         flags = known(isError=True, providerExecuted=by_provider or None)
         self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {OURS: flags}})
 
+    def _leave_to_provider(self) -> None:
+        """The client takes an empty list of pending calls for no list, so even a call that goes on needs a result."""
+        for id in self._unanswered:
+            result = {"messageId": f"{self._run}-{id}-running", "toolCallId": id, "content": ""}
+            flags = {"providerExecuted": True, "isRunning": True}
+            self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {OURS: flags}})
+        self._unanswered = {}
+
     def on_loose_data(self, data: Payload) -> None:
         """An empty reasoning message is the one thing that the client posts back and does not show as an answer."""
         empty, own = Block(-1, THINKING.name, ""), f"{self._run}-data{self._places}"
@@ -127,10 +135,12 @@ class AgUi(Blockwise):
         outcome: Payload | None = None
         if self._interrupts:
             outcome = {"type": "interrupt", "interrupts": self._interrupts}
-        elif self.rich and event.stop_reason == "cancelled":
+        elif self.rich and event.stop_reason == STOPPED:
             outcome = {"type": "cancelled"}
         elif pending := [id for id, is_the_clients in self._unanswered.items() if is_the_clients]:
             outcome = {"type": "success", "pendingToolCallIds": pending}
+        else:
+            self._leave_to_provider()
         # AG-UI has no stop reason, and a turn that was cut off must not look whole.
         result = None if event.stop_reason in _USUAL_ENDINGS else {"stopReason": event.stop_reason}
         self._ending = known(result=result, outcome=outcome) | self._totals(event.usages)

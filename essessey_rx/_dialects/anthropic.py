@@ -6,7 +6,7 @@ out blocks, and numbers them itself.
 
 from io import StringIO
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Citation, Note, ProviderData
+from .._chunks import SIGNATURE, STOPPED, WHOLE_BLOCK, Approval, Citation, Note, ProviderData
 from .._events import (
     Block,
     ContentBlockStart,
@@ -17,11 +17,11 @@ from .._events import (
     Write,
     block_of,
 )
-from .._json import parse_object
+from .._json import parse_object, plain_json
 from .._kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, kind_named
-from .._kinds.base import OURS
+from .._kinds.base import OURS, block_event
 from .._kinds.notes import citation_in
-from .._shapes import fields_of, known
+from .._shapes import known
 from .._usage import total
 from .essessey import Essessey, delta_payload, start_payload, stop_payload
 
@@ -40,6 +40,7 @@ class Anthropic(Essessey):
         self._shift = self._next = 0  # our index less the given one, and our next
         # Only its result, or the ending, tells whether a call is the client's to run.
         self._waiting: dict[str, tuple[Block, Payload]] = {}
+        self._to_approve: set[str] = set()
         self._mcp_calls: set[str] = set()
 
     def on_message_start(self, event: MessageStart) -> None:
@@ -53,7 +54,6 @@ class Anthropic(Essessey):
         self._next = event.index + self._shift
         if kind.anthropic_delta(event.type) is None or (self.rich and not kind.is_prose):
             self._gathered = StringIO()
-            self._shift -= 1
         else:
             self.send(start_payload(self._next, kind.anthropic_start(block)))
             self._next += 1
@@ -69,6 +69,7 @@ class Anthropic(Essessey):
         if not (block and gathered):
             self.send(stop_payload(event.index + self._shift, incomplete=event.incomplete))
             return
+        self._shift -= 1
         block.text, block.is_error = gathered.getvalue(), block.is_error or event.incomplete
         if self.rich:
             self._send_as_anthropic_would(block)
@@ -77,7 +78,7 @@ class Anthropic(Essessey):
 
     def _send_as_anthropic_would(self, block: Block) -> None:
         kind = kind_named(block.type)
-        if kind is TOOL_USE:
+        if kind is TOOL_USE and not block.is_error:
             self._waiting[block.id] = block, self._native
         elif kind.by_provider and self._native:
             self._send_whole(self._native)
@@ -91,7 +92,7 @@ class Anthropic(Essessey):
             result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
             self._send_whole({"type": "mcp_tool_result", **result})
         else:
-            self.send_extra({"type": "block", "block": fields_of(block)})
+            self.send_extra(block_event(block))
 
     def _send_as_mcp_call(self, call: Block, server: str) -> None:
         """The one block for a tool of any name that is not the client's to run."""
@@ -99,27 +100,35 @@ class Anthropic(Essessey):
         named = {"id": call.id, "name": call.name, "server_name": server}
         self._send_whole({"type": "mcp_tool_use", **named, "input": parse_object(call.text) or {}})
 
-    def _send_waiting_calls(self) -> None:
+    def _send_waiting_calls(self, *, to_run: bool) -> None:
+        """A client runs every tool_use block that it is sent."""
         calls, self._waiting = self._waiting, {}
         for call, native in calls.values():
-            delta = {"type": "input_json_delta", "partial_json": call.text}
-            self._send_whole(native | TOOL_USE.anthropic_start(call), delta, incomplete=call.is_error)
+            if to_run and call.id not in self._to_approve:
+                delta = TOOL_USE.essessey_delta(call.type) | {"partial_json": call.text}
+                self._send_whole(native | TOOL_USE.anthropic_start(call), delta)
+            else:
+                self.send_extra(block_event(call))
 
-    def _send_whole(self, block: Payload, delta: Payload | None = None, *, incomplete: bool = False) -> None:
+    def _send_whole(self, block: Payload, delta: Payload | None = None) -> None:
         index, self._next, self._shift = self._next, self._next + 1, self._shift + 1
         self.send(start_payload(index, block))
         if delta:
             self.send(delta_payload(index, delta))
-        self.send(stop_payload(index, incomplete=incomplete))
+        self.send(stop_payload(index))
 
     def on_note(self, note: Note) -> None:
         cited, self._cited = self._cited, None
+        if isinstance(note, Approval):
+            self._to_approve.add(note.call_id)
         if note != cited and not (isinstance(note, ProviderData) and self._took(note)):
             super().on_note(note)
 
     def _took(self, note: ProviderData) -> bool:
         """Give it Anthropic's own place for it, if there is one now."""
         block, is_theirs = self._open, self.rich and note.format == self.name
+        if note.call is not None and is_theirs:  # its call is not the open block
+            return False
         if note.kind == SIGNATURE:
             delta = {"type": "signature_delta", "signature": note.data}
             if block and block.type == THINKING.name:
@@ -131,8 +140,8 @@ class Anthropic(Essessey):
         elif is_theirs and note.kind == "citation" and block and block.type == TEXT.name:
             self.send(delta_payload(block.index + self._shift, {"type": "citations_delta", "citation": note.data}))
             self._cited = citation_in(note.data)
-        elif is_theirs and note.kind in (WHOLE_BLOCK, "tool_call") and self._gathered:
-            self._native = note.data
+        elif is_theirs and block and self._gathered and note.kind == _native_kind(block):
+            self._native = dict(plain_json(note.data))
         elif is_theirs and note.kind == WHOLE_BLOCK and block is None:
             self._send_whole(note.data)
         else:
@@ -144,11 +153,11 @@ class Anthropic(Essessey):
         self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._send_waiting_calls()
+        self._send_waiting_calls(to_run=event.stop_reason != STOPPED)
         super().on_message_delta(event)
 
     def on_error(self, event: MessageError) -> None:
-        self._send_waiting_calls()
+        self._send_waiting_calls(to_run=False)
         super().on_error(event)
 
     def usage(self, event: MessageDelta) -> Payload:
@@ -163,3 +172,9 @@ class Anthropic(Essessey):
             cache_creation_input_tokens=usage.cache_write_tokens,
             output_tokens_details=known(thinking_tokens=usage.reasoning_tokens) or None,
         )
+
+
+def _native_kind(block: Block) -> str | None:
+    """The kind of ProviderData that holds Anthropic's own form of such a block."""
+    kind = kind_named(block.type)
+    return WHOLE_BLOCK if kind.by_provider else "tool_call" if kind is TOOL_USE else None

@@ -7,6 +7,7 @@ from io import StringIO
 from .._chunks import Note, ProviderData
 from .._errors import not_open
 from .._events import Block, ContentBlockStart, ContentBlockStop, Write, block_of
+from .._json import plain_json
 from .._kinds import CUSTOM, BlockKind, Payload, kind_named
 from .._kinds.notes import carried, is_needed_back
 from .base import Stenciled
@@ -76,7 +77,7 @@ class Blockwise(Stenciled):
         if not isinstance(note, ProviderData):
             self.on_client_note(note, current)
         elif self.rich and is_needed_back(note):
-            data = carried(note)
+            data = plain_json(carried(note))  # refused now, or it would cost the block its stop
             if current is None or current.kind is CUSTOM or data.get("call", current.block.id) != current.block.id:
                 self.on_loose_data(data)
                 return

@@ -2,12 +2,12 @@
 
 from time import time
 
-from .._chunks import CUT_OFF, Approval, Citation, Note, TokenUsage, absent_arguments
+from .._chunks import CUT_OFF, STOPPED, Approval, Citation, Note, TokenUsage, absent_arguments
 from .._events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
 from .._kinds import FILE, TOOL_USE, Payload
-from .._kinds.base import OURS
+from .._kinds.base import OURS, block_event
 from .._kinds.notes import as_event
-from .._shapes import fields_of, known
+from .._shapes import known
 from .._usage import total
 from .blockwise import Blockwise, Open
 
@@ -59,13 +59,22 @@ class OpenAiChat(Blockwise):
             self._images += 1
             self.send(self._chunk({"images": [image]}))
         elif not kind.is_prose:
-            self._send_extra({"type": "block", "block": fields_of(block)})
+            self._send_extra(block_event(block))
         for data in current.data:
             self.on_loose_data(data)
 
     def _withhold(self, id: str) -> None:
         if call := self._waiting.pop(id, None):
-            self._send_extra({"type": "block", "block": fields_of(call.block)})
+            self._send_extra(block_event(call.block))
+            self._send_data_of(call)
+
+    def _withhold_all(self) -> None:
+        for id in list(self._waiting):
+            self._withhold(id)
+
+    def _send_data_of(self, call: Open) -> None:
+        for data in call.data:
+            self.on_loose_data(data | {"call": call.block.id})
 
     def on_loose_data(self, data: Payload) -> None:
         self._send_extra({"type": "provider_data", **data})
@@ -80,7 +89,10 @@ class OpenAiChat(Blockwise):
         self._send_extra(as_event(note))
 
     def on_message_delta(self, event: MessageDelta) -> None:
+        if event.stop_reason == STOPPED:
+            self._withhold_all()
         cut_off, calls = event.stop_reason in CUT_OFF, list(self._waiting.values())
+        self._waiting = {}
         for index, call in enumerate(calls):
             function = {"name": call.block.name, "arguments": call.block.text or absent_arguments(cut_off=cut_off)}
             # Gemini's server wants `extra_content` back, which clients that know it keep.
@@ -88,6 +100,7 @@ class OpenAiChat(Blockwise):
             more = known(extra_content=theirs[-1].get("extra_content")) if theirs else {}
             fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
             self.send(self._chunk({"tool_calls": [fragment]}))
+            self._send_data_of(call)
         self._send_annotations()
         reason = "length" if event.stop_reason in _UNFINISHED else "tool_calls" if calls else "stop"
         chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
@@ -96,13 +109,15 @@ class OpenAiChat(Blockwise):
 
     def _send_annotations(self) -> None:
         """All at once: the SDKs do not add up a list whose entries have no index."""
-        if self._annotations:
-            self.send(self._chunk({"annotations": list(self._annotations.values())}))
+        annotations, self._annotations = self._annotations, {}
+        if annotations:
+            self.send(self._chunk({"annotations": list(annotations.values())}))
 
     def on_message_stop(self, event: MessageStop) -> None:
         self.send(DONE)
 
     def on_error(self, event: MessageError) -> None:
+        self._withhold_all()
         self._send_annotations()
         error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
         self.send(known(error=error, usage=_counts(total(event.usages))))

@@ -17,7 +17,8 @@ from .._events import (
     Ping,
 )
 from .._json import exact_text
-from .._kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, kind_named
+from .._kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_USE, kind_named
+from .._kinds.base import OURS
 from .._kinds.notes import citation_in
 from .._shapes import Node
 
@@ -67,7 +68,7 @@ def _extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
         note: Any = _node(payload).build(_NOTE_TYPES[name])
         if isinstance(note, ProviderData):
             note.call = _node(payload)["call"].of(str, None)
-        return [note] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
+        return [NOTES[type(note)].checked(note)] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
     except UNREADABLE:
         return [Ping()]
 
@@ -78,16 +79,18 @@ def _usages(payload: Mapping[str, Any]) -> tuple[TokenUsage, ...]:
 
 def _start(index: int, block: Mapping[str, Any]) -> list[Any]:
     type = theirs = str(block["type"])
-    if type.endswith("_tool_use"):
-        type = PROVIDER_CALL.name
-    elif type.endswith("_tool_result"):
+    if type.endswith("_tool_use") and "id" in block:
+        type = (TOOL_USE if block.get("server_name") == OURS else PROVIDER_CALL).name
+    elif type.endswith("_tool_result") and "tool_use_id" in block:
         type = PROVIDER_RESULT.name
     id, name = str(block.get("id") or block.get("tool_use_id") or ""), str(block.get("name") or "")
     start = ContentBlockStart(index, type, id, name, bool(block.get("is_error")))
     start.media_type, start.is_json = str(block.get("media_type") or ""), bool(block.get("is_json"))
     items: list[Any] = [start]
     content = _text(block) or block.get("url") or block.get("content") or block.get("input")
-    if theirs == "mcp_tool_result" and isinstance(content, list):
+    if theirs == "mcp_tool_use" and type == TOOL_USE.name:
+        content = exact_text(block["input"])
+    elif theirs == "mcp_tool_result" and isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
     if content:
         start.is_json |= kind_named(type).is_result and not isinstance(content, str)

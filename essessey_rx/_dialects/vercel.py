@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from .._chunks import CUT_OFF, Approval, Citation, Note, TokenUsage, ToolProgress, absent_arguments
+from .._chunks import CUT_OFF, Approval, Citation, MessageMetadata, Note, TokenUsage, ToolProgress, absent_arguments
 from .._events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
 from .._kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload
 from .._kinds.base import OURS
@@ -31,9 +31,10 @@ class Vercel(Blockwise):
         self._last: Block | None = None
         self._sources: set[str] = set()
         self._denied: set[str] = set()
+        self._users_keys: set[str] = set()  # of the metadata
 
     def on_message_start(self, event: MessageStart) -> None:
-        self._last, self._sources = None, set()
+        self._last, self._sources, self._denied, self._users_keys = None, set(), set(), set()
         self.send({"type": "start", "messageId": event.id})
         self.send({"type": "start-step"})
 
@@ -96,6 +97,8 @@ class Vercel(Blockwise):
             if payloads[0]["sourceId"] in self._sources:
                 return
             self._sources.add(payloads[0]["sourceId"])
+        elif isinstance(note, MessageMetadata):
+            self._users_keys.update(note.values)
         elif isinstance(note, ToolProgress | Approval):
             self._settle_empty_calls(cut_off=False)
             if isinstance(note, Approval) and note.approved is False:
@@ -131,4 +134,5 @@ class Vercel(Blockwise):
             outputTokenDetails=known(reasoningTokens=usage.reasoning_tokens),
             totalTokens=in_and_out(usage),
         )
-        return {"messageMetadata": known(usage=counts, model=usage.model)}
+        ours = known(usage=counts, model=usage.model)
+        return {"messageMetadata": {key: value for key, value in ours.items() if key not in self._users_keys}}

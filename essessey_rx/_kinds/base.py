@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from .._chunks import CustomBlock
 from .._errors import PipelineError
 from .._events import Block
+from .._shapes import fields_of
 
 N = TypeVar("N")
 Payload = dict[str, Any]
@@ -20,6 +21,11 @@ def checked_name(what: str, name: object) -> str:
     if not (isinstance(name, str) and _NAME.fullmatch(name) and name.isprintable()) or name == OURS:
         raise PipelineError(f"{what} cannot be sent. Use 1 to 200 characters with no space, other than {OURS!r}.")
     return name
+
+
+def block_event(block: Block) -> Payload:
+    """For a dialect that has no place for the block."""
+    return {"type": "block", "block": fields_of(block)}
 
 
 class BlockKind:

@@ -98,9 +98,6 @@ class _Metadata(NoteKind[MessageMetadata]):
     def describe(self, note: MessageMetadata) -> str:
         return exact_text(note.values)
 
-    def identity(self, note: MessageMetadata) -> object:
-        return self.name
-
     def vercel(self, note: MessageMetadata) -> list[Payload]:
         return [{"type": "message-metadata", "messageMetadata": note.values}]
 

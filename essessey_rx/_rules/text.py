@@ -5,6 +5,7 @@ from io import StringIO
 from typing import Protocol
 
 from .._errors import MIB, PipelineError, over_limit, require_positive
+from .._kinds import TEXT
 from .._unicode import mend, rejoin
 from .numbering import Numbering
 from .rewriting import refuse_async
@@ -106,7 +107,7 @@ class RewrittenBlock:
 
 class LineBlock(RewrittenBlock):
     def __init__(self, numbering: Numbering, transform: Callable[[str], str] | None, max_line: int) -> None:
-        super().__init__(numbering, "text", lambda: _Lines(transform, max_line))
+        super().__init__(numbering, TEXT.name, lambda: _Lines(transform, max_line))
         self._numbering = numbering
 
     def _piece(self, piece: str) -> None:

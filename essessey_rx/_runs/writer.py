@@ -63,9 +63,11 @@ class Writer(Stage):
                 self._close_block(incomplete=item.incomplete)
         elif kind is MessageDelta or kind is MessageError:
             self._end(item)
-        elif kind is MessageStart or kind is MessageStop:
+        elif kind is MessageStart:
             self._transcript.add(item)
             self._channel.send(item)
+        elif kind is MessageStop:
+            self._stop_message(item)
         elif kind is Ping or kind is Event or kind is RichOutput:
             self._channel.send(item)
         elif kind in NOTES:
@@ -162,4 +164,17 @@ class Writer(Stage):
                 raise  # else the stream has failed already, and must not lose its ending to a stop that is refused
         self._transcript.add(ending)
         usages = self._transcript.usages
-        self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)
+        try:
+            self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)
+        except Exception:
+            if self._channel.sink_error or not (usages and isinstance(ending, MessageError)):
+                raise
+            self._channel.send(ending)  # the counts may be what the dialect refuses
+
+    def _stop_message(self, stop: MessageStop) -> None:
+        self._transcript.add(stop)
+        try:
+            self._channel.send(stop)
+        except Exception:
+            self._transcript.ended = self._channel.sink_error is not None  # if it was refused, an error is still due
+            raise
