@@ -4,9 +4,11 @@ It may have come from a client, so a writer takes from ProviderData only what a 
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from mimetypes import guess_type
 from typing import Any
 
 from ._chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult, absent_arguments, is_fit_to_run
@@ -14,7 +16,7 @@ from ._conversation import Round, User, turn_of
 from ._errors import PipelineError
 from ._events import Block
 from ._files import attachment_at
-from ._json import JsonText, parse_object
+from ._json import JsonText, parse_object, plain_json
 from ._kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE
 from ._rules.calls import UniqueIds
 from ._turn import Turn
@@ -23,6 +25,7 @@ History = Iterable[User | Turn | Round]
 Message = dict[str, Any]
 NO_RESULT = "This call has no result. It may not have run."
 MADE_BY_THE_MODEL = "[The assistant made this file.]"
+SAID_NOTHING = "[This message is empty.]"
 PLAIN_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -61,8 +64,11 @@ class Call:
 
     @property
     def plain_name(self) -> str:
-        """A model can make up a name that its own provider then refuses."""
-        return re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII)[:64] or "_"
+        return self.name_within(64)
+
+    def name_within(self, length: int, others: str = "") -> str:
+        """A model can make up a name that its own provider then refuses. `others` are more characters to allow."""
+        return re.sub(rf"[^\w{others}-]", "_", self.name[:length], flags=re.ASCII) or "_"
 
 
 @dataclass(slots=True)
@@ -83,7 +89,7 @@ class Reply:
         """Most providers take files only from the user. Nothing may come between a call and its result."""
         made = [file_in(piece) for piece in self.pieces if piece.type == FILE.name and not goes_back_itself(piece)]
         is_answered = len(self.results) == len(self.calls)
-        return User(*[part for file in made if is_answered for part in (MADE_BY_THE_MODEL, file)])
+        return User(*[part for file in made if is_answered for part in (MADE_BY_THE_MODEL, plain_part(file))])
 
 
 def file_in(piece: Piece) -> Attachment:
@@ -95,11 +101,25 @@ def media_type_of(file: Attachment) -> str:
     return file.media_type.partition(";")[0].strip().lower()
 
 
+def plain_part(part: str | Attachment) -> str | Attachment:
+    """A file with its bytes out of any data URL and its type as providers spell it, or words if none takes it."""
+    if isinstance(part, str):
+        return part
+    file = attachment_at(part.url, part.media_type, part.name) if part.url else part
+    kind = media_type_of(file)
+    if kind.endswith(("/*", "/octet-stream")):
+        kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
+    if not (file.url or (file.data and "*" not in kind)):
+        return in_words(file)
+    has_its_rate = kind.startswith("audio/") and "rate=" in file.media_type
+    return file if has_its_rate else replace(file, media_type="image/jpeg" if kind == "image/jpg" else kind)
+
+
 def in_words(file: Attachment) -> str:
     """For a file that a provider does not take: its text if it has any, or else a line that tells the model of it."""
     kind = media_type_of(file)
     title = " ".join(filter(None, [file.name, f"({kind})", file.url]))
-    if file.data and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))):
+    if not file.url and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))):
         return f"[The file {title}]\n{file.data.decode('utf-8-sig', 'replace')}"
     return f"[The file {title} is left out, since this model cannot be given it.]"
 
@@ -115,6 +135,24 @@ def exchanges(history: History, format: str, good_id: re.Pattern[str] = PLAIN_ID
     return builder.finish()
 
 
+def stretches(
+    items: list[User | Reply], goes_back_itself: Callable[[Piece], object] = lambda _: False
+) -> Iterator[tuple[list[Reply], User | None]]:
+    """The replies before each user's message, and last those that none follows. A provider's tool runs within one."""
+    replies: list[Reply] = []
+    for item in items:
+        replies += [item] if isinstance(item, Reply) else []
+        if (user := item if isinstance(item, User) else item.files_as_user(goes_back_itself)).parts:
+            yield replies, user
+            replies = []
+    yield replies, None
+
+
+def plain_messages(messages: list[Message]) -> list[Message]:
+    """A copy that shares nothing with the history, and holds no half of a character."""
+    return plain_json(messages)  # type: ignore[no-any-return]
+
+
 def as_turn(item: object) -> Turn:
     if not isinstance(item, Turn | Round):
         raise PipelineError(f"A history holds Users, Turns and Rounds, not {type(item).__name__}. Wrap text in User().")
@@ -126,13 +164,14 @@ class _Builder:
         self._format, self._good_id, self._ids = format, good_id, UniqueIds()
         self._all: list[User | Reply] = []
         self._reply: Reply | None = None  # while it can take more
-        self._unanswered: dict[str, list[Call]] = {}  # by the id that the history has
+        self._unanswered: dict[str, tuple[Reply, deque[Call]]] = {}  # by the id that the history has
         self._damaged: set[Call] = set()
 
     def add_user(self, user: User) -> None:
-        if parts := [part for part in user.parts if not isinstance(part, str) or part.strip()]:
-            self._all.append(User(*parts))
-            self._reply = None
+        """With a blank one left out, the model would go on with its last answer."""
+        parts = [plain_part(part) for part in user.parts if not isinstance(part, str) or part.strip()]
+        self._all.append(User(*parts or [SAID_NOTHING]))
+        self._reply = None
 
     def add_turn(self, turn: Turn) -> None:
         if self._reply and self._reply.calls:  # else this may go on from a pause
@@ -169,7 +208,9 @@ class _Builder:
             arguments = piece.text if is_whole else absent_arguments(cut_off=False)
             call = Call(self._id_for(piece.block.id), piece.block.name, arguments, piece)
             self._reply.calls[len(self._reply.pieces)] = call
-            self._unanswered.setdefault(piece.block.id, []).append(call)
+            if self._unanswered.get(piece.block.id, [None])[0] is not self._reply:  # an earlier reply's is past hope
+                self._unanswered[piece.block.id] = self._reply, deque()
+            self._unanswered[piece.block.id][1].append(call)
             self._damaged |= set() if is_whole else {call}
         self._reply.pieces.append(piece)
         return piece
@@ -183,10 +224,11 @@ class _Builder:
 
     def _answer(self, block: Block) -> None:
         """A result whose call is not in the history is left out, as every provider refuses it."""
-        if calls := self._unanswered.get(block.id):
-            call = calls.pop()
+        reply, calls = self._unanswered.get(block.id, (None, None))
+        if calls:
+            call = calls.popleft()
             call.result = ToolResult(call.id, JsonText(block.text) if block.is_json else block.text, block.is_error)
-            self._reply = None
+            self._reply = None if reply is self._reply else self._reply
 
     def finish(self) -> list[User | Reply]:
         for reply in self._all:

@@ -5,7 +5,19 @@ import re
 from .._chunks import Attachment, ToolResult
 from .._conversation import User
 from .._files import base64_text
-from .._history import Call, History, Message, Piece, Reply, exchanges, file_in, in_words, media_type_of
+from .._history import (
+    Call,
+    History,
+    Message,
+    Piece,
+    Reply,
+    exchanges,
+    file_in,
+    in_words,
+    media_type_of,
+    plain_messages,
+    plain_part,
+)
 from .._json import JsonText, loads
 from .._kinds import FILE, TEXT, THINKING
 from .._shapes import known
@@ -16,7 +28,7 @@ _MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # Gemini gave none, so it
 _NOT_SIGNED = "skip_thought_signature_validator"
 _GO_BACK = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
 _MARKS = ("thought", "thoughtSignature", "partMetadata")
-_FILES = re.compile(r"(image/(?!svg|gif)|audio/|video/).*|application/pdf")
+_FILES = re.compile(r"image/(png|jpeg|webp|heic|heif)|(audio|video)/[^*]+|application/pdf")
 
 
 def write_messages(history: History) -> list[Message]:
@@ -34,7 +46,7 @@ def write_messages(history: History) -> list[Message]:
             calls[0].setdefault("thoughtSignature", _NOT_SIGNED)
         if item.results:
             contents.append({"role": "user", "parts": [_response(call, result) for call, result in item.results]})
-    return contents
+    return plain_messages(contents)
 
 
 def _said(reply: Reply) -> list[Message]:
@@ -45,36 +57,41 @@ def _said(reply: Reply) -> list[Message]:
 
 def _parts(piece: Piece, call: Call | None, is_geminis: bool) -> list[Message]:
     """Each signature stays on a part of its own, as Google asks."""
-    parts: list[Message] = []
     is_thought = piece.type == THINKING.name
-    rest = piece.text if piece.type == TEXT.name or (is_thought and is_geminis) else ""
+    text = piece.text if piece.type == TEXT.name or (is_thought and is_geminis) else ""
     own: Message = {}
     if call:
-        own = {"functionCall": known(id=_id(call), name=call.name, args=call.input)}
+        own = {"functionCall": known(id=_id(call), name=_name(call), args=call.input)}
     elif piece.type == FILE.name:
-        own = _user_part(file_in(piece))
-    parts += [own] if own else []
-
-    def say(text: str) -> None:
-        parts.extend([known(text=text, thought=is_thought or None)] if text else [])
-
+        own = _user_part(plain_part(file_in(piece)))
+    parts, said = [own] if own else [], 0
     for given in piece.of_kind("part"):
         given = {re.sub(r"_(.)", lambda match: match[1].upper(), name): value for name, value in given.items()}
-        marks = known(**{name: given.get(name) for name in _MARKS})
+        marks, whole = (known(**{name: given.get(name) for name in names}) for names in (_MARKS, _GO_BACK))
         if given.keys() & own.keys() - {"text"}:
             own.update(marks)
-        elif whole := known(**{name: given.get(name) for name in _GO_BACK}):
-            say(rest)
-            parts.append(whole | marks)
-            rest = ""
-        elif "thoughtSignature" in marks:
-            text = given.get("text", "")
-            text = rest if text is None else text if text in rest else ""  # a client has it blank
-            before, text, rest = rest.partition(text) if text else (rest, "", "")
-            say(before)
-            parts.append({"text": text, **marks})
-    say(rest)
-    return parts
+        elif whole or "thoughtSignature" in marks:
+            start, end = _place_in(text, said, "" if whole else given.get("text", ""))
+            parts += [*_unsigned(text[said:start], is_thought), (whole or {"text": text[start:end]}) | marks]
+            said = end
+    return parts + _unsigned(text[said:], is_thought)
+
+
+def _place_in(text: str, said: int, signed: str | None) -> tuple[int, int]:
+    """Where a signed piece is in the text not yet said. One that is empty, or was rewritten, comes after it all."""
+    if signed is None:  # a client has it blank
+        return said, len(text)
+    is_last = text.endswith(signed, said) and not (signed and text.startswith(signed, said))
+    start = len(text) - len(signed) if is_last else text.find(signed, said)
+    return (len(text), len(text)) if start < 0 else (start, start + len(signed))
+
+
+def _unsigned(text: str, is_thought: bool) -> list[Message]:
+    return [known(text=text, thought=is_thought or None)] if text else []
+
+
+def _name(call: Call) -> str:
+    return call.name_within(128, ".:")
 
 
 def _id(call: Call) -> str | None:
@@ -84,7 +101,7 @@ def _id(call: Call) -> str | None:
 def _response(call: Call, result: ToolResult) -> Message:
     value = loads(result.content) if isinstance(result.content, JsonText) else result.content
     response = {"error" if result.is_error else "output": value}
-    return {"functionResponse": known(id=_id(call), name=call.name, response=response)}
+    return {"functionResponse": known(id=_id(call), name=_name(call), response=response)}
 
 
 def _user_part(part: str | Attachment) -> Message:

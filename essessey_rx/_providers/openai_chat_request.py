@@ -5,8 +5,8 @@ from typing import Any
 
 from .._chunks import Attachment
 from .._conversation import User
-from .._files import base64_text, url_of
-from .._history import Call, History, Message, Reply, exchanges, in_words, media_type_of
+from .._files import base64_text, is_web_url, url_of
+from .._history import Call, History, Message, Reply, exchanges, in_words, media_type_of, plain_messages
 from .._kinds import TEXT, THINKING
 from .._shapes import known
 
@@ -27,7 +27,7 @@ def write_messages(history: History) -> list[Message]:
         if parts := (item if isinstance(item, User) else item.files_as_user()).parts:
             is_text = len(parts) == 1 and isinstance(parts[0], str)  # which is all that some servers take
             messages.append({"role": "user", "content": parts[0] if is_text else [_user_part(part) for part in parts]})
-    return messages
+    return plain_messages(messages)
 
 
 def _assistant(reply: Reply) -> list[Message]:
@@ -47,10 +47,11 @@ def _assistant(reply: Reply) -> list[Message]:
         else:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
             message["content"] = [thought, *[{"type": "text", "text": text}] * bool(text)]
+    thoughts = _joined(reply, "thinking_block", ("thinking",))
     more = known(
         tool_calls=[_call(call) for call in reply.calls.values()] or None,
         reasoning_details=_joined(reply, "reasoning_detail", ("text", "summary")) or None,
-        thinking_blocks=_joined(reply, "thinking_block", ("thinking",)) or None,
+        thinking_blocks=[each for each in thoughts if each.get("signature") or each.get("data")] or None,
         extra_content=next(reversed(kept("extra_content")), None),
     )
     return [message | more]
@@ -74,12 +75,9 @@ def _joined(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Messa
             if not (entries and is_more) or last.get("signature") or fragment.get("data"):
                 entries.append(({}, []))
             entries[-1][0].update({key: value for key, value in fragment.items() if value or key not in entries[-1][0]})
-            if name and fragment[name] is None:  # a client has it blank
-                entries[-1][1].append(unused)
-                unused = ""
-            elif name:
-                entries[-1][1].append(fragment[name])
-                unused = unused if not fragment[name] else ""
+            if name:
+                entries[-1][1].append(unused if fragment[name] is None else fragment[name])  # a client has it blank
+                unused = unused if fragment[name] == "" else ""
     return [entry | {name: "".join(texts) for name in text_fields if name in entry} for entry, texts in entries]
 
 
@@ -87,7 +85,7 @@ def _user_part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     kind = media_type_of(part)
-    if kind in OPENAI_IMAGES:
+    if kind in OPENAI_IMAGES and (part.data or is_web_url(part.url)):
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
     if kind in _AUDIO and part.data:
         return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": _AUDIO[kind]}}

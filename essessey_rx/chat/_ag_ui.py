@@ -6,13 +6,15 @@ from itertools import groupby
 from math import inf
 from typing import Any
 
+import orjson
+
 from .._chunks import Approval, Attachment, Citation
 from .._conversation import Chat, User
 from .._errors import PipelineError
 from .._events import Block
 from .._files import base64_text
 from .._history import History, Message, as_turn, in_words
-from .._json import exact_text, loads
+from .._json import exact_text, loads, parse_object
 from .._kinds import PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from .._kinds.base import OURS
 from .._rules.calls import UniqueIds
@@ -103,17 +105,21 @@ def _user_part(part: Node) -> str | Attachment:
 
 def _turn(messages: list[Node]) -> Turn:
     """The client moves calls and results next to one another. The places that we marked put them back."""
-    builder = TurnBuilder(messages[0]["id"].text(""))
+    first = next(iter(messages[0]["toolCalls"]), messages[0]) if not messages[0]["metadata"] else messages[0]
+    builder = TurnBuilder(first["metadata"][OURS]["run"].text("") or messages[0]["id"].text(""))
     runs: dict[str, int] = {}
     run_of_call: dict[str, int] = {}
     placed: list[tuple[tuple[int, float], Callable[[], None]]] = []
-    place: tuple[int, float] = (-1, 0)
+    latest: tuple[int, float] = (-1, 0)
     for kept, call, add in (piece for message in messages for piece in _pieces(message, builder)):
+        place = latest  # a piece that was stopped, or was not rich, has no mark
         if kept["place"]:
             place = runs.setdefault(kept["run"].text(), len(runs)), kept["place"].of(int)
             run_of_call.setdefault(call, place[0])
-        # A result from the client follows all of its call's run.
-        placed.append(((run_of_call[call], inf) if call and call in run_of_call and not kept["place"] else place, add))
+        elif call and call in run_of_call:  # a result from the client follows all of its call's run
+            place = run_of_call[call], inf
+        placed.append((place, add))
+        latest = max(latest, place)
     for _, add in sorted(placed, key=lambda pair: pair[0]):
         add()
     return builder.turn()
@@ -121,6 +127,8 @@ def _turn(messages: list[Node]) -> Turn:
 
 def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
     role, kept = message["role"].text(), message["metadata"][OURS]
+    if role == "tool" and kept["isRunning"].of(bool, False):
+        return  # no result, but what keeps the client from running the provider's call
     if role == "tool":
         id, error = name_in(message["toolCallId"]), message["error"].text("")
         parts = _user(message).parts if message["content"] else []
@@ -137,14 +145,17 @@ def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
         for call in message["toolCalls"]:
             kept, function = call["metadata"][OURS], call["function"]
             type = (PROVIDER_CALL if kept["providerExecuted"].of(bool, False) else TOOL_USE).name
-            block = Block(0, type, function["arguments"].text(""), name_in(call["id"]), name_in(function["name"]))
+            arguments = function["arguments"].text("")
+            arguments = arguments if parse_object(arguments) is None or _is_json(arguments) else ""
+            block = Block(0, type, arguments, name_in(call["id"]), name_in(function["name"]))
             yield kept, block.id, partial(builder.add, block, kept)
 
 
 def _is_json(text: str) -> bool:
+    """The limits on a body do not reach into its strings, whose JSON may be too deep or too large to write again."""
     try:
-        return bool(exact_text(loads(text)))
-    except (ValueError, PipelineError):
+        return bool(orjson.dumps(orjson.loads(exact_text(loads(text)))))
+    except (ValueError, TypeError, PipelineError):
         return False
 
 
@@ -183,7 +194,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.groups: dict[object, list[Message]] = {}  # each message, followed by the results of its calls
-        self._calls: dict[str, tuple[Message, str]] = {}  # each with its message's id
+        self._calls: dict[str, tuple[Message, str]] = {}  # those with no result, each with its message's id
 
     def add(self, message: Message) -> None:
         self.groups[len(self.groups)] = [message]
@@ -210,7 +221,8 @@ class _Writer:
                 "role": "tool",
                 **{name: payload[name] for name in ("toolCallId", "content")},
             }
-            self.groups[self._calls[payload["toolCallId"]][1]].append(target)
+            _, parent = self._calls.pop(payload["toolCallId"])
+            self.groups[parent].append(target)
         else:
             return
         if "metadata" in payload:

@@ -7,12 +7,13 @@ from typing import Any
 from .._chunks import Attachment, Citation, ProviderData
 from .._errors import PipelineError
 from .._events import Block
-from .._files import attachment_at, is_web_url, url_of
+from .._files import attachment_at, url_of
 from .._json import exact_text
 from .._kinds import kind_named
 from .._shapes import Node
 from .._turn import Part, Turn
 from .._unicode import mend
+from ._references import is_public, self_contained
 
 
 class TurnBuilder:
@@ -41,8 +42,9 @@ class TurnBuilder:
     def add_data(self, kept: Node, index: int | None = None) -> None:
         for entry in kept["data"]:
             block = self._calls.get(entry["call"].text()) if entry["call"] else index
-            data = ProviderData(entry["kind"].text(), entry["data"].value, format=entry["format"].text(), block=block)
-            self._parts.append(data)
+            kind, format = entry["kind"].text(), entry["format"].text()
+            if (data := self_contained(entry["data"].value)) is not None:
+                self._parts.append(ProviderData(kind, data, format=format, block=block))
 
     def turn(self) -> Turn:
         return Turn(id=self._id, parts=self._parts, next_index=self._count)
@@ -60,9 +62,8 @@ def name_in(node: Node) -> str:
 
 
 def file_at(place: Node, url: str, media_type: str, name: str) -> Attachment:
-    """A provider would read any other scheme, such as gs: or s3:, with the server's own rights."""
-    if not (is_web_url(url) or url[:5].lower() == "data:"):
-        raise place.fault("must be a data, http or https URL")
+    if not is_public(url):
+        raise place.fault("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:
         file = attachment_at(url, media_type, name)
         file.media_type = file.media_type or "application/octet-stream"

@@ -9,8 +9,9 @@ from .._events import Block
 from .._files import url_of
 from .._history import History, Message, as_turn
 from .._json import exact_text, parse_object
-from .._kinds import FILE, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
+from .._kinds import FILE, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE, kind_named
 from .._kinds.base import OURS
+from .._rules.calls import UniqueIds
 from .._shapes import Node, known
 from .._turn import Turn
 from ._posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, result_block, system_text
@@ -34,6 +35,8 @@ def read(body: Node, allow_system: bool) -> Chat:
             chat.history.append(_Reader(message).turn)
         elif role == "user":
             chat.history.append(_user(message))
+            if id and id == regenerated:
+                break
         elif role == "system":
             instructions.append(system_text(message, _user(message).text, allow_system))
         else:
@@ -101,6 +104,8 @@ class _Reader:
 
     def _tool(self, part: Node, name: str) -> None:
         id, state = name_in(part["toolCallId"]), part["state"].text()
+        if not name:
+            raise part["type"].fault("names no tool")
         by_provider, approval = part["providerExecuted"].of(bool, False), part["approval"]
         given, raw = part["input"].value, part["rawInput"].value
         # While it streams, `input` is the client's guess at what the whole will be.
@@ -145,15 +150,15 @@ class _Reader:
 
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
-    writer = None
+    writer, ids = None, UniqueIds()
     for position, item in enumerate(history):
         if isinstance(item, User):
             messages.append({"id": item.id or f"user-{position}", "role": "user", "parts": [*map(_part, item.parts)]})
             writer = None
             continue
         turn = as_turn(item)
-        if writer is None or turn.id not in ("", messages[-1]["id"]):
-            messages.append({"id": turn.id or f"assistant-{position}", "role": "assistant", "parts": []})
+        if writer is None or not writer.goes_on_with(turn):
+            messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
             writer = _Writer(messages[-1])
         for payload in replay(turn, "vercel", messages[-1]["id"]):
             writer.apply(payload)
@@ -173,6 +178,13 @@ class _Writer:
         self._message, self._parts = message, message["parts"]
         self._prose: Message = {}
         self._by_id: dict[object, Message] = {}
+
+    def goes_on_with(self, turn: Turn) -> bool:
+        """A result can only be in the message of its call."""
+        if turn.id in ("", self._message["id"]):
+            return True
+        calls = {block.id for block in turn.blocks if kind_named(block.type).is_call}
+        return any(block.id in self._by_id and block.id not in calls for block in turn.blocks)
 
     def apply(self, payload: Any) -> None:
         if isinstance(payload, Approval):

@@ -1,0 +1,81 @@
+// node talk.js CLIENT < SCRIPTS   Holds a conversation for each [url, steps], and prints the messages that it ends with.
+// A step is [name, argument]. What matters is what the client posts, which the server at the URL sees.
+import { readFileSync } from "node:fs";
+
+const vercel = async (module, url) => {
+  const { AbstractChat, DefaultChatTransport } = await import(module);
+  let stopAt;
+  const changed = () => stopAt && JSON.stringify(state.messages).includes(stopAt) && ((stopAt = null), chat.stop());
+  const state = {
+    status: "ready",
+    messages: [],
+    pushMessage: message => (state.messages.push(message), changed()),
+    popMessage: () => state.messages.pop(),
+    replaceMessage: (index, message) => ((state.messages[index] = message), changed()),
+    snapshot: value => structuredClone(value),
+  };
+  const chat = new (class extends AbstractChat {})({ state, transport: new DefaultChatTransport({ api: url }) });
+  const waiting = state_ => state.messages.at(-1).parts.filter(part => part.state === state_ && !part.providerExecuted);
+  return {
+    messages: () => state.messages,
+    load: messages => (state.messages = messages),
+    say: text => chat.sendMessage({ text }),
+    attach: files => chat.sendMessage({ files: files.map(([mediaType, url, filename]) => ({ type: "file", mediaType, url, filename })) }),
+    stopAt: text => (stopAt = text),
+    regenerate: () => chat.regenerate(),
+    edit: text => chat.sendMessage({ text, messageId: state.messages[0].id }),
+    go: () => chat.sendMessage(),
+    async answer({ output, error }) {
+      const outcome = error ? { state: "output-error", errorText: error } : { output };
+      for (const { toolCallId } of waiting("input-available")) await chat.addToolOutput({ toolCallId, ...outcome });
+    },
+    async approve(answers) {
+      const asked = waiting("approval-requested");
+      for (const [at, part] of asked.entries()) await chat.addToolApprovalResponse({ id: part.approval.id, ...answers[at] });
+    },
+  };
+};
+
+const agUi = async url => {
+  const { HttpAgent } = await import("@ag-ui/client");
+  const agent = new HttpAgent({ url, threadId: "thread" });
+  let stopAt, resume, count = 0;
+  const onMessagesChanged = ({ messages }) => {
+    if (stopAt && JSON.stringify(messages).includes(stopAt)) (stopAt = null), agent.abortRun();
+  };
+  const go = () => agent.runAgent({ resume }, { onMessagesChanged }).finally(() => (resume = undefined));
+  const say = content => (agent.addMessage({ id: `typed-${count++}`, role: "user", content }), go());
+  const part = ([mimeType, url, filename]) => ({
+    type: mimeType.match(/^(image|audio|video)/)?.[0] ?? "document",
+    source: url.startsWith("data:") ? { type: "data", value: url.split(",")[1], mimeType } : { type: "url", value: url, mimeType },
+    metadata: { filename },
+  });
+  return {
+    messages: () => agent.messages,
+    load: messages => agent.setMessages(messages),
+    say,
+    attach: files => say(files.map(part)),
+    stopAt: text => (stopAt = text),
+    regenerate: () => (agent.setMessages(agent.messages.slice(0, agent.messages.findLastIndex(m => m.role === "user") + 1)), go()),
+    edit: text => (agent.setMessages([]), say(text)),
+    go,
+    answer({ output, error }) {
+      const answered = agent.messages.map(message => message.toolCallId);
+      const outcome = error ? { content: "", error } : { content: typeof output === "string" ? output : JSON.stringify(output) };
+      for (const { id, metadata } of agent.messages.flatMap(message => message.toolCalls ?? []))
+        if (!answered.includes(id) && !metadata?.essessey?.providerExecuted)
+          agent.addMessage({ id: `answered-${count++}`, role: "tool", toolCallId: id, ...outcome });
+    },
+    approve: answers => (resume = agent.pendingInterrupts.map(({ id }, at) => ({ interruptId: id, status: "resolved", payload: answers[at] }))),
+  };
+};
+
+const client = process.argv[2];
+const outcomes = [];
+for (const [url, steps] of JSON.parse(readFileSync(0))) {
+  const page = await (client === "@ag-ui/client" ? agUi(url) : vercel(client, url));
+  page.sayAnyway = text => page.say(text).catch(() => {}); // for an answer that breaks off
+  for (const [name, argument] of steps) await page[name](argument);
+  outcomes.push(page.messages());
+}
+console.log(JSON.stringify(outcomes));
