@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -102,12 +103,9 @@ def endless(request):
             states.append("closed")
 
     async def asynchronous():
-        try:
-            while True:
-                states.append("yielded")
-                yield "more"
-        finally:
-            states.append("closed")
+        with closing(sync()) as values:
+            for value in values:
+                yield value
 
     return sync if request.param == "sync" else asynchronous, states
 

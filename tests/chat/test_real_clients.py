@@ -63,13 +63,14 @@ def results(request):
 
 
 def lasting(value):
-    """Without progress, empty steps, and the ids and places that number an answer's pieces."""
+    """Without progress, empty steps, what numbers an answer's pieces, and interrupts, which a live agent has apart."""
     if isinstance(value, list):
         return [lasting(each) for each, _ in groupby(value) if each.get("role") != "activity"]
     if not isinstance(value, dict):
         return value
     is_piece = "parts" not in value and (value.get("role") or value.get("type")) in ("assistant", "reasoning", "tool")
-    kept = {key: lasting(field) for key, field in value.items() if key not in ("run", "place", is_piece and "id")}
+    left_out = ("run", "place", "interrupt", "id") if is_piece else ("run", "place", "interrupt")
+    kept = {key: lasting(field) for key, field in value.items() if key not in left_out}
     return {key: field for key, field in kept.items() if field != {}}
 
 
