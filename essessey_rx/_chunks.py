@@ -10,7 +10,7 @@ from typing import Any
 
 from ._errors import ProtocolError
 from ._json import exact_text, parse_object
-from ._values import shows_added_fields
+from ._values import opens_older_pickles, shows_added_fields
 
 
 class StopReason(StrEnum):
@@ -55,6 +55,7 @@ class Thinking:
     text: str
 
 
+@opens_older_pickles
 @dataclass(slots=True)
 class ProviderData:
     """A signature or the like. It takes no block, and is kept on the Turn, where `block` is the index of its own.
@@ -72,6 +73,7 @@ class ProviderData:
     call: Hashable = field(default=None, repr=False, compare=False)
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class ToolCall:
@@ -93,6 +95,7 @@ class ToolCall:
         return value
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class ToolCallDelta:
@@ -107,6 +110,7 @@ class ToolCallDelta:
     response: Hashable = field(default=None, repr=False, compare=False)
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class ToolResult:
@@ -209,6 +213,7 @@ class TokenUsage:
     model: str | None = None
 
 
+@opens_older_pickles
 @dataclass(slots=True)
 class Finish:
     """How the turn ends. Later values replace earlier ones, but the `usage` of each `response` is kept."""

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from ._chunks import TokenUsage
 from ._usage import Tally
-from ._values import shows_added_fields
+from ._values import opens_older_pickles, shows_added_fields
 
 FAILED = "The response could not be completed."
 CANCELLED = "The response was cancelled."
@@ -111,6 +111,7 @@ class MessageError:
     usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class Block:

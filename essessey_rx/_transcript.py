@@ -71,12 +71,12 @@ class Transcript:
             parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
         if self._metadata:  # which may yet grow
             parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
-        model = start.model if start else ""
+        model = str(start.model or "") if start else ""
         for usage in self.usages:
             model = usage.model or model
         return Turn(
             parts=parts,
-            id=start.id if start else "",
+            id=str(start.id) if start else "",
             model=model,
             usages=self.usages.copy(),
             stop_reason=tally.stop_reason if self._error is None else None,

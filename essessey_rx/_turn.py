@@ -12,6 +12,7 @@ from ._json import plain_json
 from ._kinds import FILE, NOTES, TEXT, THINKING, TOOL_USE
 from ._shapes import Node, fields_of
 from ._usage import total
+from ._values import opens_older_pickles
 
 Part = Block | Note
 FORMAT = 1
@@ -20,6 +21,7 @@ _PART_NAMES: dict[type, str] = {Block: "block"} | {note: kind.name for note, kin
 _PART_TYPES = {name: part for part, name in _PART_NAMES.items()}
 
 
+@opens_older_pickles
 @dataclass(slots=True, kw_only=True, init=False)
 class Turn:
     """All that the model said, in `parts`. `error` is None only if nothing failed or was cancelled.

@@ -1,4 +1,4 @@
-"""How a released dataclass gains a field without changing what it prints or equals."""
+"""How a released dataclass gains a field without changing what it prints or equals, or what pickles open."""
 
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -14,4 +14,18 @@ def shows_added_fields(cls: type[T]) -> type[T]:
         return f"{type(self).__qualname__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in shown)})"
 
     cls.__repr__ = describe  # type: ignore[method-assign]
+    return cls
+
+
+def opens_older_pickles(cls: type[T]) -> type[T]:
+    """A field that the pickle lacks gets its default."""
+    names = {field.name for field in fields(cls)}  # type: ignore[arg-type]
+
+    def restore(self: Any, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        values = (state[0] or {}) | state[1]
+        cls.__init__(self, **{name: values[name] for name in names & values.keys()})
+        for name, value in values.items():  # a subclass's too
+            setattr(self, name, value)
+
+    cls.__setstate__ = restore  # type: ignore[attr-defined]
     return cls

@@ -291,3 +291,16 @@ def test_metadata_that_comes_later_does_not_change_a_turn_already_taken():
     source.on_next(MessageMetadata({"b": 2}))
     assert (early.parts, run.turn.parts) == ([MessageMetadata({"a": 1, "b": 1})], [MessageMetadata({"a": 1, "b": 2})])
     run.dispose()
+
+
+def test_a_turn_and_chunks_pickled_by_the_first_release_open():
+    turn, chunks = pickle.loads((ROOT / "tests" / "stored" / "turn-and-chunks.pickle").read_bytes())
+    again, _ = send(chunks | blocks() | message())
+    assert (turn, turn.provider_data, turn.input_tokens) == (again, [ProviderData("signature", "s")], 3)
+    assert Turn.from_dict(turn.to_dict()) == pickle.loads(pickle.dumps(again)) == turn
+
+
+def test_a_turn_can_be_stored_whatever_its_message_was_given():
+    turn, _ = send(["a"] | blocks() | message(7, model=None))
+    stored = Turn.from_dict(turn.to_dict())
+    assert (stored.id, stored.model) == ("7", "")

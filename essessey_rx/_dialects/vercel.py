@@ -4,12 +4,14 @@ from typing import ClassVar
 
 from .._chunks import CUT_OFF, Approval, Citation, MessageMetadata, Note, TokenUsage, ToolProgress, absent_arguments
 from .._events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
+from .._json import dumps
 from .._kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload
 from .._kinds.base import OURS
 from .._shapes import known
 from .._usage import in_and_out, total
 from .blockwise import Blockwise, Open
 
+_START_STEP, _FINISH_STEP = dumps({"type": "start-step"}), dumps({"type": "finish-step"})
 _REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -36,13 +38,13 @@ class Vercel(Blockwise):
     def on_message_start(self, event: MessageStart) -> None:
         self._last, self._sources, self._denied, self._users_keys = None, set(), set(), set()
         self.send({"type": "start", "messageId": event.id})
-        self.send({"type": "start-step"})
+        self.send(_START_STEP)
 
     def _step_after_results(self) -> None:
         if self._last and self._last.type == TOOL_RESULT.name:
             self._last = None
-            self.send({"type": "finish-step"})
-            self.send({"type": "start-step"})
+            self.send(_FINISH_STEP)
+            self.send(_START_STEP)
 
     def on_opened(self, current: Open) -> None:
         block = current.block
@@ -107,7 +109,7 @@ class Vercel(Blockwise):
 
     def on_message_delta(self, event: MessageDelta) -> None:
         self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF)
-        self.send({"type": "finish-step"})
+        self.send(_FINISH_STEP)
         self.send(
             {"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other"), **self._usage(event.usages)}
         )

@@ -7,6 +7,7 @@ import pytest
 from essessey_rx import *
 from essessey_rx._chunks import Approval
 from essessey_rx._dialects import DIALECTS
+from essessey_rx.chat import read_chat, to_messages
 from tests.helpers import failing, payloads, send, types
 
 CALL = ToolCall("a", "f", {"n": 1})
@@ -94,3 +95,10 @@ def test_anthropic_keeps_the_index_of_a_block_left_open_by_hand():
     pub.send_content_block_stop(1)
     pub.send_content_block_stop(0)
     assert [p["index"] for p in payloads(sink.events)] == [0, 0, 1, 1, 0]
+
+
+def test_a_call_that_the_provider_goes_on_with_comes_back_from_ag_ui_with_no_result():
+    turn, events = sent("ag-ui", [ToolCall("s", "search", provider_executed=True), Finish("pause_turn")])
+    assert types(events)[-2:] == ["TOOL_CALL_RESULT", "RUN_FINISHED"]
+    [back] = read_chat({"messages": to_messages([turn], "ag-ui")}, "ag-ui").history
+    assert back.blocks == turn.blocks
