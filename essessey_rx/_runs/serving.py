@@ -11,7 +11,6 @@ from .._engine.loops import resolve
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import EssesseyError, PipelineError
 from .._events import Event
-from .._log import log_failure
 from .._sinks import Sink
 from .run import Job
 from .writer import OnTurn
@@ -71,21 +70,6 @@ async def cancellable(call: Awaitable[T]) -> T:
     finally:
         if task.cancelling() > before:
             raise asyncio.CancelledError
-
-
-async def despite_cancels(work: Coroutine[Any, Any, None]) -> None:
-    """Clean-up that a cancel must not cut short. The cancel is raised after it."""
-    task, cancel = asyncio.create_task(work), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancel = error
-    if cancel is None:
-        return task.result()
-    if not task.cancelled() and (failure := task.exception()):
-        log_failure("clean-up failed", failure)
-    raise cancel
 
 
 async def wind_up(job: Job, on_turn: OnTurn) -> None:

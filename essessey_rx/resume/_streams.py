@@ -9,13 +9,13 @@ from time import monotonic
 from typing import Any
 
 from .._dialects import Dialect, dialect_named
-from .._engine.closing import close_unread
+from .._engine.closing import close_unread, to_its_end
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import EssesseyError, PipelineError, require_positive
 from .._events import FAILED, Event
 from .._log import log_failure
 from .._publisher import Publisher
-from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, despite_cancels, serve, stored_dialect
+from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
 from .._runs.writer import OnTurn
 from .._sinks import MemorySink
 from ._feed import NO_SUCH_EVENT, Feed, Reader, read_page
@@ -63,7 +63,7 @@ class Streams:
                 claim = await self._claim(held, stream_id, _name_of(dialect))
             except BaseException:
                 try:
-                    await despite_cancels(close_unread(pipeline))
+                    await to_its_end(close_unread(pipeline))
                 except Exception as error:
                     log_failure("closing the source failed", error)
                 raise

@@ -10,6 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from .._dialects import Dialect, dialect_named
+from .._engine.closing import to_its_end
 from .._engine.pipeline import Source, as_pipeline
 from .._errors import PipelineError, require_positive
 from .._log import log_failure
@@ -20,7 +21,6 @@ from .._runs.serving import (
     ResumeGapError,
     ShuttingDownError,
     StoreError,
-    despite_cancels,
     serve,
     stored_dialect,
     wind_up,
@@ -102,7 +102,7 @@ class SSEResponse(Response):
             # Middleware that cancels through anyio would cancel each of these waits anew.
             with anyio.CancelScope(shield=True):
                 job.stop()
-                await despite_cancels(self._clean_up(client, job))
+                await to_its_end(self._clean_up(client, job))
 
     async def _clean_up(self, client: "_Client", job: Job) -> None:
         await client.close()

@@ -6,7 +6,7 @@ import sys
 from statistics import median
 
 from . import contenders as c
-from . import growth, memory, server
+from . import growth, memory, server, whole_path
 from . import resume as redis
 from .cpu import race
 from .workload import LONG, SHORT
@@ -64,6 +64,10 @@ async def tenfold():
         )
 
 
+async def gateway():
+    await whole_path.check(target)
+
+
 async def resume():
     pair = [redis.Ours, redis.HandWritten]
     with redis.redis_port() as port:
@@ -80,7 +84,7 @@ async def resume():
         target("KiB for each of 25 frozen readers (at most 300)", size, size <= 300)
 
 
-for part in [tokens, short, serving, million, tenfold, resume]:
+for part in [tokens, short, serving, million, tenfold, gateway, resume]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))
