@@ -6,7 +6,7 @@ from inspect import iscoroutine
 from math import inf
 from typing import Any, Protocol, TypeAlias
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
+from .._chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
 from .._errors import PipelineError
 from .._events import ContentBlockStart
 from .._kinds import TEXT, THINKING
@@ -67,7 +67,7 @@ class Rewriting:
             raise too_late(item.type)
         elif is_content(item) or (isinstance(item, Finish) and item.stop_reason):
             yield from self.flush()
-            if self._stop_reason and isinstance(item, Finish):
+            if self._stop_reason and isinstance(item, Finish) and item.stop_reason not in CUT_OFF:
                 item = replace(item, stop_reason=self._stop_reason)
             yield _AsItCame([item])
         elif isinstance(item, Citation | ProviderData) and self._rewriter is not None:

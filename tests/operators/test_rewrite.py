@@ -113,6 +113,10 @@ async def test_a_rewriters_stop_reason_outlasts_the_providers(base):
     assert (turn.stop_reason, turn.output_tokens) == ("refusal", 7)
 
 
+def test_a_rewriters_stop_reason_does_not_hide_a_cut_off():
+    assert_marbles(rewrite(giving(lambda: Finish("tool_use"))), "a $max_tokens |", "$tool_use $max_tokens |")
+
+
 def test_an_async_rewriter_keeps_the_order_and_sends_each_piece_as_it_is_made():
     class Slow:
         async def write(self, text):
