@@ -148,6 +148,8 @@ class Parser:
         elif self._values.is_open or line.startswith(_JSON_STARTS):
             for text in self._values.feed(line):
                 self._take_json(text)
+        elif name.endswith(b"data") and not name.translate(None, b"-_").isalnum():  # and so is no field of its own
+            raise ProtocolError("A 'data:' line has other text in front of it. Pass the provider's body unchanged.")
         elif name.strip() not in (b"", b"retry"):
             self._saw_junk = True
 

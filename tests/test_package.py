@@ -15,7 +15,7 @@ import pytest
 from essessey_rx._cli import _parser
 from tests.helpers import ROOT
 
-MODULES = ["", ".aio", ".chat", ".nats", ".notebook", ".resume", ".testing", ".web"]
+MODULES = ["", ".aio", ".chat", ".extend", ".nats", ".notebook", ".resume", ".testing", ".web"]
 PROTOCOLS = ("__call__", "__or__", "__ror__", "__iter__", "__aiter__", "__await__", "__enter__")
 
 

@@ -9,7 +9,7 @@ from tests.helpers import TURN, payloads, send
 @pytest.mark.parametrize(
     ("body", "events"),
     [
-        (b": hi\nretry: 5\nodd: x\ndata:1\n\n", [Event("message", b"1")]),
+        (b": hi\nretry: 5\nodd: x\nmeta-data: {}\ndata:1\n\n", [Event("message", b"1")]),
         (b"data:  a\ndata\ndata: b\n\n", [Event("message", b" a\n\nb")]),
         (b"event: e\n\n\n\nid: 1\0\ndata: 1\n\n", [Event("message", b"1")]),
         (b'id: 7\nevent: e\ndata: {"a":1}', [Event("e", b'{"a":1}', "7")]),
@@ -47,8 +47,9 @@ def test_what_providers_send_outside_the_rules_is_read(body, events):
         (b'data: {"a":', "cut in the middle"),
         (b'[{"a":1},{"a":', "cut in the middle"),
         (b"<html>", "not an SSE stream"),
+        (b"data: 1\n\n\x1b[32mdata: 2\n\n", "text in front"),
         (b"[1, 2]", "not an SSE stream"),
-        (b'{"a":1}\n"a":2}\n{"a":3}', "text between"),
+        (b'{"a":1}\n"a":2}\n{"a":3}', "text outside"),
     ],
 )
 def test_what_is_not_whole_sse_is_an_error(body, says):

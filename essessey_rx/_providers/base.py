@@ -44,6 +44,8 @@ class Provider(ABC):
 
     _function: ClassVar[str] = ""  # of ours: what gives its operator
     _output: Output
+    # Of ours: the short way for an item that has only text. It gives that text, or None for any other item.
+    _took_text: Any = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -135,7 +137,7 @@ class _Reading(Stage):
         super().__init__(out)
         self._provider, self._fields = provider(), provider._fields
         self._output = self._provider._output = Output(out.on_next, max_held, _call_of(provider))
-        self._provider.rich = rich
+        self._provider.rich, self._took_text = rich, self._provider._took_text
         self._framing = provider._framing(max_held)
         self._count = 0
         self._recognised = False
@@ -178,7 +180,9 @@ class _Reading(Stage):
             else:
                 self._count += 1
                 self._like_data = self._like_frame = None
-                self._take(self._fields(item))
+                content = self._fields(item)
+                if not (self._took_text and self._took_text(content)):
+                    self._take(content)
         except Exception as error:
             self._fail(item, error)
 
@@ -189,15 +193,19 @@ class _Reading(Stage):
             self._put_off_learning(was_of_use=count > self._learn_at + 1)
         output = self._output
         sent, output.more = output.sent, None
-        items = items_in(event, count)
-        for item in items:
-            if item is None:
-                self._provider.on_done()
-            else:
-                self._take(self._fields(item))
-        if count >= self._learn_at and output.more and output.sent == sent + 1 and len(items) == 1:
+        try:
+            # Text has no large integers to look out for.
+            quick = orjson.loads(event.data) if self._took_text and event.event != "error" else None
+        except ValueError:
+            quick = None
+        if type(quick) is not dict or not (text := self._took_text(quick)):
+            items = items_in(event, count)
+            for item in items:
+                self._provider.on_done() if item is None else self._take(self._fields(item))
+            text = getattr(output.last, "text", None) if output.sent == sent + 1 and len(items) == 1 else None
+        if text and output.more and count >= self._learn_at:
             self._last_name, self._learn_at = event.event, count
-            if hasattr(output.last, "text") and (found := likenesses_of(event, output.last.text, output.more)):
+            if found := likenesses_of(event, text, output.more):
                 self._like_data, self._like_frame = found
             else:
                 self._put_off_learning(was_of_use=False)

@@ -33,6 +33,7 @@ _OTHERS = {
     "error",
 }
 _MOST_RESTATED = 1024  # calls, of which a whole message at the end may tell again
+_UNSTEADY = object()
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
@@ -40,7 +41,7 @@ class _Chat(Ours):
     name, _function = "openai-chat", "openai_chat"
     _items = _first_usage = _last_chunk = 0
     _citations: object = None
-    _steady_id: object = None
+    _steady_id: object = _UNSTEADY
     _reasoning_field = ""
     _summary: object = None  # which summary the last detail was of
     _last_ran: int | None = None
@@ -65,8 +66,6 @@ class _Chat(Ours):
         if not self._items:
             self._text, self._thinking = Prose(Text, self._output), Prose(Thinking, self._output)
         self._items += 1
-        if self._steady_id and self._took_text(item):
-            return
         if "choices" in item:
             self._last_chunk = self._items
             if not self.model:
@@ -86,27 +85,29 @@ class _Chat(Ours):
         if "base_resp" in item and (status := fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported({"message": status.get("status_msg"), **status})
 
-    def _took_text(self, item: Fields) -> bool:
-        """The short way, for a chunk in mid-answer that has only text."""
-        choices = item.get("choices")
-        if type(choices) is not list or len(choices) != 1 or item.get("id") != self._steady_id or item.get("usage"):
-            return False
-        choice = choices[0]
-        if type(choice) is not dict or type(delta := choice.get("delta")) is not dict or len(delta) != 1:
-            return False
+    def _took_text(self, item: Fields) -> str | None:
+        try:
+            [choice] = item["choices"]
+            choice = choice if type(choice) is dict else fields(choice)
+            delta = delta if type(delta := choice["delta"]) is dict else fields(delta)
+            text = delta["content"]
+        except (LookupError, TypeError, ValueError):
+            return None
         if (
-            type(text := delta.get("content")) is not str
+            type(text) is not str
             or not text
-            or choice.get("index")
-            or choice.get("finish_reason")
+            or (len(delta) > 1 and [*delta.values()].count(None) < len(delta) - 1)
+            or item.get("id") != self._steady_id
+            or (item.get("usage") or choice.get("index") or choice.get("finish_reason") or self._output.called)
+            or ("usage" in choice or "error" in choice)
+            or ("error" in item or "citations" in item or "x_groq" in item or "base_resp" in item)
         ):
-            return False
-        if "usage" in choice or "error" in choice or "citations" in item or "x_groq" in item or "base_resp" in item:
-            return False
-        self._last_chunk, self._had_role = self._items, False
-        self._text.write(text)
-        self._output.more = self._text.go_on
-        return True
+            return None
+        self._last_chunk = self._items = self._items + 1
+        self._had_role = False
+        write = self._output.more = self._text.go_on
+        write(text)
+        return text
 
     def _choice(self, choice: Fields, id: object) -> None:
         reason = choice.get("finish_reason")
@@ -121,7 +122,7 @@ class _Chat(Ours):
             if is_another and (self._text.length or self._thinking.length or self._output.called):
                 raise spliced()
             self._had_delta, self._had_role = True, has_role
-            self._steady_id = id if self._id.times > 1 else None
+            self._steady_id = id if self._id.times > 1 or not id else _UNSTEADY
             self._delta(delta or {"content": choice.get("text")})
             if reason and choice.get("message"):
                 self._restate(fields(choice["message"]))
@@ -182,11 +183,6 @@ class _Chat(Ours):
 
     def _delta(self, delta: Fields) -> None:
         content = delta.get("content")
-        if type(content) is str and len(delta) == 1:
-            if content:
-                self._text.write(content)
-                self._output.more = self._text.go_on
-            return
         thinking = _thinking_in(delta)
         if delta.get("reasoning_details"):
             self._details(delta["reasoning_details"], thinking)

@@ -49,7 +49,7 @@ class Prose:
         self._output.send(self._kind(text))
 
     def go_on(self, text: str) -> None:
-        """`write`, straight after a write."""
+        """`write`, for when no call can be waiting."""
         self.length += len(text)
         self._last = text
         self._output.onward(self._kind(text))

@@ -52,7 +52,7 @@ class JsonValues:
 
     def close(self) -> None:
         if self.has_junk:
-            raise ProtocolError("The input has text between its JSON objects. Pass the provider's body unchanged.")
+            raise ProtocolError("The input has text outside its JSON objects. Remove any comment or Markdown fence.")
         if self._depth:
             raise ProtocolError("The input was cut in the middle of a JSON object. Ask for it again.")
 

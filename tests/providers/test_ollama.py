@@ -57,7 +57,7 @@ def test_a_broken_body_never_looks_whole():
     assert "out of memory" in fails_with([HI, b'{"error":"out of memory"}', END], ollama_chat())
     assert "cut short" in fails_with([HI], ollama_chat())
     assert "cut in the middle" in str(turn_of([HI, END[:-9]], ollama_chat()).exception)
-    assert "between" in str(turn_of([HI, b"oops\n", END], ollama_chat()).exception)
+    assert "text outside" in str(turn_of([HI, b"oops\n", END], ollama_chat()).exception)
     assert "max_held" in str(turn_of([b'{"a":"', b"x" * 99], ollama_chat(max_held=50)).exception)
 
 
