@@ -1,11 +1,12 @@
 """The UI message stream of the Vercel AI SDK."""
 
+from functools import lru_cache
 from typing import ClassVar
 
 from .._chunks import CUT_OFF, Approval, Citation, MessageMetadata, Note, TokenUsage, ToolProgress, absent_arguments
 from .._events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
 from .._json import dumps
-from .._kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload
+from .._kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload, kind_named
 from .._kinds.base import OURS
 from .._shapes import known
 from .._usage import in_and_out, total
@@ -55,7 +56,10 @@ class Vercel(Blockwise):
         if current.kind is PROVIDER_RESULT and not (self._last and self._last.id == block.id):
             # The client puts a result in its call's part, but the provider wants it back in its own place.
             self.send({"type": f"data-{OURS}", "data": {"result": block.id}})
-        self.send_all(current.kind.vercel_start(block))
+        if current.kind.is_prose:
+            self.send(_prose_edges(block.index, block.type)[0])
+        else:
+            self.send_all(current.kind.vercel_start(block))
         self._last = block
 
     def delta_of(self, current: Open) -> Payload | None:
@@ -63,7 +67,9 @@ class Vercel(Blockwise):
 
     def on_closed(self, current: Open) -> None:
         block = current.block
-        if current.kind is TOOL_USE and not (block.text or block.is_error):
+        if current.kind.is_prose and not current.data:
+            self.send(_prose_edges(block.index, block.type)[1])
+        elif current.kind is TOOL_USE and not (block.text or block.is_error):
             self._empty_calls.append(current)
         elif current.kind is TOOL_RESULT and block.id in self._denied:
             self.send({"type": "tool-output-denied", "toolCallId": block.id})
@@ -138,3 +144,10 @@ class Vercel(Blockwise):
         )
         ours = known(usage=counts, model=usage.model)
         return {"messageMetadata": {key: value for key, value in ours.items() if key not in self._users_keys}}
+
+
+@lru_cache(maxsize=256, typed=True)
+def _prose_edges(index: int, type: str) -> list[bytes]:
+    """Its start and its stop, which are the same in every stream."""
+    kind, block = kind_named(type), Block(index, type, "")
+    return [dumps(payload) for payload in kind.vercel_start(block) + kind.vercel_stop(block)]
