@@ -77,7 +77,7 @@ def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Mes
     for data in piece.data:
         kind = data.data["type"] if data.kind == WHOLE_BLOCK else ""
         if data.kind == SIGNATURE:
-            blocks.append({"type": "thinking", "thinking": signed.get(data.data, thinking), "signature": data.data})
+            blocks.append({"type": "thinking", "thinking": signed.pop(data.data, thinking), "signature": data.data})
             thinking = ""
         elif kind == "compaction":  # one that failed has no content, and the API refuses an empty one
             blocks.append(data.data | {"content": data.data.get("content") or None})

@@ -72,7 +72,7 @@ def _slots(reply: Reply) -> list[_Slot]:
                 if not (piece.block and kind in unfilled):  # one with no block has no place yet
                     slots.append(_Slot(kind))
                     unfilled[kind] = slots[-1]
-                unfilled.pop(kind).item = _with_image(item, piece) if kind == "image_generation_call" else item
+                unfilled.pop(kind).item = _with_image(item, piece, items) if kind == "image_generation_call" else item
     return slots
 
 
@@ -163,9 +163,9 @@ def _reasoning(item: Message, texts: list[str]) -> Message:
     return kept
 
 
-def _with_image(item: Message, piece: Piece) -> Message:
+def _with_image(item: Message, piece: Piece, items: list[Message]) -> Message:
     """With no bytes, it would stand for a stored image."""
-    image = base64_text(file_in(piece).data) if piece.type == FILE.name else item.get("result")
+    image = base64_text(file_in(piece).data) if piece.type == FILE.name and item is items[0] else item.get("result")
     return item | {"result": image} if image else {}
 
 

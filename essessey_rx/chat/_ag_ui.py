@@ -20,7 +20,7 @@ from .._kinds.base import OURS
 from .._rules.calls import UniqueIds
 from .._shapes import Node, known
 from .._turn import Turn
-from ._posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, system_text
+from ._posted import TurnBuilder, declared_tools, file_at, message_id_in, name_in, rest_of, system_text
 from ._replay import replay
 
 _OF_THE_TURN = ("assistant", "reasoning", "tool", "activity")
@@ -57,7 +57,7 @@ def read(body: Node, allow_system: bool) -> Chat:
 
 def _continued(messages: list[Node]) -> str | None:
     """The next run's messages get this id and a number, which must not be those of an earlier try."""
-    ids = [message["id"].text("") for message in messages]
+    ids = [message_id_in(message["id"]) for message in messages]
     last = next(
         (id for id, message in zip(ids[::-1], messages[::-1], strict=True) if message["role"].text() == "assistant"), ""
     )
@@ -106,7 +106,7 @@ def _user_part(part: Node) -> str | Attachment:
 def _turn(messages: list[Node]) -> Turn:
     """The client moves calls and results next to one another. The places that we marked put them back."""
     first = next(iter(messages[0]["toolCalls"]), messages[0]) if not messages[0]["metadata"] else messages[0]
-    builder = TurnBuilder(first["metadata"][OURS]["run"].text("") or messages[0]["id"].text(""))
+    builder = TurnBuilder(first["metadata"][OURS]["run"] or messages[0]["id"])
     runs: dict[str, int] = {}
     run_of_call: dict[str, int] = {}
     placed: list[tuple[tuple[int, float], Callable[[], None]]] = []

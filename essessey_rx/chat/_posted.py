@@ -15,10 +15,12 @@ from .._turn import Part, Turn
 from .._unicode import mend
 from ._references import is_public, self_contained
 
+_LONGEST_ID = 2000  # in AG-UI a turn's id is in that of each of its blocks
+
 
 class TurnBuilder:
-    def __init__(self, id: str) -> None:
-        self._id, self._count = id, 0
+    def __init__(self, id: Node) -> None:
+        self._id, self._count = message_id_in(id), 0
         self._parts: list[Part] = []
         self._calls: dict[str, int] = {}
 
@@ -53,6 +55,12 @@ class TurnBuilder:
 def result_block(type: str, id: str, output: Any, is_error: bool = False) -> Block:
     is_text = isinstance(output, str)
     return Block(0, type, mend(output) if is_text else exact_text(output), id, "", is_error, is_json=not is_text)
+
+
+def message_id_in(node: Node) -> str:
+    if len(id := node.text("")) > _LONGEST_ID:
+        raise node.fault(f"is longer than {_LONGEST_ID} characters")
+    return id
 
 
 def name_in(node: Node) -> str:

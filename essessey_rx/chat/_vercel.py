@@ -66,7 +66,7 @@ class _Reader:
     """A part holds a call with its result. Results go after their step, or for the provider's where we marked them."""
 
     def __init__(self, message: Node) -> None:
-        self._builder = TurnBuilder(message["id"].text(""))
+        self._builder = TurnBuilder(message["id"])
         self._results: list[tuple[Block, Node]] = []
         ours = [part["data"] for part in message["parts"] if part["type"].text() == f"data-{OURS}"]
         self._marked: dict[str, tuple[Block, Node] | None] = {

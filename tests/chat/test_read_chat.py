@@ -252,6 +252,26 @@ def test_arguments_that_cannot_be_written_again_are_taken_for_cut_off(arguments)
     assert (said["input"], answered["is_error"]) == ({}, True)
 
 
+@each_dialect
+def test_a_turns_id_is_limited(dialect):
+    assert read_chat({"messages": [said_by("assistant", dialect, id="a" * 2000)]}, dialect).message_id == "a" * 2000
+    with pytest.raises(ProtocolError, match=r"messages\[0\]\.id is longer than 2000"):
+        read_chat({"messages": [said_by("assistant", dialect, id="a" * 2001)]}, dialect)
+
+
+def test_what_is_posted_once_is_sent_once():
+    def times_sent(format, part, *data):
+        kept = {"essessey": {"data": [{"format": format, "kind": kind, "data": each} for kind, each in data]}}
+        parts = [part | {"providerMetadata": kept}, {"type": "text", "text": "A"}]
+        history = read_chat({"messages": [{"role": "assistant", "parts": parts}]}, "vercel").history
+        return str(to_messages(history, format)).count("ONCE")
+
+    thought = "content_block", {"type": "thinking", "thinking": "ONCE", "signature": "s"}
+    assert times_sent("anthropic", {"type": "reasoning", "text": ""}, thought, *[("signature", "s")] * 3) == 1
+    images = [("output_item", {"type": "image_generation_call", "id": id}) for id in "abc"]
+    assert times_sent("openai-responses", {"type": "file", "url": "data:image/png;base64,ONCE"}, *images) == 1
+
+
 def test_a_providers_file_id_is_refused():
     part = {"type": "document", "source": {"type": "file", "value": "file-1"}}
     with pytest.raises(ProtocolError, match="must be data or url"):

@@ -6,6 +6,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx.chat import User, read_chat, to_messages
+from tests.recordings import MORE_RECORDINGS, RECORDINGS
 
 from .answers import FALLBACK, MADE, NAMED, PNG, Answer, chat, claude, gpt, says, search, searched, thinking, use
 from .histories import Redactor, answered, history_of, turn_of, turns_of
@@ -109,6 +110,13 @@ def test_any_history_is_allowed_as_it_is_and_after_a_reload(ask, seed):
     for format in FORMATS:
         for each in history, *reloaded:
             ask(format, to_messages(each, format))
+
+
+@pytest.mark.parametrize("recording", RECORDINGS + MORE_RECORDINGS, ids=lambda recording: recording.name)
+def test_a_recording_of_any_format_is_allowed_even_if_it_failed(ask, recording):
+    history = history_of([turn_of(recording.source(rich=True))])
+    for format in FORMATS:
+        ask(format, to_messages(history, format))
 
 
 def test_a_blank_message_does_not_make_the_model_go_on_with_its_answer():
