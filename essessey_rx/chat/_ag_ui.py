@@ -149,6 +149,8 @@ def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
             arguments = arguments if parse_object(arguments) is None or _is_json(arguments) else ""
             block = Block(0, type, arguments, name_in(call["id"]), name_in(function["name"]))
             yield kept, block.id, partial(builder.add, block, kept)
+            if interrupt := call["metadata"]["interrupt"]:
+                yield kept, block.id, partial(builder.add, Approval(interrupt["id"].text(), block.id))
 
 
 def _is_json(text: str) -> bool:
@@ -221,9 +223,14 @@ class _Writer:
                 "role": "tool",
                 **{name: payload[name] for name in ("toolCallId", "content")},
             }
-            _, parent = self._calls.pop(payload["toolCallId"])
+            call, parent = self._calls.pop(payload["toolCallId"])
+            call.get("metadata", {}).pop("interrupt", None)
             self.groups[parent].append(target)
         else:
+            # The client keeps these beside its messages, so a page that is loaded anew has to take them from there.
+            for interrupt in payload.get("outcome", {}).get("interrupts", ()) if type == "RUN_FINISHED" else ():
+                if interrupt["toolCallId"] in self._calls:
+                    self._calls[interrupt["toolCallId"]][0].setdefault("metadata", {})["interrupt"] = interrupt
             return
         if "metadata" in payload:
             target["metadata"] = target.get("metadata", {}) | payload["metadata"]

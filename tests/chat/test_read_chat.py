@@ -122,6 +122,19 @@ def test_approval_answers(talks):
 
 
 @pytest.mark.parametrize("client", DIALECTS)
+def test_an_approval_can_be_given_after_a_reload(client):
+    async def first_turn():
+        source = with_tools(answer(ToolCall("a", "refund", {"n": 1})))(None)
+        return await (source | blocks() | message() | to_sink(Publisher(MemorySink())))
+
+    stored = to_messages([User("Hi"), asyncio.run(first_turn())], DIALECTS[client])
+    steps = [("load", stored), ("approve", [{"approved": True}]), ("go",), ("say", "More")]
+    [talk] = hold(client, [Talk(steps, [with_tools(answer("A"))])])
+    said = to_messages(talk.chats[-1].history, "openai-chat")
+    assert [message["content"] for message in said] == ["Hi", None, "Refunded 1", "A", "More"]
+
+
+@pytest.mark.parametrize("client", DIALECTS)
 def test_a_connection_that_drops_at_any_event_leaves_a_history_that_is_allowed(ask, client):
     names = ["anthropic/result-in-the-next-response", "openai-responses/hosted-tools", "gemini/signed-steps"]
     cuts = []

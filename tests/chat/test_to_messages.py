@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from essessey_rx import *
+from essessey_rx._cli.commands import FORMATS as OPERATORS
+from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import User, read_chat, to_messages
-from tests.recordings import MORE_RECORDINGS, RECORDINGS
+from tests.recordings import each_in_any_format
 
 from .answers import FALLBACK, MADE, NAMED, PNG, Answer, chat, claude, gpt, says, search, searched, thinking, use
 from .histories import Redactor, answered, history_of, turn_of, turns_of
@@ -112,11 +114,12 @@ def test_any_history_is_allowed_as_it_is_and_after_a_reload(ask, seed):
             ask(format, to_messages(each, format))
 
 
-@pytest.mark.parametrize("recording", RECORDINGS + MORE_RECORDINGS, ids=lambda recording: recording.name)
+@each_in_any_format
 def test_a_recording_of_any_format_is_allowed_even_if_it_failed(ask, recording):
-    history = history_of([turn_of(recording.source(rich=True))])
+    turn = turn_of(recording.sse | decode_sse() | OPERATORS[recording.format](rich=True))
+    assert bool(turn.error) == ("error" in recording.expected)
     for format in FORMATS:
-        ask(format, to_messages(history, format))
+        ask(format, to_messages(history_of([turn]), format))
 
 
 def test_a_blank_message_does_not_make_the_model_go_on_with_its_answer():
@@ -205,6 +208,17 @@ def test_a_result_in_a_later_turn_is_in_the_message_of_its_call_after_a_reload()
     turns = [turn_of(chunks) for chunks in ([ToolCall("a", "f", "{}")], [ToolResult("a", "1"), "A"], ["B"])]
     first, second = to_messages(turns, "vercel")
     assert (first["parts"][1]["output"], first["parts"][-1]["text"], second["id"]) == ("1", "A", turns[2].id)
+
+
+async def test_an_open_approval_is_on_its_call_after_a_reload_until_it_has_a_result():
+    source = tool_rounds(lambda _: [ToolCall("a", "f")], {"f": Tool(str, approval=True)}, secret="s")
+    turn = await (source | blocks() | message() | to_sink(Publisher(MemorySink())))
+    stored = to_messages([turn], "ag-ui")
+    interrupt = stored[0]["toolCalls"][0]["metadata"]["interrupt"]
+    assert (interrupt["id"], interrupt["toolCallId"]) == (turn.parts[-1].id, "a")
+    history = read_chat({"messages": stored}, "ag-ui").history
+    assert to_messages(history, "ag-ui") == stored
+    assert "interrupt" not in str(to_messages([*history, turn_of([ToolResult("a", "1")])], "ag-ui"))
 
 
 def test_an_answer_that_is_asked_for_again_after_a_failure_keeps_its_items_apart(ask):

@@ -52,7 +52,10 @@ const agUi = async url => {
   });
   return {
     messages: () => agent.messages,
-    load: messages => agent.setMessages(messages),
+    load(messages) {
+      agent.setMessages(messages);
+      agent.pendingInterrupts = messages.flatMap(m => m.toolCalls ?? []).flatMap(call => call.metadata?.interrupt ?? []);
+    },
     say,
     attach: files => say(files.map(part)),
     stopAt: text => (stopAt = text),
