@@ -223,7 +223,9 @@ class _Writer:
                 "role": "tool",
                 **{name: payload[name] for name in ("toolCallId", "content")},
             }
-            call, parent = self._calls.pop(payload["toolCallId"])
+            call, parent = self._calls[payload["toolCallId"]]
+            if not payload.get("metadata", {}).get(OURS, {}).get("isRunning"):
+                del self._calls[payload["toolCallId"]]
             call.get("metadata", {}).pop("interrupt", None)
             self.groups[parent].append(target)
         else:
