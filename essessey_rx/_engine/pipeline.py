@@ -18,7 +18,7 @@ from .drivers import driver_for
 from .plan import LoopUse, Plan, Planned, plan_of, watched
 from .plan import Step as Step
 from .pulling import AsyncPull, items_of
-from .sources import checked, is_async, loop_use_of, needs_argument
+from .sources import checked, is_async, loop_use_of, takes_argument
 from .stage import Chain
 from .wrapped import Readings, Wrapped
 
@@ -61,7 +61,7 @@ class Operator(Generic[T_co]):
         if (
             type(left) is FunctionType
             and not (isgeneratorfunction(left) or isasyncgenfunction(left))
-            and needs_argument(left)
+            and takes_argument(left)
         ):
             return Operator(_foreign_step(left), *self._steps)
         return Pipeline(_extended(_plan_for(left), self._steps))

@@ -51,9 +51,9 @@ def _parameters(function: Callable[..., Any]) -> Iterable[Parameter]:
         return ()
 
 
-def needs_argument(function: Callable[..., Any]) -> bool:
+def takes_argument(function: Callable[..., Any]) -> bool:
     """On the left of `|`, such a function is an operator. Any other gives a source."""
-    return any(each.default is each.empty and each.kind is not each.VAR_KEYWORD for each in _parameters(function))
+    return any(each.kind <= each.VAR_POSITIONAL for each in _parameters(function))
 
 
 def is_async(source: Any) -> bool:

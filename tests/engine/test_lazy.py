@@ -45,7 +45,7 @@ async def async_manager():
     yield stream(["a"])
 
 
-SYNC = [generator, manager, lambda: "a", lambda word="a": [word], partial(iter, ["a"]), lambda: ["a"] | think_tags()]
+SYNC = [generator, manager, lambda: "a", lambda *, word="a": [word], partial(iter, ["a"]), lambda: ["a"] | think_tags()]
 ASYNC = [async_generator, request, async_manager, lambda: request(), lambda: stream(["a"]) | think_tags()]
 
 
@@ -69,7 +69,7 @@ def test_a_function_that_gives_an_async_source_needs_a_loop(function):
 
 
 def test_a_function_that_takes_an_argument_is_still_an_operator():
-    for first in ops.map(str.upper), lambda source: source.map(str.upper), lambda *args: args[0].map(str.upper):
+    for first in ops.map(str.upper), lambda source=None: source.map(str.upper), lambda *args: args[0].map(str.upper):
         assert send(["a"] | (first | blocks()))[0].text == "A"
 
 
