@@ -69,12 +69,11 @@ async function vercel(messages) {
   };
 }
 
-// An interrupt is no message, so a page keeps those that are open itself.
-let interrupts = [];
-
 async function agUi(messages) {
   const initialMessages = messages.map(message => MessageSchema.parse(message));
   const agent = new HttpAgent({ url: `${url}/ag-ui`, threadId: "thread", initialMessages, fetch: watchedFetch });
+  const calls = () => agent.messages.flatMap(message => message.toolCalls ?? []);
+  agent.pendingInterrupts = calls().flatMap(call => call.metadata?.interrupt ?? []);
   async function run(parameters, stopAt) {
     let failure, isStopped;
     const stop = () => { isStopped = true; agent.abortRun(); };
@@ -87,9 +86,7 @@ async function agUi(messages) {
       },
     });
     if (failure && !isStopped) throw new Error(failure);
-    interrupts = agent.pendingInterrupts;
   }
-  const calls = () => agent.messages.flatMap(message => message.toolCalls ?? []);
   const waiting = () => calls().filter(call => call.function.name === "locate" && !agent.messages.some(m => m.toolCallId === call.id));
   const lastQuestion = () => agent.messages.findLastIndex(message => message.role === "user");
   function ask(text, file, stopAt) {
@@ -99,10 +96,10 @@ async function agUi(messages) {
   }
   return {
     messages: () => agent.messages,
-    isAwaited: () => waiting().length + interrupts.length > 0,
+    isAwaited: () => waiting().length + agent.pendingInterrupts.length > 0,
     answer() {
       for (const call of waiting()) agent.addMessage({ id: crypto.randomUUID(), role: "tool", toolCallId: call.id, content: PLACE });
-      const resume = interrupts.map(({ id, toolCallId }) => {
+      const resume = agent.pendingInterrupts.map(({ id, toolCallId }) => {
         const approved = isAllowed(JSON.parse(calls().find(call => call.id === toolCallId).function.arguments));
         return { interruptId: id, status: "resolved", payload: approved ? { approved } : { approved, reason: REASON } };
       });
