@@ -6,6 +6,7 @@ Each process writes FOLDER/PID.json as it ends: what the model was asked, which 
 import asyncio
 import json
 import os
+import signal
 import socket
 import sys
 from http.server import BaseHTTPRequestHandler
@@ -87,6 +88,7 @@ class Redirect(BaseHTTPRequestHandler):
     """It runs in the new process, and sends the client to a uvicorn there that answers once."""
 
     def do_POST(self):
+        signal.alarm(120)  # so that it ends even if the client never comes
         self.rfile.read(int(self.headers["content-length"]))
         listener = socket.create_server(("127.0.0.1", 0))
         self.send_response_only(307)
