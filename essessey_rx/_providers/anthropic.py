@@ -42,8 +42,6 @@ class _Anthropic(Ours):
         self._open: dict[object, _Block] = {}
         self._counts: dict[str, Any] = {}
         self._in_block = False  # a text or call block of ours may be open
-        # A call that stopped with no arguments. Only a later block shows that it was not cut off.
-        self._bare_call: object = None
 
     @classmethod
     def write_messages(cls, history: History) -> list[Message]:
@@ -113,11 +111,8 @@ class _Anthropic(Ours):
         )
 
     def _start(self, index: object, whole: Any) -> None:
-        self.start_block(index)
         self._stop(index)
-        if self._bare_call is not None:
-            self.send_call(self._bare_call, {})
-            self._bare_call = None
+        self.start_block(index)
         block = self._open[index] = _Block(start := dict(fields(plain(whole))))
         self.hold(block.size, KEPT_BLOCK)
         if block.type == "tool_use":
@@ -193,7 +188,7 @@ class _Anthropic(Ours):
             elif not block.has_content and block.start.get("input"):
                 self.send_call(index, block.start["input"])
             elif not block.has_content:
-                self._bare_call = index
+                self.bare_call = index
         elif block.type == "tool_result":  # in a stream of our own
             content = block.start.get("content") or block.grown["text"].getvalue()
             self.answer(block.start["tool_use_id"], content, flag_of(block.start.get("is_error")))

@@ -63,7 +63,6 @@ class _Bedrock(Ours):
     def __init__(self) -> None:
         self._open: dict[object, _Block] = {}
         self._in_block = False  # a block of ours may be open
-        self._bare_call: object = None  # it stopped with no arguments. Only a later block shows it was not cut off.
 
     @staticmethod
     def _framing(limit: int) -> EventStream:
@@ -119,11 +118,8 @@ class _Bedrock(Ours):
         self._metadata(response)
 
     def _start(self, index: object, start: Fields) -> _Block:
-        self.start_block(index)
         self._stop(index)
-        if self._bare_call is not None:
-            self.send_call(self._bare_call, {})
-            self._bare_call = None
+        self.start_block(index)
         block = self._open[index] = _Block(start)
         self._grow(block, BLOCK_COST + len(str(start)))
         if block.is_clients:
@@ -180,7 +176,7 @@ class _Bedrock(Ours):
         self.hold(-block.size)
         text, data, signature = block.text.getvalue(), block.bytes.getvalue(), block.signature.getvalue()
         if block.is_clients:
-            self._bare_call = None if block.has_content else index
+            self.bare_call = None if block.has_content else index
         elif block.call:
             call = {**block.call, "input": parse_object(text or "{}") or {}}
             native = self.native(WHOLE_BLOCK, {"toolUse": call})

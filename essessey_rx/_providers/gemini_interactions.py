@@ -49,7 +49,6 @@ class _Interactions(Ours):
     def __init__(self) -> None:
         self._open: dict[object, _Step] = {}
         self._last: type | None = None  # what our open block is of, once its step has stopped
-        self._bare_call: object = None  # it stopped with no arguments. Only a later step shows it was not cut off.
         self._id = ""
 
     @classmethod
@@ -124,11 +123,8 @@ class _Interactions(Ours):
         )
 
     def _start(self, index: object, start: Fields) -> None:
-        self.start_block(index)
         self._stop(index)
-        if self._bare_call is not None:
-            self.send_call(self._bare_call, {})
-            self._bare_call = None
+        self.start_block(index)
         step = self._open[index] = _Step(start)
         self.stop_reason = None
         self._grow(step, BLOCK_COST)
@@ -206,7 +202,7 @@ class _Interactions(Ours):
             if whole.get("arguments") and not step.has_content:
                 self.send_call(index, whole["arguments"])
             elif not step.has_content:
-                self._bare_call = index
+                self.bare_call = index
         elif step.type == "function_result":
             self.answer(whole["call_id"], whole.get("result"), flag_of(whole.get("is_error")))
         elif step.type == "thought" and signature:

@@ -64,6 +64,7 @@ class Ours(Provider):
 
     _fields = staticmethod(fields)
     refused = False
+    bare_call: object = None  # it stopped with no arguments. Only a later block shows that it was not cut off.
     _audio: bytearray | None = None
     _message_id: object = None
     _first_block = _NO_BLOCK
@@ -89,6 +90,9 @@ class Ours(Provider):
             self._first_block = index
         elif self._started_again and index == self._first_block:
             raise spliced()
+        if self.bare_call is not None:
+            self.send_call(self.bare_call, {})
+            self.bare_call = None
 
     @property
     def has_blocks(self) -> bool:
