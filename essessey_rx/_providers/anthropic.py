@@ -41,6 +41,7 @@ class _Anthropic(Ours):
     def __init__(self) -> None:
         self._open: dict[object, _Block] = {}
         self._counts: dict[str, Any] = {}
+        self._last_call: object = None
         self._in_block = False  # a text or call block of ours may be open
 
     @classmethod
@@ -116,10 +117,13 @@ class _Anthropic(Ours):
         block = self._open[index] = _Block(start := dict(fields(plain(whole))))
         self.hold(block.size, KEPT_BLOCK)
         if block.type == "tool_use":
-            self._in_block = True
+            self._in_block, self._last_call = True, index
             self.send_call(index, "", start.get("id"), start.get("name"))
             if more := {name: value for name, value in start.items() if value and name not in _CALL_FIELDS}:
                 self.send_for_call(index, self.native("tool_call", more))
+        elif block.type == "fallback" and self._last_call is not None:  # the model that refused gets no result
+            self.send_call(self._last_call, incomplete=True)
+            self._output.called, self._last_call = False, None
         elif block.type in ("text", "thinking"):
             block.citations += list_of(start.get("citations"))
             self._delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})

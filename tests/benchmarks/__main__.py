@@ -7,6 +7,7 @@ from statistics import median
 
 from . import contenders as c
 from . import growth, memory, server, whole_path
+from . import history as posted
 from . import resume as redis
 from .cpu import race
 from .workload import LONG, SHORT
@@ -84,7 +85,12 @@ async def resume():
         target("KiB for each of 25 frozen readers (at most 300)", size, size <= 300)
 
 
-for part in [tokens, short, serving, million, tenfold, gateway, resume]:
+async def history():
+    for name, shape in posted.SHAPES.items():
+        target(f"{name} tenfold: times the time (below 20)", ratio := posted.ratio(shape), ratio < 20)
+
+
+for part in [tokens, short, serving, million, tenfold, history, gateway, resume]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))

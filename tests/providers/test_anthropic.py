@@ -75,3 +75,10 @@ def test_a_delta_in_a_block_of_another_kind_is_read_or_refused():
 def test_usage_is_read_wherever_it_stands(end):
     turn = turn_of([*anth({"type": "text", "text": "Hi"}), end], anthropic_messages())
     assert (turn.text, turn.output_tokens) == ("Hi", 7)
+
+
+def test_a_call_just_before_a_fallback_is_called_off():
+    call = anth({"type": "tool_use", "id": "a", "name": "f"}, {"partial_json": '{"x":1}'})[:-1]
+    rest = anth({"type": "fallback", "to": {"model": "b"}})[:-1] + anth({"type": "text", "text": "Hi"})
+    turn = turn_of([*call, *(event | {"index": 1} for event in rest)], anthropic_messages())
+    assert (turn.tool_calls, turn.text, turn.stop_reason, turn.model) == ([], "Hi", "end_turn", "b")
