@@ -1,4 +1,5 @@
 import asyncio
+import re
 import time
 from contextlib import aclosing
 
@@ -6,8 +7,9 @@ import httpx
 from fastapi import FastAPI, Request
 
 from essessey_rx import Event, blocks, message
+from essessey_rx.resume import RedisStore, Streams
 from essessey_rx.web import SSEResponse
-from tests.helpers import send
+from tests.helpers import ROOT, send
 
 OPERATORS = blocks() | message("m")
 
@@ -20,6 +22,22 @@ async def read(streams, id="s", after=None, count=None):
             if len(events) == count:
                 break
     return events
+
+
+def seldom_looking(client):
+    """So that only notifications can bring news."""
+    streams = Streams(RedisStore(client), timeout=600)
+    streams._timing = streams._timing._replace(beat=600)
+    return streams
+
+
+def rights_in_the_manual():
+    return re.search(r"ACL SETUSER app on >PASSWORD (.*)", (ROOT / "docs/redis.md").read_text())[1]
+
+
+async def refused_commands(redis):
+    """Less the one that redis-py tries by itself, and does without."""
+    return {entry["object"] for entry in await redis.acl_log()} - {"client|setinfo"}
 
 
 def bare(events):

@@ -6,14 +6,15 @@ from contextlib import aclosing
 from random import Random
 
 import pytest
-from redis.asyncio import Redis
+from redis.asyncio import Redis, RedisCluster
 
 from essessey_rx.resume import *
-from tests.helpers import SdkStream, types, until
+from tests.helpers import ROOT, SdkStream, types, until
 from tests.resume.helpers import *
 from tests.resume.setups import InCluster, WithSentinel
 
 SERVERS = ["redis-server", "valkey-server"]
+CLUSTER_RIGHTS = "+cluster|slots +asking"
 
 
 async def worker(setup, timeout=15):
@@ -103,6 +104,26 @@ async def test_a_cluster_works_through_slot_moves_and_the_loss_of_a_master(tmp_p
         assert await crowd.reading.cancel("stopped")
         assert types(await read(crowd.reading, "stopped"))[-1] == "error"
         await crowd.ends_whole()
+
+
+@pytest.mark.parametrize("name", SERVERS)
+async def test_the_rights_in_the_manual_are_enough_in_a_cluster(tmp_path, name):
+    assert f"`{CLUSTER_RIGHTS}`" in (ROOT / "docs/redis.md").read_text()
+    async with InCluster(tmp_path, name) as setup:
+        for node in setup.nodes:
+            await node.ask(
+                "ACL", "SETUSER", "app", "on", ">right", *f"{rights_in_the_manual()} {CLUSTER_RIGHTS}".split()
+            )
+        client = RedisCluster("127.0.0.1", setup.master.port, username="app", password="right")
+        await (crowd := Crowd(Streams(RedisStore(client)), Streams(RedisStore(client)))).add(*range(10))
+        await setup.move_a_slot()
+        await crowd.goes_on()
+        await crowd.producing.start("stopped", SdkStream(["a"]) | OPERATORS)
+        assert await crowd.reading.cancel("stopped")
+        await crowd.ends_whole()
+        for node in setup.nodes:
+            async with Redis.from_url(node.url) as admin:
+                assert not await refused_commands(admin)
 
 
 @pytest.mark.parametrize(("kind", "name"), [(WithSentinel, "redis-server"), (InCluster, "valkey-server")])

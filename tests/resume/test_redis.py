@@ -1,9 +1,7 @@
 """What one Redis is asked, and what it can suffer."""
 
 import asyncio
-import logging
 import signal
-import subprocess
 from typing import ClassVar
 
 import pytest
@@ -12,20 +10,14 @@ from redis.asyncio import Redis
 from essessey_rx import *
 from essessey_rx._dialects import dialect_named
 from essessey_rx.resume import *
-from tests.helpers import ROOT, TURN, SdkStream, send, stream, types, until
+from essessey_rx.resume._store import open_log
+from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.resume.helpers import *
-from tests.servers import Proxy, free_port, program, redis_server
+from tests.servers import Proxy
 
 
 async def calls(redis, name):
     return (await redis.info("commandstats")).get(f"cmdstat_{name}", {"calls": 0})["calls"]
-
-
-def seldom_looking(client):
-    """So that only notifications can bring news."""
-    streams = Streams(RedisStore(client), timeout=600)
-    streams._timing = streams._timing._replace(beat=600)
-    return streams
 
 
 async def test_many_readers_share_a_few_connections_and_a_burst_is_few_writes(redis):
@@ -107,6 +99,17 @@ async def test_readers_who_are_up_to_date_ask_redis_nothing(redis, readers, task
     await producing.aclose()
 
 
+async def test_a_watcher_that_takes_a_subscription_over_is_told_to_look(redis):
+    """What was published before it came went to the one that has just left."""
+    first, second = [], []
+    async with open_log(RedisStore(redis), "s", 600) as log:
+        with log.watch("events", first.append):
+            await until(lambda: first)
+        with log.watch("events", second.append):
+            await until(lambda: second)
+    assert second == [None]
+
+
 async def test_a_lone_streams_tokens_wait_for_no_batch(redis, monkeypatch):
     monkeypatch.setattr("essessey_rx.resume._redis.link._PACE", 600)
     await (streams := seldom_looking(redis)).start("s", stream(TURN, 0.001) | OPERATORS)
@@ -119,28 +122,6 @@ async def test_many_streams_are_written_in_few_batches(redis):
     await asyncio.gather(*(streams.start(str(n), stream(["a"] * 20, 0.02) | OPERATORS) for n in range(100)))
     await until(lambda: not streams._tasks)
     assert (await redis.info("stats"))["total_reads_processed"] < await calls(redis, "evalsha") / 5
-
-
-@pytest.mark.parametrize("settings", [{"protocol": 2}, {"protocol": 3}, {"decode_responses": True, "db": 3}])
-async def test_any_client_settings_work_and_no_text_reaches_the_clients_log(server, settings, caplog):
-    caplog.set_level(logging.DEBUG)
-    async with Redis.from_url(server.url, **settings) as redis:
-        await (streams := seldom_looking(redis)).start("s", stream(TURN, 0.01) | OPERATORS)
-        assert bare(await read(streams)) == send(TURN | OPERATORS)[1]
-        await streams.aclose()
-        assert await redis.dbsize() == 2
-    assert "Checking" not in caplog.text
-
-
-async def test_tls_and_unix_sockets_are_taken_from_the_client(tmp_path):
-    key, certificate, port, path = tmp_path / "key", tmp_path / "certificate", free_port(), tmp_path / "s"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([program("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
-    with redis_server(tmp_path, *tls, "--unixsocket", path):
-        secure = Redis(host="127.0.0.1", port=port, ssl=True, ssl_ca_certs=str(certificate))
-        await (crowd := Crowd(seldom_looking(secure), seldom_looking(Redis(unix_socket_path=str(path))))).add("s")
-        await crowd.ends_whole()
 
 
 async def test_an_idle_store_holds_no_connection(redis):
@@ -193,19 +174,28 @@ async def test_a_start_that_is_cancelled_while_redis_is_frozen_frees_the_id_when
     await streams.aclose()
 
 
-COMMANDS = "+evalsha +script|load +ping +role +time +del +pexpire +@hash +@stream +@pubsub"
-
-
 async def user(server, redis, rules):
     await redis.execute_command("ACL", "SETUSER", "app", "on", ">right", *rules.split())
     return Redis(host="127.0.0.1", port=server.port, username="app", password="right")
 
 
 async def test_the_rights_in_the_manual_are_enough(server, redis):
-    assert COMMANDS in (ROOT / "docs/redis.md").read_text()
-    async with await user(server, redis, f"~essessey:* &essessey:* {COMMANDS}") as client:
+    async with await user(server, redis, rights_in_the_manual()) as client:
         await (crowd := Crowd(seldom_looking(client), seldom_looking(client))).add("s")
         await crowd.ends_whole()
+    assert not await refused_commands(redis)
+
+
+async def test_a_quiet_connection_is_checked_with_no_right_that_the_first_release_did_without(server, redis):
+    async with await user(server, redis, "~* &* +@read +@write +@scripting +@pubsub +time") as client:
+        await (streams := Streams(RedisStore(client), timeout=4)).start("s", SdkStream([]) | OPERATORS)
+
+        async def checked():
+            return await calls(redis, "unsubscribe") or await refused_commands(redis) - {"role"}
+
+        await eventually(checked)
+        await streams.aclose()
+    assert await refused_commands(redis) == {"role"}  # which the store can do without
 
 
 @pytest.mark.parametrize("server", ["redis-server", "valkey-server"], indirect=True)

@@ -11,6 +11,7 @@ from .link import Connect, Connection, command, connected, send, setback_for
 from .scripts import parse_page
 
 _RECONNECT = 0.25
+_PING = command(b"UNSUBSCRIBE", b"-")  # is answered as PING is, and needs no right beyond pub/sub
 
 
 class Listener:
@@ -27,6 +28,8 @@ class Listener:
         self._heard = self._failing = False
 
     def add(self, channel: bytes) -> None:
+        if channel in self._subscribed and channel not in self._wanted:  # just removed, so Redis will not confirm it
+            self._watchers.tell(channel, None)
         self._wanted.add(channel)
         self._changed.set()
 
@@ -73,7 +76,7 @@ class Listener:
                 if pinged and not self._heard:
                     raise TimeoutError
                 if pinged := not self._heard:
-                    commands.append(command(b"PING"))
+                    commands.append(_PING)
                 self._heard, check_at = False, loop.time() + self._patience / 2
             if commands:
                 async with asyncio.timeout(self._patience):
@@ -93,7 +96,7 @@ class Listener:
                 self._lost()
                 continue
             self._heard = True
-            kind, channel, *rest = reply if isinstance(reply, list) else (reply, b"")
+            kind, channel, *rest = reply
             if kind in (b"message", b"smessage"):
                 tell(channel, _page_in(rest[0]))
             elif kind in (b"subscribe", b"ssubscribe"):

@@ -21,6 +21,7 @@ class Single:
 
     def __init__(self, client: Any) -> None:
         self._client = client
+        self._tls: Any = None
         self.may_fail_over = self.may_move
         self.masters: set[Address] = set() if self.may_move else {None}
 
@@ -39,9 +40,13 @@ class Single:
 
     async def connect(self, address: Address) -> Connection:
         connection = self._unconnected(address)
+        if hasattr(connection, "ssl_context"):
+            # Shared, since loading the certificates blocks the loop, and a quiet worker connects for each answer.
+            connection.ssl_context = self._tls = self._tls or connection.ssl_context
         try:
             await self._dial(connection, address)
         except BaseException:
+            self._tls = None  # they may have been renewed
             await connection.disconnect(nowait=True)
             raise
         return connection
@@ -51,7 +56,11 @@ class Single:
 
     def _unconnected(self, address: Address) -> Connection:
         pool = self._client.connection_pool
-        return _plain(pool.connection_class, pool.connection_kwargs)
+        theirs, pool.connection_kwargs = pool.connection_kwargs, _plain(pool.connection_kwargs)
+        try:
+            return pool.make_connection()  # which takes no settings, and which a subclass may override to sign in
+        finally:
+            pool.connection_kwargs = theirs
 
 
 class Sentinel(Single):
@@ -120,10 +129,10 @@ class Cluster(Single):
         from redis.asyncio.cluster import ClusterNode
 
         node = ClusterNode(*address or ("", 0), **self._client.get_connection_kwargs())
-        return _plain(node.connection_class, node.connection_kwargs)
+        return node.connection_class(**_plain(node.connection_kwargs))
 
 
-def _plain(connection_class: Any, settings: dict[str, Any]) -> Connection:
-    """With the client's address, credentials and TLS. It gives bytes, speaks RESP2, and leaves waiting to us."""
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """The client's address, credentials and TLS, for a connection that gives bytes, speaks RESP2, and lets us wait."""
     kept = {name: value for name, value in settings.items() if "maint" not in name and not name.startswith("retry")}
-    return connection_class(**kept | {"protocol": 2, "decode_responses": False, "socket_timeout": None})
+    return kept | {"protocol": 2, "decode_responses": False, "socket_timeout": None}
