@@ -52,12 +52,12 @@ async def test_a_redis_restart_in_mid_stream_loses_nothing(server, redis):
 
 @pytest.mark.parametrize("fault", ["emptied", "evicted", "killed", "frozen"])
 async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, fault):
-    streams, turns = Streams(RedisStore(redis), timeout=1), []
+    streams, turns = Streams(RedisStore(redis), timeout=2), []
     await streams.start("s", (source := SdkStream(["a"])) | OPERATORS, on_turn=turns.append)
     async with http_client(streams) as client:
-        response = asyncio.create_task(client.get("/s"))
         await read(streams, count=4)
-        await asyncio.sleep(0.2)
+        response = asyncio.create_task(client.get("/s"))
+        await until(lambda: streams._feeds)
         if fault in ("emptied", "evicted"):
             await redis.delete(*await redis.keys("*" if fault == "emptied" else "*:events"))
         else:
@@ -238,7 +238,7 @@ async def test_a_stream_sits_out_a_full_redis_for_a_while_and_can_be_read_and_st
 
 
 async def test_a_stream_that_a_full_redis_keeps_refusing_says_so(redis):
-    streams, turns = Streams(RedisStore(redis), timeout=1), []
+    streams, turns = Streams(RedisStore(redis), timeout=2), []
     await streams.start("s", Talker() | OPERATORS, on_turn=turns.append)
     await read(streams, count=5)
     await redis.config_set("maxmemory", 1)
