@@ -32,8 +32,9 @@ def workers(server):
 def first_release(tmp_path_factory):
     """Its files, from the history. Its own worker runs there, with the same routes as ours."""
     folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.check_output([program("git"), "archive", FIRST_RELEASE], cwd=ROOT)
-    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    archive = subprocess.run([program("git"), "archive", FIRST_RELEASE], cwd=ROOT, stdout=subprocess.PIPE)
+    assert not archive.returncode, "This needs a clone with the whole history. Run `git fetch --unshallow`."
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
     where = subprocess.check_output([sys.executable, "-c", "import essessey_rx as e; print(e.__file__)"], cwd=folder)
     assert where.decode().startswith(str(folder))
     return folder
