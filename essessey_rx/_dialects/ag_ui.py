@@ -34,6 +34,7 @@ class AgUi(Blockwise):
         self._run, self._thread = run, thread or run
         self._parent = self._last_type = ""
         self._places = 0
+        self._has_client_call = False  # in the parent, when rich
         self._unanswered: dict[str, bool] = {}  # when rich, or the provider's; whether each call is the client's
         self._last_text: Block | None = None
         self._citations: list[Payload] = []  # of the last text, and then those that wait for the next
@@ -59,8 +60,9 @@ class AgUi(Blockwise):
             self._parent = self._parent or own
             if self.rich or kind.by_provider:
                 self._unanswered[block.id] = kind is TOOL_USE
-        elif kind is TOOL_RESULT or (kind.is_result and not any(self._unanswered.values())):
-            self._parent = ""
+            self._has_client_call |= self.rich and kind is TOOL_USE
+        elif kind is TOOL_RESULT or (kind.is_result and not self._has_client_call):
+            self._parent, self._has_client_call = "", False
         self.send_all(kind.ag_ui_start(block, own, self._parent))
         self._last_type = block.type
 

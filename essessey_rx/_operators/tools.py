@@ -19,6 +19,7 @@ from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._errors import require_positive
 from .._events import BlockEvent, Write
+from .._rules.numbering import is_content
 from .._rules.tools import Limits, ToolBlocks
 from .blocks import text_block, thinking_block
 from .files import MAX_FILE, CustomStage, FileStage
@@ -54,6 +55,8 @@ class _SeldomStages(NumberedStage):
         if self._first is None:
             if not isinstance(item, (ToolCallDelta, ToolCall, ToolResult, Attachment, CustomBlock)):
                 self.numbering.relay(item)
+                return
+            if not is_content(item):  # so the block that is passing stays open
                 return
             self.numbering.close()
             last = CustomStage(self.out)

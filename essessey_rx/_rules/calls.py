@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from .._chunks import ProviderData
+from .._chunks import ProviderData, ToolCall
 from .._errors import PipelineError, ProtocolError, over_limit
 from .._unicode import mend
 from .arguments import Arguments
@@ -23,6 +23,7 @@ class Call:
     ended: bool = False  # the source can add no more
     opened: bool = False  # its block has started
     closed: bool = False  # and stopped
+    placed: bool = False  # its result has a place in the queue, or needs none
     answered: bool = False
     named_again: bool = False  # its name came once more after its JSON was whole
     id_again: bool = False  # and its id with that
@@ -58,6 +59,7 @@ class Calls:
     def __init__(self, max_arguments: int, max_depth: int, max_calls: int) -> None:
         self._limits, self._max_calls, self._count = (max_arguments, max_depth), max_calls, 0
         self._latest: dict[Hashable, Call] = {}
+        # A stream may have very many calls, so these two hold only what `_latest` and `_by_id` cannot tell.
         self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
         self._unanswered: dict[str, list[Call]] = {}
         self._by_id: dict[str, Call] = {}
@@ -71,7 +73,9 @@ class Calls:
         if call and not (given_id or given_name or call.named_again):
             return call, False
         id, name = _label("id", given_id), _label("name", given_name)
-        call = self._by_key_and_id.get((key, id)) or call
+        latest = call
+        if not (call and id and call.given_id == id):
+            call = self._by_key_and_id.get((key, id)) or call
         if call is None or _starts_another(call, id, name, arguments.lstrip()[:1]):
             announced = call.name if call and call.named_again else ""
             self._count += 1
@@ -88,23 +92,31 @@ class Calls:
             call.name = call.name or name
         if (is_new or id) and not call.given_id:
             call.given_id = id
-            self._unanswered.setdefault(id, []).append(call)
-        if id:
+            self._unanswered.setdefault(id, self._alone_with(id)).append(call)
+        if latest and latest is not call and latest.given_id and key[1] is not ToolCall:
+            self._by_key_and_id[key, latest.given_id] = latest
+        if id and id != call.given_id:
             self._by_key_and_id[key, id] = call
         self._latest[key] = call
         return call, is_new
+
+    def _alone_with(self, id: str) -> list[Call]:
+        call = self._by_id.get(id)
+        return [call] if call and call.given_id == id and not call.answered else []
 
     def take_back(self, key: tuple[Hashable, Hashable], call: Call, original: Call) -> None:
         """The call only said its original again, so it is left with no name, and is never sent."""
         call.name, call.arguments, call.ended = "", None, True
         original.named_again = original.id_again = False
-        self._latest[key] = self._by_key_and_id[key, call.given_id] = original
+        self._latest[key] = original
         self._unanswered[call.given_id].pop()
 
     def give_id(self, call: Call) -> None:
         if not call.id:
             call.id = self._ids.take(call.given_id or f"call_{token_hex(12)}")
             self._by_id[call.id] = call
+            if self._unanswered.get(call.id) == [call]:
+                del self._unanswered[call.id]
 
     def known_as(self, key_or_id: Hashable) -> Call | None:
         """By an id, it is the earliest call that came with it, or was given it, and has no result yet."""

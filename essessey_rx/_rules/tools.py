@@ -4,7 +4,7 @@ All waits in one queue, in the order it came. The head goes out live. A call hol
 and a result's place holds it until the result comes. The end of the stream lets both go.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -67,7 +67,7 @@ class ToolBlocks:
         self._queue: deque[object] = deque()
         self._max_held, self._held = limits.max_held, 0
         self._open: dict[Hashable, list[Call]] = {}  # by response
-        self._unplaced: OrderedDict[Call, None] = OrderedDict()  # calls whose result has no place yet
+        self._unplaced: deque[Call] = deque()  # in order; one that is `placed` is passed over
         self._running: dict[str, None] = {}  # the ids of calls that the provider has yet to answer
         self._places: dict[Call, _Place] = {}
 
@@ -106,7 +106,7 @@ class ToolBlocks:
         text = arguments_text(chunk.arguments)
         call, is_new = self._calls.find(key, chunk.id, chunk.name, text)
         if is_new:
-            self._unplaced[call] = None
+            self._unplaced.append(call)
             self._open.setdefault(call.response, []).append(call)
             self._hold(call)
         if call.arguments and not call.ended:
@@ -124,7 +124,7 @@ class ToolBlocks:
         if not call.has_arguments_of(original):
             return call
         self._calls.take_back(key, call, original)
-        self._unplaced.pop(call, None)
+        call.placed = True
         self._held -= sum(map(_cost, call.unsent))
         call.unsent.clear()
         return original
@@ -145,7 +145,7 @@ class ToolBlocks:
 
     def _call_off(self, call: Call) -> None:
         call.incomplete = True
-        self._unplaced.pop(call, None)  # no result will come for it
+        call.placed = True  # no result will come for it
         self._end(call, cut_off=True)
 
     def _result(self, result: ToolResult) -> None:
@@ -157,10 +157,10 @@ class ToolBlocks:
             return
         self._end_calls(None, cut_off=False)
         call = self._calls.answered_by(result.id)
-        while call in self._unplaced:
-            earliest = self._unplaced.popitem(last=False)[0]
-            self._places[earliest] = _Place(earliest)
-            self._hold(self._places[earliest])
+        while call and not call.placed:
+            if not (earliest := self._unplaced.popleft()).placed:
+                earliest.placed, self._places[earliest] = True, _Place(earliest)
+                self._hold(self._places[earliest])
         place = self._places.pop(call, None) if call else None
         if place is None:
             self._hold(place := _Place(call))
@@ -198,7 +198,7 @@ class ToolBlocks:
     def _end(self, call: Call, *, cut_off: bool) -> None:
         was_ended, call.ended = call.ended, True
         if not call.name:
-            self._unplaced.pop(call, None)  # it is never sent, so no result will come for it
+            call.placed = True  # it is never sent, so no result will come for it
         elif call.arguments and not was_ended:
             self._calls.give_id(call)
             self._add(call, call.arguments.rest(cut_off=cut_off))

@@ -62,6 +62,11 @@ def test_end_block_ends_each_kind_and_sends_nothing_itself():
     assert ([block.text for block in turn.blocks], len(events)) == (list("ab12cd"), 4 + 6 * 3)
 
 
+@pytest.mark.parametrize("empty", [ToolCallDelta(0, ""), CustomBlock("x", "")])
+def test_a_chunk_with_no_content_leaves_the_text_open(empty):
+    assert contents(send(["a", empty, "b"] | blocks())[0]) == [("text", "ab")]
+
+
 def test_a_provider_run_tool_parts_the_texts_around_it():
     search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     texts = [{"type": "text", "text": text} for text in "abc"]
