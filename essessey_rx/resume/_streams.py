@@ -229,7 +229,7 @@ def _name_of(dialect: str | type[Dialect]) -> str:
     wanted = dialect_named(dialect)
     if dialect_named(wanted.name) is not wanted:
         raise PipelineError(f"Readers find a dialect by name, and {wanted.name!r} is another's. Give yours its own.")
-    return wanted.name
+    return wanted().name  # made here, so that one that cannot be made fails before the id is taken
 
 
 def _last_words(dialect: str) -> list[Event]:

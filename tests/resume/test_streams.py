@@ -335,6 +335,20 @@ async def test_a_dialect_that_readers_would_take_for_another_is_refused():
         await Streams().start("s", TURN | OPERATORS, dialect=Nameless)
 
 
+async def test_a_dialect_that_cannot_be_made_leaves_the_id_free_and_the_source_closed():
+    class Unmade(dialect_named("essessey")):
+        name = "unmade"
+
+        def __init__(self):
+            raise ValueError
+
+    streams = Streams()
+    with pytest.raises(ValueError):
+        await streams.start("s", (source := SdkStream([])) | OPERATORS, dialect=Unmade)
+    await streams.start("s", ["again"] | OPERATORS)
+    assert (source.closed, reassemble(await read(streams)).text) == (1, "again")
+
+
 async def test_the_openai_sdk_reads_a_resumed_stream_that_falls_silent_past_keep_alive():
     streams, app = Streams(), FastAPI()
     app.post("/chat/completions")(lambda: SSEResponse(streams.follow("s"), keep_alive=0.01))
