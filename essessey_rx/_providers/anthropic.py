@@ -6,7 +6,7 @@ from functools import partial
 from io import StringIO
 from typing import Any
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from .._chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
 from .._engine.pipeline import Operator
 from .._history import History, Message
 from .._json import parse_object
@@ -69,7 +69,7 @@ class _Anthropic(Ours):
             case "message_stop":
                 self._update({}, item)
                 self.stop_reason = self.stop_reason or "end_turn"
-            case "message" if self.has_blocks:  # the whole of what was streamed
+            case "message" if self.has_blocks and not self.is_another(item.get("id")):  # the whole of what was streamed
                 self._update(item, item)
             case "message":
                 self._start_message(item)
@@ -78,9 +78,14 @@ class _Anthropic(Ours):
         self.start_message(message.get("id"))
         if not self.has_blocks:
             self.name_model(message.get("model"))
-            for position, block in enumerate(list_of(message.get("content"))):
+            if self._output.usage is None:  # so it is a new response
+                self._counts, self._last_call = {}, None
+            content, is_cut = list_of(message.get("content")), text_of(message.get("stop_reason")) in CUT_OFF
+            for position, block in enumerate(content, 1):
                 self._start(("given", position), block)
-                self._stop(("given", position))
+                # What there is of a call that was cut off comes as a smaller, valid object.
+                is_last_call = position == len(content) and self._last_call == ("given", position)
+                self._stop(("given", position), incomplete=is_cut and is_last_call)
             self._update(message, message)
 
     def _update(self, message: Fields, with_usage: Fields) -> None:
@@ -127,6 +132,7 @@ class _Anthropic(Ours):
         elif block.type in ("text", "thinking"):
             block.citations += list_of(start.get("citations"))
             self._delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})
+            self._output.more = None
 
     def _delta(self, index: object, delta: Fields, *, is_new: bool = True) -> None:
         """What is not new was shown by the response that this one resumes. A call and a signature still need it."""
@@ -137,7 +143,8 @@ class _Anthropic(Ours):
             if is_new and (thinking or text):
                 block.has_content, self._in_block = True, False
                 self.send(Thinking(thinking or text))
-                self._output.more = partial(self._think_on, block) if thinking else None
+                is_alone = delta.keys() <= {"type", "thinking"}
+                self._output.more = partial(self._think_on, block) if is_alone else None
         elif block.type in ("text", "tool_use"):
             if is_new:
                 self._say(block, text, thinking, delta.get("citation"))

@@ -219,7 +219,8 @@ class _Reading(Stage):
             self._provider.on_item(item)
         else:
             self._take_first(item)
-        if ("error" in item or "message" in item or "detail" in item or "errors" in item) and (error := error_in(item)):
+        may_be_error = "error" in item or "message" in item or "detail" in item or "errors" in item
+        if (may_be_error or item.get("type") == "error") and (error := error_in(item)):
             raise error
 
     def _take_first(self, item: Fields) -> None:

@@ -6,6 +6,7 @@ from io import BytesIO, StringIO
 from typing import Any
 
 from .._chunks import (
+    CUT_OFF,
     SIGNATURE,
     WHOLE_BLOCK,
     Attachment,
@@ -109,10 +110,13 @@ class _Bedrock(Ours):
 
     def _whole(self, response: Fields) -> None:
         content = list_of(fields(fields(response["output"]).get("message")).get("content"))
-        for index, block in enumerate(() if self.has_blocks else map(fields, content)):
-            self._start(index, block)
+        self.start_message(None)
+        for index, block in enumerate(map(fields, content), 1):
+            is_clients = self._start(index, block).is_clients
             for delta in _deltas_of(block):
                 self._delta(index, delta)
+            if is_clients and index == len(content) and text_of(response.get("stopReason")) in CUT_OFF:
+                self.send_call(index, incomplete=True)  # what there is of it comes as a smaller, valid object
             self._stop(index)
         self._finish(response)
         self._metadata(response)

@@ -18,6 +18,7 @@ _STATUSES: dict[str | None, int] = {
     **dict.fromkeys(["api_error", "server_error"], 500),
     "overloaded_error": 529,
 }
+FAILED_REASONS = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
 _PARTS_OF_AN_ERROR = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
 
 

@@ -83,6 +83,8 @@ class _Interactions(Ours):
             case "interaction.cancelled":
                 self._complete({**item, "status": "cancelled"})
             case "" if "status" in item and "steps" in item:
+                if self.is_another(item.get("id")):
+                    self.start_message(item["id"])
                 self._complete(item)
             case "error" if not item.get("error"):
                 raise reported("no reason given")

@@ -14,7 +14,7 @@ from .._json import loads_quickly, plain_json
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
 # What servers send to keep a connection open.
-_PADDING = re.compile(rb'\s*(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*', re.IGNORECASE | re.DOTALL)
+_PADDING = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', re.IGNORECASE | re.DOTALL)
 _PADDING_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 

@@ -8,11 +8,11 @@ from collections.abc import Hashable, Mapping
 from io import StringIO
 from typing import Any
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from .._chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
 from .._engine.pipeline import Operator
 from .._errors import ProviderError
 from .base import MAX_HELD
-from .failures import failed_with
+from .failures import FAILED_REASONS, failed_with
 from .items import Fields, fields, list_of, number_of, text_of
 from .ours import BLOCK_COST, KEPT_BLOCK, Ours
 
@@ -20,7 +20,10 @@ _MODELS, _TOOLS = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
 _OTHERS = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
 # Each integration passes on its provider's own word, under that provider's own name.
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
-_REFUSALS = "refusal content_filter content_filtered guardrail_intervened safety recitation prohibited_content"
+_REFUSALS = (
+    "refusal content_filter content_filtered guardrail_intervened sensitive safety recitation language blocklist "
+    "prohibited_content spii model_armor image_safety image_prohibited_content image_recitation"
+)
 _REASONS = {
     **dict.fromkeys(["length", "max_tokens", "max_output_tokens", "model_length"], "max_tokens"),
     **dict.fromkeys(_REFUSALS.split(), "refusal"),
@@ -49,8 +52,18 @@ def _message_in(item: Any) -> Fields:
 
 
 def _whole_calls(message: Fields) -> list[Fields]:
-    calls = [*list_of(message.get("tool_calls")), *list_of(message.get("invalid_tool_calls"))]
-    return [{**call, "index": position, "args": call.get("args") or {}} for position, call in enumerate(calls)]
+    """LangChain mends the JSON of a call that was cut off into a smaller, valid object."""
+    calls = [{**call, "args": call.get("args") or {}} for call in list_of(message.get("tool_calls"))]
+    invalid = [{**call, "incomplete": not call.get("args")} for call in list_of(message.get("invalid_tool_calls"))]
+    words = _reasons_in(fields(message.get("response_metadata"))) if calls and not invalid else []
+    if any(_REASONS.get(word.lower()) in CUT_OFF for word in words):
+        calls[-1]["incomplete"] = True
+    return [{**call, "index": position} for position, call in enumerate(calls + invalid)]
+
+
+def _reasons_in(about: Fields) -> list[str]:
+    words = [about.get(name) for name in _REASON_KEYS] + [fields(about.get("incomplete_details")).get("reason")]
+    return [*filter(None, map(text_of, words)), *["failed"] * (about.get("status") == "failed")]
 
 
 def _blocks_in(content: object) -> list[Fields]:
@@ -118,7 +131,8 @@ class _LangChain(Ours):
         self._say(message.get("content"), more)
         for call in map(fields, calls):
             key = call.get("id") if call.get("index") is None else call["index"]
-            self.send_call(key, call.get("args"), call.get("id"), call.get("name"))
+            incomplete = bool(call.get("incomplete"))
+            self.send_call(key, call.get("args"), call.get("id"), call.get("name"), incomplete=incomplete)
         self._count(fields(message.get("usage_metadata")))
         self._note_reason(about)
         if self._reason or message["type"] == "ai" or text_of(message.get("chunk_position")) == "last":
@@ -128,6 +142,7 @@ class _LangChain(Ours):
     def _next_message(self) -> None:
         self._output.finish(self.stop_reason, self.model)
         self._output.next_response()
+        self._output.called = False
         self._reason, self._counts, self._reasoning, self.refused = "", {}, None, False
         self.end_block()
 
@@ -218,9 +233,8 @@ class _LangChain(Ours):
             self.usage(self._totals.get("output_tokens"), self._totals.get("input_tokens"), **self._counts)
 
     def _note_reason(self, about: Fields) -> None:
-        words = [about.get(name) for name in _REASON_KEYS] + [fields(about.get("incomplete_details")).get("reason")]
-        for word in filter(None, map(text_of, words)):
-            if word.lower() == "error" or word.lower().startswith("malformed_"):
+        for word in _reasons_in(about):
+            if word.lower() in (*FAILED_REASONS, "failed") or word.lower().startswith("malformed_"):
                 raise failed_with(word)
             if self._reason in ("", "end_turn"):
                 self._reason = _REASONS.get(word.lower(), "end_turn")

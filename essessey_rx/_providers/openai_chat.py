@@ -8,7 +8,7 @@ from .._engine.pipeline import Operator
 from .._files import attachment_at
 from .._history import History, Message
 from .base import MAX_HELD
-from .failures import failed_with, first_not_finished, reported, spliced
+from .failures import FAILED_REASONS, failed_with, first_not_finished, reported, spliced
 from .items import Fields, fields, list_of, number_of, text_of
 from .openai_chat_request import write_messages
 from .ours import Ours, Prose, SteadyId, as_json
@@ -18,7 +18,6 @@ _REASONS = {
     **dict.fromkeys(["length", "model_length", "max_tokens"], "max_tokens"),
     **dict.fromkeys(["content_filter", "sensitive", "safety", "recitation", "prohibited_content"], "refusal"),
 }
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
 # The fields of a delta that are seldom there.
 _OTHERS = {
     "tool_calls",
@@ -53,6 +52,7 @@ class _Chat(Ours):
     def __init__(self) -> None:
         self._id = SteadyId()
         self._keys: dict[str, Hashable] = {}  # of the calls, by their ids
+        self._others: set[str] = set()  # those of _OTHERS that have come
 
     @classmethod
     def write_messages(cls, history: History) -> list[Message]:
@@ -84,6 +84,8 @@ class _Chat(Ours):
             self._count(fields(usage))
         if "base_resp" in item and (status := fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported({"message": status.get("status_msg"), **status})
+        if self._steady_id is _UNSTEADY or usage:  # one more like it would tell us something
+            self._output.more = None
 
     def _took_text(self, item: Fields) -> str | None:
         try:
@@ -98,8 +100,9 @@ class _Chat(Ours):
             or not text
             or (len(delta) > 1 and [*delta.values()].count(None) < len(delta) - 1)
             or item.get("id") != self._steady_id
-            or (item.get("usage") or choice.get("index") or choice.get("finish_reason") or self._output.called)
-            or ("usage" in choice or "error" in choice)
+            or (item.get("usage") or choice.get("index") or choice.get("finish_reason"))
+            or (not self.model and item.get("model"))
+            or ("usage" in choice or "error" in choice or "message" in item or "type" in item)
             or ("error" in item or "citations" in item or "x_groq" in item or "base_resp" in item)
         ):
             return None
@@ -124,7 +127,7 @@ class _Chat(Ours):
             self._had_delta, self._had_role = True, has_role
             self._steady_id = id if self._id.times > 1 or not id else _UNSTEADY
             self._delta(delta or {"content": choice.get("text")})
-            if reason and choice.get("message"):
+            if choice.get("message") and (reason or not any(delta.values())):
                 self._restate(fields(choice["message"]))
         elif choice.get("message") and self._had_delta:
             self._restate(fields(choice["message"]))
@@ -151,6 +154,10 @@ class _Chat(Ours):
         for position, call in enumerate(map(fields, list_of(message.get("tool_calls")))):
             if call.get("id") in self._keys or not had_calls or (self._keys and call.get("id")):
                 self._tool_call(self._keys.get(text_of(call.get("id")), ("whole", position)), dict(call))
+        for name, value in message.items():
+            is_call = name == "tool_calls" or (name == "function_call" and self._output.called)
+            if value and name in _OTHERS and name not in self._others and not is_call:
+                self._other(name, value)
         self._output.more = None
 
     def _count(self, usage: Fields) -> None:
@@ -211,12 +218,13 @@ class _Chat(Ours):
             raise reported(choice["error"])
         if reason := text_of(choice.get("finish_reason")):
             word = reason.partition(":")[0].lower()
-            if word in _FAILURES:
+            if word in FAILED_REASONS:
                 raise failed_with(reason)
             if self.stop_reason not in ("max_tokens", "refusal"):
                 self.stop_reason = _REASONS.get(word, reason)
 
     def _other(self, name: str, value: Any) -> None:
+        self._others.add(name)
         if name == "tool_calls":
             for fragment in list_of(value):
                 self._tool_call(number_of(fields(fragment).get("index")), fragment)
@@ -304,6 +312,7 @@ class _Chat(Ours):
             self.data("tool_call", fragment)
             return
         function = fields(known.get("function"))
+        self._steady_id = _UNSTEADY  # the fragment may be held back, and the short way would overtake it
         if (id := text_of(known.get("id"))) and function.get("name"):
             self._keys[id] = key
             if len(self._keys) > _MOST_RESTATED:

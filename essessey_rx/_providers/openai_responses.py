@@ -54,6 +54,7 @@ class _Responses(Ours):
         self._ids: dict[object, str | None] = {}
         self._said_empty: set[object] = set()  # calls whose deltas say that they have no arguments
         self._bare: set[object] = set()  # calls that are done with none, though the last list may have them
+        self._is_cut = False  # the response that has just ended
 
     @classmethod
     def write_messages(cls, history: History) -> list[Message]:
@@ -95,12 +96,15 @@ class _Responses(Ours):
         elif kind in _ENDS:
             self._end(kind, fields(item["response"]), item.get("usage"))
         elif not kind and item.get("object") == "response" and item.get("status") not in ("queued", "in_progress"):
+            if self.is_another(item.get("id")):
+                self._created(item)
             self._end("done", item, None)
 
     def _created(self, response: Fields) -> None:
         if self.stop_reason:  # another response follows the first
             self._prose, self._seen, self._calls, self._sent = {}, set(), {}, Counter()
             self._last = self._last_done = None
+            self._is_cut = False
         self.start_message(response.get("id"))
         self.name_model(response.get("model"))
 
@@ -135,7 +139,8 @@ class _Responses(Ours):
 
     def _call_done(self, index: object, item: Fields, whole: Any) -> None:
         sent, arguments = self._sent.pop(index, 0), _arguments_in(item)
-        is_whole = text_of(item.get("status")) != "incomplete"
+        status = text_of(item.get("status"))
+        is_whole = status == "completed" if self._is_cut else status != "incomplete"
         if is_whole and not (arguments or sent) and item["type"] == "custom_tool_call":
             arguments = arguments_text({"input": item.get("input")})  # free text, and a block must hold an object
         elif is_whole and not sent and arguments in ("", NO_ARGUMENTS):
@@ -229,6 +234,8 @@ class _Responses(Ours):
             self.send_call(self._bare.pop(), {})
 
     def _end(self, kind: str, response: Fields, usage_beside: object) -> None:
+        outcomes = {kind, text_of(response.get("status"))}
+        self._is_cut = bool(outcomes & {"incomplete", "failed", "cancelled"})
         self._listed(list(list_of(response.get("output"))))
         usage = fields(response.get("usage") or usage_beside)
         cached = fields(usage.get("input_tokens_details"))
@@ -240,7 +247,6 @@ class _Responses(Ours):
             cache_write_tokens=cached.get("cache_write_tokens"),
             reasoning_tokens=fields(usage.get("output_tokens_details")).get("reasoning_tokens"),
         )
-        outcomes = {kind, text_of(response.get("status"))}
         if response.get("error"):
             raise reported(response["error"])
         if failures := outcomes & {"failed", "cancelled"}:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._chunks import (
+    CUT_OFF,
     Attachment,
     Citation,
     EndBlock,
@@ -78,6 +79,11 @@ class Ours(Provider):
 
     def start_message(self, id: object) -> None:
         """A start may be said twice, and a message may follow a finished one. It may not replace one under way."""
+        if self.stop_reason and self.has_blocks and not (id and id == self._message_id):
+            was_cut = self.stop_reason in CUT_OFF
+            self._settle_bare_call(incomplete=was_cut)
+            self._output.called &= not was_cut
+            self._output.next_response()
         if self.stop_reason or self._first_block is _NO_BLOCK:
             self._message_id, self._first_block, self._started_again, self.stop_reason = id, _NO_BLOCK, False, None
         elif id and id == self._message_id:
@@ -85,13 +91,21 @@ class Ours(Provider):
         else:
             raise spliced()
 
+    def is_another(self, id: object) -> bool:
+        """Whether a whole response follows a finished one, and does not just say it again."""
+        self._message_id = self._message_id or id
+        return bool(self.stop_reason and id and id != self._message_id)
+
     def start_block(self, index: object) -> None:
         if self._first_block is _NO_BLOCK:
             self._first_block = index
         elif self._started_again and index == self._first_block:
             raise spliced()
+        self._settle_bare_call(incomplete=False)
+
+    def _settle_bare_call(self, *, incomplete: bool) -> None:
         if self.bare_call is not None:
-            self.send_call(self.bare_call, {})
+            self.send_call(self.bare_call, "" if incomplete else {}, incomplete=incomplete)
             self.bare_call = None
 
     @property

@@ -10,7 +10,7 @@ from .._errors import over_limit
 from .._events import Write
 
 NO_ARGUMENTS = "{}"
-_NO_CALL = object()
+_MOST_WRITTEN = 1024  # calls whose fragments may take turns
 
 
 class Output:
@@ -29,7 +29,7 @@ class Output:
         self.last: Any = None
         self.more: Write | None = None  # takes the text of an item that is this one but for its text
         self._placeholder: ToolCallDelta | None = None
-        self._written: object = _NO_CALL  # the key of the call that last had arguments
+        self._written: dict[Hashable, str | None] = {}  # the ids of the calls that have had arguments, by key
 
     def send(self, chunk: Any) -> None:
         if self._placeholder:
@@ -40,23 +40,34 @@ class Output:
 
     def call(self, fragment: ToolCallDelta, *, may_stand_in: bool) -> None:
         """Some servers open a call with `{}`, and then send its real arguments. So that waits for the next chunk."""
-        self.called = self.called or bool(fragment.name)
+        self.called = self.called or (bool(fragment.name) and not fragment.incomplete)
         if (held := self._placeholder) and held.key == fragment.key:
             is_same_call = fragment.id == held.id if fragment.id else not fragment.name
+            is_same_call &= not held.name or fragment.name in (None, held.name)
             if is_same_call and fragment.arguments.lstrip().startswith("{"):
-                self._placeholder, self._written = None, _NO_CALL
+                self._placeholder = None
+                self._written.pop(held.key, None)
                 fragment.id, fragment.name = held.id, held.name or fragment.name
             elif is_same_call and not (fragment.arguments or fragment.name or fragment.incomplete):
                 return
-        is_first = bool(fragment.name) or self._written != fragment.key
-        if fragment.arguments or fragment.name:
-            self._written = fragment.key if fragment.arguments else _NO_CALL
-        if may_stand_in and is_first and fragment.arguments == NO_ARGUMENTS:
+        if self._opens_arguments(fragment) and may_stand_in and fragment.arguments == NO_ARGUMENTS:
             self.release()
             self.sent += 1
             self.last = self._placeholder = fragment
         else:
             self.send(fragment)
+
+    def _opens_arguments(self, fragment: ToolCallDelta) -> bool:
+        """Further in, `{}` is the model's own, and may be in a string."""
+        written, key = self._written, fragment.key
+        if fragment.name and not (fragment.id and fragment.id == written.get(key)):
+            written.pop(key, None)
+        if key in written or not fragment.arguments:
+            return False
+        written[key] = fragment.id
+        if len(written) > _MOST_WRITTEN:
+            del written[next(iter(written))]
+        return True
 
     def release(self) -> None:
         if held := self._placeholder:
@@ -74,7 +85,9 @@ class Output:
         self.onward(self.last)
 
     def next_response(self) -> None:
-        self.response, self.usage, self.called = token_hex(8), None, False
+        self.release()
+        self._written.clear()
+        self.response, self.usage = token_hex(8), None
 
     def key_of(self, call: Hashable) -> Hashable:
         return self.response, call

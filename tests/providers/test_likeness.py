@@ -48,6 +48,26 @@ def test_more_than_a_string_in_the_texts_place_is_parsed(odd, blocks):
     assert said(frames | decode_sse(), openai_chat()) == blocks
 
 
+def test_alike_frames_still_show_a_steady_id_and_a_late_model():
+    usual, other = chat({"content": "a"}, id="1"), chat({"role": "assistant", "content": "a"}, id="2")
+    turn = turn_of(framed(map(compact, [usual] * 4 + [other])) | decode_sse(), openai_chat())
+    assert "second message" in str(turn.exception)
+    items = [chat({"role": "assistant"}), chat({"content": "a"}, model="m"), chat({}, "stop")]
+    assert turn_of(items, openai_chat()).usage.model == "m"
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        anth({"type": "thinking"}, *({"thinking": text, "signature": "s"} for text in "abc")),
+        [anth({"type": "thinking", "thinking": text})[0] for text in "ab"] + anth({"type": "text"}),
+    ],
+)
+def test_a_frame_that_does_more_than_add_text_is_always_parsed(items):
+    turn = turn_of(framed(map(compact, items)) | decode_sse(), anthropic_messages())
+    assert turn.parts == turn_of(items, anthropic_messages()).parts
+
+
 def test_an_error_event_that_looks_like_text_is_an_error():
     [usual] = framed([compact(chat({"content": "a"}))])
     for reads in [usual, usual, b"event: error\n" + usual], [usual, usual, b"event: error\n", usual]:
