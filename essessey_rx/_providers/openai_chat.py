@@ -92,7 +92,8 @@ class _Chat(Ours):
             [choice] = item["choices"]
             choice = choice if type(choice) is dict else fields(choice)
             delta = delta if type(delta := choice["delta"]) is dict else fields(delta)
-            text = delta["content"]
+            answer = delta.get("content")
+            text = answer or delta[self._reasoning_field]
         except (LookupError, TypeError, ValueError):
             return None
         if (
@@ -108,7 +109,7 @@ class _Chat(Ours):
             return None
         self._last_chunk = self._items = self._items + 1
         self._had_role = False
-        write = self._output.more = self._text.go_on
+        write = self._output.more = (self._text if answer else self._thinking).go_on
         write(text)
         return text
 
