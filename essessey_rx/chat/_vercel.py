@@ -14,6 +14,7 @@ from .._kinds.base import OURS
 from .._rules.calls import UniqueIds
 from .._shapes import Node, known
 from .._turn import Turn
+from .._unicode import mend
 from ._posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, result_block, system_text
 from ._replay import replay
 
@@ -113,7 +114,7 @@ class _Reader:
             arguments = exact_text(given)
         else:
             arguments = next(
-                (text for text in (raw, given) if isinstance(text, str) and parse_object(text) is None), ""
+                (mend(text) for text in (raw, given) if isinstance(text, str) and parse_object(text) is None), ""
             )
         kept = part["callProviderMetadata"][OURS]
         result_kept = part["resultProviderMetadata"][OURS]

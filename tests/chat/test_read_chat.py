@@ -369,3 +369,9 @@ def test_what_only_looks_like_a_reference_goes_back(dialect):
     found = {"type": "file_search_call", "id": "fs_1", "results": [{"file_id": "file-1", "text": "Rain"}]}
     history = posted_with(dialect, "openai-responses", "output_item", reasoning("1"), found)
     assert to_messages(history, "openai-responses")[1:3] == [reasoning("1"), found]
+
+
+def test_half_a_character_in_half_written_arguments_is_mended():
+    part = {"type": "tool-f", "toolCallId": "a", "state": "input-streaming", "rawInput": '{"e":"\ud83d'}
+    [turn] = read_chat({"messages": [{"id": "m", "role": "assistant", "parts": [part]}]}, "vercel").history
+    assert contents(turn) == [("tool_use", '{"e":"\ufffd')]
