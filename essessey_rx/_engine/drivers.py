@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import copy_context
+from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any
 
 from reactivex import Observable, abc
@@ -99,8 +100,10 @@ class InPlace(Driver):
 
     def stop(self) -> None:
         self._chain.stop()
-        with suppress(ValueError):  # in mid-pull, it sees the stop and closes itself
-            self._pulls.close()
+        # In mid-pull, it sees the stop and closes itself. Python 3.12 can crash if a running generator is closed.
+        if getgeneratorstate(self._pulls) != GEN_RUNNING:
+            with suppress(ValueError):  # another thread has just begun a pull
+                self._pulls.close()
 
 
 class InTurns(InPlace):
