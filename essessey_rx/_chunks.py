@@ -23,18 +23,18 @@ class StopReason(StrEnum):
     STOP_SEQUENCE = "stop_sequence"
 
 
+STOPPED = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
 # The model was stopped from outside, so its calls are not fit to run. The last three are Anthropic's.
 CUT_OFF = frozenset(
     {
         "max_tokens",
         "refusal",
-        "cancelled",
+        STOPPED,
         "model_context_window_exceeded",
         "server_timeout",
         "schema_enforcement_failed",
     }
 )
-STOPPED = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
 NOT_RUN = "The call was cut off, so it was not run."
 
 # Two kinds of ProviderData: what seals a thinking block, and one of Anthropic's blocks once it has ended.

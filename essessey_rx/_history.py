@@ -97,6 +97,20 @@ def file_in(piece: Piece) -> Attachment:
     return attachment_at(piece.text, piece.block.media_type, piece.block.name)
 
 
+def add_content(messages: list[Message], role: str, content: list[Message]) -> None:
+    """For a provider that wants the roles in turn, and no empty message."""
+    if messages and messages[-1]["role"] == role:
+        messages[-1]["content"] += content
+    elif content:
+        messages.append({"role": role, "content": content})
+
+
+def trim_last_answer(messages: list[Message]) -> None:
+    """Claude goes on from an answer that ends the request, and may not do so from white space."""
+    if messages and messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
+        last["text"] = last["text"].rstrip()
+
+
 def media_type_of(file: Attachment) -> str:
     return file.media_type.partition(";")[0].strip().lower()
 

@@ -1,7 +1,16 @@
 """Tells the kinds of source apart, and opens each."""
 
 from asyncio import Future
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from inspect import Parameter, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
 from typing import Any
@@ -30,7 +39,7 @@ def checked(source: Any) -> Any:
         raise PipelineError(
             f"{type(source).__name__} is not a source. Pipe a list, an iterator, an async iterable or an Observable."
         )
-    if any(each.default is each.empty and each.kind not in _STARRED for each in _parameters(source)):
+    if any(each.default is each.empty and each.kind not in _STARRED for each in parameters_of(source).values()):
         raise PipelineError("A function that needs arguments is not a source. Call it, or wrap the call in a lambda.")
     return source
 
@@ -44,16 +53,16 @@ def _is_sdk_object(source: Any) -> bool:
 _STARRED = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 
 
-def _parameters(function: Callable[..., Any]) -> Iterable[Parameter]:
+def parameters_of(function: Any) -> Mapping[str, Parameter]:
     try:
-        return signature(function).parameters.values()
+        return signature(function).parameters
     except ValueError:  # some built-in functions have no signature
-        return ()
+        return {}
 
 
 def takes_argument(function: Callable[..., Any]) -> bool:
     """On the left of `|`, such a function is an operator. Any other gives a source."""
-    return any(each.kind <= each.VAR_POSITIONAL for each in _parameters(function))
+    return any(each.kind <= each.VAR_POSITIONAL for each in parameters_of(function).values())
 
 
 def is_async(source: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .._chunks import Finish, ToolCallDelta
+from .._chunks import STOPPED, Finish, ToolCallDelta
 from .._engine.pipeline import Passing, Pipeline, Step, on_loop
 from .._engine.scheduler import RunScheduler
 from .._errors import PipelineError
@@ -89,7 +89,7 @@ def _has_fired(signal: _Signal) -> bool:
     return isinstance(signal, asyncio.Event) and signal.is_set()
 
 
-def stop_on(signal: _Signal, reason: str = "cancelled") -> Passing[ToolCallDelta | Finish]:
+def stop_on(signal: _Signal, reason: str = STOPPED) -> Passing[ToolCallDelta | Finish]:
     """End the answer with `reason` when an Observable gives an item, an Event is set or an awaitable is done.
 
     a    b    -                 c

@@ -8,11 +8,13 @@ from .._history import (
     Message,
     Piece,
     Reply,
+    add_content,
     exchanges,
     in_words,
     media_type_of,
     plain_messages,
     stretches,
+    trim_last_answer,
 )
 from .._kinds import TEXT, THINKING
 from .._shapes import known
@@ -31,20 +33,14 @@ def write_messages(history: History) -> list[Message]:
         running: set[str] = set()
         for reply, blocks in zip(replies, said, strict=True):
             blocks = [b for b in blocks if not (user and _is_server_call(b) and b["id"] not in answered)]
-            _add(messages, "assistant", blocks := _paired(blocks, started, running))
+            add_content(messages, "assistant", blocks := _paired(blocks, started, running))
             calls = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
-            _add(messages, "user", [_result(calls[c.id], result) for c, result in reply.results if c.id in calls])
-        _add(messages, "user", [_user_block(part) for part in user.parts] if user else [])
-    if messages and messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
-        last["text"] = last["text"].rstrip()  # the model goes on from it, and that may not be from white space
+            add_content(
+                messages, "user", [_result(calls[c.id], result) for c, result in reply.results if c.id in calls]
+            )
+        add_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
+    trim_last_answer(messages)
     return plain_messages(messages)
-
-
-def _add(messages: list[Message], role: str, content: list[Message]) -> None:
-    if messages and messages[-1]["role"] == role:
-        messages[-1]["content"] += content
-    elif content:
-        messages.append({"role": role, "content": content})
 
 
 def _is_server_call(block: Message) -> bool:

@@ -21,7 +21,18 @@ from .._conversation import User
 from .._engine.pipeline import Operator
 from .._errors import PipelineError
 from .._files import base64_bytes, base64_text
-from .._history import Call, History, Message, Piece, Reply, exchanges, in_words, media_type_of
+from .._history import (
+    Call,
+    History,
+    Message,
+    Piece,
+    Reply,
+    add_content,
+    exchanges,
+    in_words,
+    media_type_of,
+    trim_last_answer,
+)
 from .._json import JsonText, parse_object
 from .._kinds import TEXT, THINKING
 from .._rules.calls import UniqueIds
@@ -274,25 +285,18 @@ def _messages(items: Sequence[User | Reply]) -> list[Message]:
     messages: list[Message] = []
     names = UniqueIds()
 
-    def add(role: str, content: list[Message]) -> None:
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += content
-        elif content:
-            messages.append({"role": role, "content": content})
-
     for item in items:
         if isinstance(item, Reply):
-            add("assistant", _said(item))
-            add("user", [_result(call, result) for call, result in item.results])
+            add_content(messages, "assistant", _said(item))
+            add_content(messages, "user", [_result(call, result) for call, result in item.results])
         user = item if isinstance(item, User) else item.files_as_user()
         content = [_user_block(part, names) for part in user.parts]
         if any("document" in block for block in content) and not any("text" in block for block in content):
             content.append({"text": "[See the attached file.]"})  # a document must come with text
-        add("user", content)
+        add_content(messages, "user", content)
     if messages and messages[0]["role"] == "assistant":
         messages.insert(0, {"role": "user", "content": [{"text": "[The conversation begins.]"}]})
-    if messages and messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
-        last["text"] = last["text"].rstrip()  # Claude goes on from it, and that may not be from white space
+    trim_last_answer(messages)
     return messages
 
 

@@ -1,6 +1,5 @@
 """Gemini's streamGenerateContent, from the Gemini API or Vertex AI."""
 
-import re
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
@@ -12,7 +11,7 @@ from .._history import History, Message
 from .._kinds.notes import for_client
 from .base import MAX_HELD
 from .failures import failed_with, first_not_finished, spliced
-from .gemini_request import write_messages
+from .gemini_request import camel_case, write_messages
 from .items import Fields, fields, flag_of, list_of, number_of, sum_of, text_of
 from .json_path import PathBuilder
 from .ours import Ours, SteadyId, as_json
@@ -32,11 +31,7 @@ _METADATA = {
 }
 _KEYS = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback", "usage_metadata")
 _PIECE_COST = 64
-
-
-@lru_cache(maxsize=256)
-def _camel(name: str) -> str:
-    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+_camel = lru_cache(maxsize=256)(camel_case)
 
 
 def _read(value: Any) -> dict[str, Any]:

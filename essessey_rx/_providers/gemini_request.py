@@ -31,6 +31,10 @@ _MARKS = ("thought", "thoughtSignature", "partMetadata")
 _FILES = re.compile(r"image/(png|jpeg|webp|heic|heif)|(audio|video)/[^*]+|application/pdf")
 
 
+def camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
 def write_messages(history: History) -> list[Message]:
     contents: list[Message] = []
     items = exchanges(history, "gemini", _GOOD_ID)
@@ -66,7 +70,7 @@ def _parts(piece: Piece, call: Call | None, is_geminis: bool) -> list[Message]:
         own = _user_part(plain_part(file_in(piece)))
     parts, said = [own] if own else [], 0
     for given in piece.of_kind("part"):
-        given = {re.sub(r"_(.)", lambda match: match[1].upper(), name): value for name, value in given.items()}
+        given = {camel_case(name): value for name, value in given.items()}
         marks, whole = (known(**{name: given.get(name) for name in names}) for names in (_MARKS, _GO_BACK))
         if given.keys() & own.keys() - {"text"}:
             own.update(marks)

@@ -10,7 +10,7 @@ from .._history import History, Message
 from .base import MAX_HELD
 from .failures import FAILED_REASONS, failed_with, first_not_finished, reported, spliced
 from .items import Fields, fields, list_of, number_of, text_of
-from .openai_chat_request import write_messages
+from .openai_chat_request import REASONING_FIELDS, write_messages
 from .ours import Ours, Prose, SteadyId, as_json
 
 _REASONS = {
@@ -33,7 +33,6 @@ _OTHERS = {
 }
 _MOST_RESTATED = 1024  # calls, of which a whole message at the end may tell again
 _UNSTEADY = object()
-REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
 class _Chat(Ours):

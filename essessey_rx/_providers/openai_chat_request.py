@@ -11,7 +11,7 @@ from .._kinds import TEXT, THINKING
 from .._shapes import known
 
 _GOOD_ID = re.compile(r".{1,40}")
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 OPENAI_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
 
@@ -42,7 +42,7 @@ def _assistant(reply: Reply) -> list[Message]:
 
     message: Message = {"role": "assistant", "content": text or None}
     for field in kept("reasoning_field")[-1:] if thinking else ():
-        if field in _REASONING_FIELDS:
+        if field in REASONING_FIELDS:
             message[field] = thinking
         else:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}

@@ -30,12 +30,10 @@ from .._errors import MIB, PipelineError, ProtocolError, over_limit
 from .._events import ContentBlockStart
 from .._json import JsonText, content_text
 from .._kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
-from .._kinds.notes import size_of
 from .._unicode import mend
 from .calls import Call, Calls
+from .held import ITEM_COST, cost_of
 from .numbering import Numbering, is_content
-
-_ITEM_COST = 64  # so that empty items count against max_held too
 
 
 class Limits(NamedTuple):
@@ -262,10 +260,4 @@ def _result_block(kind: BlockKind, result: ToolResult) -> _Whole:
 
 
 def _cost(item: object) -> int:
-    """Roughly the bytes that holding it takes."""
-    if isinstance(item, Call):
-        return 16 * _ITEM_COST
-    if isinstance(item, Note):
-        return size_of(item)
-    content = getattr(item, "text", None) or getattr(item, "data", item)
-    return _ITEM_COST + (len(content) if isinstance(content, str | bytes) else 0)
+    return 16 * ITEM_COST if isinstance(item, Call) else cost_of(item)

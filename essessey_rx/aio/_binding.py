@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
-from inspect import Parameter, signature
+from inspect import Parameter
 from typing import Any
 
 from .._chunks import ToolCall
+from .._engine.sources import parameters_of
 
 _POSTPONED_CALL = re.compile(r"(\w+\.)*ToolCall( \| None)?")
 _ALL_ARGUMENTS = ("arguments", "args")
@@ -23,7 +23,7 @@ def asking(approval: Callable[..., Any], function: Any, call: ToolCall) -> parti
 
     The signatures alone say which, so that the model cannot choose by adding or leaving out an argument.
     """
-    own, tools = _parameters(approval), _parameters(function)
+    own, tools = parameters_of(approval), parameters_of(function)
     arguments = {name: each.default for name, each in tools.items() if each.default is not each.empty} | call.input
     named = arguments | _for_the_call(function, call) | _for_the_call(approval, call)
     if _takes_any_name(own):
@@ -37,18 +37,12 @@ def asking(approval: Callable[..., Any], function: Any, call: ToolCall) -> parti
     return partial(approval, **{name: named[name] for name in own if name in named})
 
 
-def _parameters(function: Any) -> Mapping[str, Parameter]:
-    with suppress(ValueError):  # some built-in functions have no signature
-        return signature(function).parameters
-    return {}
-
-
 def _takes_any_name(parameters: Mapping[str, Parameter]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _for_the_call(function: Any, call: ToolCall) -> dict[str, ToolCall]:
-    return {name: call for name, each in _parameters(function).items() if _means_a_call(each.annotation)}
+    return {name: call for name, each in parameters_of(function).items() if _means_a_call(each.annotation)}
 
 
 def _means_a_call(annotation: object) -> bool:
