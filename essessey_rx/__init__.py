@@ -58,7 +58,7 @@ from ._providers.openai_chat import openai_chat
 from ._providers.openai_responses import openai_responses
 from ._publisher import Publisher
 from ._reassemble import reassemble
-from ._runs.run import Run, to_sink
+from ._runs.run import Run, to_sink, to_turn
 from ._sinks import MemorySink, MultiSink, Sink, SSESink
 from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
 from ._turn import Turn
@@ -136,5 +136,6 @@ __all__ = [
     "think_tags",
     "thinking_block",
     "to_sink",
+    "to_turn",
     "tool_call",
 ]

@@ -41,7 +41,7 @@ class Channel:
     """Each event is handed to `detour`, if there is one, and comes back through `publish`."""
 
     def __init__(
-        self, sink: Sink, dialect: str | type[Dialect], logger: Any = None, detour: Publish | None = None
+        self, sink: Sink, dialect: str | type[Dialect] = "essessey", logger: Any = None, detour: Publish | None = None
     ) -> None:
         require_sink(sink)
         self._wire = Wire(sink.emit, frame_sender(sink))

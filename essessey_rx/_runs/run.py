@@ -181,12 +181,22 @@ def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
     """
     channel = channel_of(pub)
     require_plain(on_turn)
+    return Terminal(lambda pipeline: _start(Job(pipeline, channel, "to_sink()", on_turn=on_turn)))
 
-    def start(pipeline: "Pipeline[Any]") -> Run:
-        job = Job(pipeline, channel, "to_sink()", on_turn=on_turn)
-        job.start()
-        if job.done and job.error is not None:
-            raise job.error
-        return Run(job)
 
-    return Terminal(start)
+def to_turn(*, on_turn: OnTurn = None) -> Terminal[Run]:
+    """Start the pipeline only for its Turn. It is `to_sink` with no sink, so it checks the same rules."""
+    require_plain(on_turn)
+    return Terminal(lambda pipeline: _start(Job(pipeline, Channel(_NullSink()), "to_turn()", on_turn=on_turn)))
+
+
+class _NullSink:
+    def emit(self, event: object) -> None:
+        """Drop it."""
+
+
+def _start(job: Job) -> Run:
+    job.start()
+    if job.done and job.error is not None:
+        raise job.error
+    return Run(job)
