@@ -3,7 +3,18 @@
 source | thinking_block() | text_block() | tool_call() | to_sink(pub)
 """
 
-from ._chunks import (
+from . import _old_pickles
+from ._engine.pipeline import Operator, Pipeline, from_chunks
+from ._formats.anthropic.read_stream import anthropic_messages
+from ._formats.bedrock.read_stream import bedrock_converse
+from ._formats.essessey.reassemble import reassemble
+from ._formats.gemini.read_stream import gemini
+from ._formats.gemini_interactions.read_stream import gemini_interactions
+from ._formats.langchain.read_stream import langchain_messages
+from ._formats.ollama.read_stream import ollama_chat
+from ._formats.openai_chat.read_stream import openai_chat
+from ._formats.openai_responses.read_stream import openai_responses
+from ._model.chunks import (
     Attachment,
     Citation,
     CustomBlock,
@@ -21,10 +32,8 @@ from ._chunks import (
     ToolProgress,
     ToolResult,
 )
-from ._chunks import Chunk as AnyChunk
-from ._engine.pipeline import Operator, Pipeline, from_chunks
-from ._errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
-from ._events import (
+from ._model.chunks import Chunk as AnyChunk
+from ._model.events import (
     Block,
     ContentBlockDelta,
     ContentBlockStart,
@@ -37,6 +46,7 @@ from ._events import (
     Ping,
     ProtocolEvent,
 )
+from ._model.turn import Turn
 from ._operators.blocks import block_operator, line_block, text_block, thinking_block
 from ._operators.coalesce import coalesce
 from ._operators.files import custom_block, file_block
@@ -48,20 +58,11 @@ from ._operators.stop_at import stop_at
 from ._operators.stop_on import stop_on
 from ._operators.think_tags import think_tags
 from ._operators.tools import blocks, tool_call
-from ._providers.anthropic import anthropic_messages
-from ._providers.bedrock import bedrock_converse
-from ._providers.gemini import gemini
-from ._providers.gemini_interactions import gemini_interactions
-from ._providers.langchain import langchain_messages
-from ._providers.ollama import ollama_chat
-from ._providers.openai_chat import openai_chat
-from ._providers.openai_responses import openai_responses
-from ._publisher import Publisher
-from ._reassemble import reassemble
-from ._runs.run import Run, to_sink, to_turn
-from ._sinks import MemorySink, MultiSink, Sink, SSESink
-from ._streamers import LineStreamer, TextStreamer, ThinkingStreamer
-from ._turn import Turn
+from ._sending.publisher import Publisher
+from ._sending.run import Run, to_sink, to_turn
+from ._sending.sinks import MemorySink, MultiSink, Sink, SSESink
+from ._sending.streamers import LineStreamer, TextStreamer, ThinkingStreamer
+from ._util.errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
 
 __all__ = [
     "AnyChunk",
@@ -139,3 +140,5 @@ __all__ = [
     "to_turn",
     "tool_call",
 ]
+
+_old_pickles.alias_moved_modules()

@@ -1,6 +1,6 @@
 """The bases for a provider or a dialect of your own."""
 
-from ._dialects import Dialect
-from ._providers.base import Provider
+from ._formats._base.dialect import Dialect
+from ._formats._base.provider import Provider
 
 __all__ = ["Dialect", "Provider"]

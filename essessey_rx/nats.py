@@ -5,11 +5,11 @@ import re
 from contextlib import suppress
 from time import monotonic
 
-from ._errors import EssesseyError, LimitError, PipelineError, ProtocolError, needs_extra
-from ._events import UNNAMED, Event
-from ._runs.serving import cancellable
-from ._sinks import MAX_BUFFER, Confirming, MessageSink
-from ._sse import one_line
+from ._framing.sse import one_line
+from ._model.events import UNNAMED, Event
+from ._sending.serving import cancellable
+from ._sending.sinks import MAX_BUFFER, Confirming, MessageSink
+from ._util.errors import EssesseyError, LimitError, PipelineError, ProtocolError, needs_extra
 
 with needs_extra("nats"):
     from nats.aio.client import Client

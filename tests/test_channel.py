@@ -5,8 +5,8 @@ import io
 import pytest
 
 from essessey_rx import *
-from essessey_rx._dialects import DIALECTS
-from essessey_rx._dialects.vercel import Vercel
+from essessey_rx._formats.table import DIALECTS
+from essessey_rx._formats.vercel.write_stream import Vercel
 from tests.helpers import TURN, payloads, send, types
 
 
@@ -27,7 +27,7 @@ def send_in_every_way(pub):
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_every_event_goes_through_a_subclasss_publish_and_is_logged_once(dialect, logs, monkeypatch):
-    monkeypatch.setattr("essessey_rx._dialects.openai_chat.time", lambda: 0)
+    monkeypatch.setattr("essessey_rx._formats.openai_chat.write_stream.time", lambda: 0)
     send_in_every_way(Publisher(SSESink(plain := io.BytesIO()), dialect=dialect))
     lines = logs.copy()
     send_in_every_way(pub := Tapped(SSESink(tapped := io.BytesIO()), dialect=dialect))

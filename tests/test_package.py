@@ -53,9 +53,15 @@ def public_api():
             yield " ".join(["essessey-rx", command, *(action.option_strings or [action.dest]), *(action.choices or [])])
 
 
+def without_private_paths(line):
+    """A default that is a class prints with its module, which is no part of the API."""
+    return re.sub(r"<class 'essessey_rx\._[\w.]+\.(\w+)'>", r"\1", line)
+
+
 def test_the_public_api_is_as_recorded():
     """A line may be added to the record, or gain an optional parameter. Any other change breaks users."""
-    assert list(public_api()) == (ROOT / "tests" / "public_api.txt").read_text().splitlines()
+    recorded = (ROOT / "tests" / "public_api.txt").read_text().splitlines()
+    assert list(map(without_private_paths, public_api())) == list(map(without_private_paths, recorded))
 
 
 @pytest.mark.parametrize("suffix", MODULES)
@@ -82,7 +88,7 @@ def test_imports_run_one_way_as_the_architecture_page_says():
     top = len(table) - 1
     for path in (ROOT / "essessey_rx").rglob("*.py"):
         part = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        if part in ("__init__", "__main__"):
+        if part in ("__init__", "__main__", "_old_pickles"):
             continue
         for package, _, rest in (name.partition(".") for name in imports_of(path)):
             other = rest.partition(".")[0]

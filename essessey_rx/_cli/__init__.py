@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .._dialects import DIALECTS
-from .._errors import EssesseyError
+from .._formats.table import DIALECTS
+from .._util.errors import EssesseyError
 from .commands import FORMATS, convert, demo, show
 from .terminal import printable
 

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from .._chunks import Finish, Thinking, ToolCallDelta, ToolResult
 from .._engine.pipeline import from_chunks
-from .._errors import EssesseyError, ProviderError
-from .._events import Event
+from .._formats._base.fields import items_in
+from .._formats._base.provider import PROVIDERS, format_of
+from .._formats._base.provider_errors import error_in
+from .._formats.essessey.reassemble import reassemble
+from .._model.chunks import Finish, Thinking, ToolCallDelta, ToolResult
+from .._model.events import Event
+from .._model.turn import Turn
 from .._operators.blocks import text_block, thinking_block
 from .._operators.message import message
 from .._operators.think_tags import think_tags
 from .._operators.tools import blocks, tool_call
-from .._providers.base import PROVIDERS, format_of
-from .._providers.failures import error_in
-from .._providers.items import items_in
-from .._publisher import Publisher
-from .._reassemble import reassemble
-from .._runs.run import to_sink
-from .._sinks import MemorySink, MultiSink, SSESink
-from .._turn import Turn
+from .._sending.publisher import Publisher
+from .._sending.run import to_sink
+from .._sending.sinks import MemorySink, MultiSink, SSESink
+from .._util.errors import EssesseyError, ProviderError
 from .files import read_events
 from .terminal import print_turn
 

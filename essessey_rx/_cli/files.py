@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
 
-from .._errors import ProtocolError
-from .._events import UNNAMED, Event
+from .._formats._base.provider import MAX_HELD
+from .._framing.aws_event_stream import PRELUDE, EventStream, is_event_stream
+from .._model.events import UNNAMED, Event
 from .._operators.sse import decode_sse
-from .._providers.base import MAX_HELD
-from .._providers.event_stream import PRELUDE, EventStream, is_event_stream
+from .._util.errors import ProtocolError
 
 _PIECE = 64 * 1024
 

@@ -3,10 +3,10 @@
 import sys
 from textwrap import indent
 
-from .._chunks import ProviderData
-from .._events import Block
-from .._kinds import NOTES, kind_named, label
-from .._turn import Turn
+from .._model.chunks import ProviderData
+from .._model.events import Block
+from .._model.kinds import NOTES, kind_named, label
+from .._model.turn import Turn
 
 # Model text must not steer the terminal.
 _ESCAPES = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) not in "\t\n"}

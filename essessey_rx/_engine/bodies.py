@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
-from .._errors import ProviderError
+from .._util.errors import ProviderError
 
 _MOST_OF_AN_ERROR = 4096
 

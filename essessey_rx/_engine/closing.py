@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from inspect import isawaitable, iscoroutine
 from typing import Any
 
-from .._log import log_failure
+from .._util.log import log_failure
 from .loops import running_loop
 from .plan import Planned, plan_of
 

@@ -13,9 +13,8 @@ from reactivex import Observable, abc
 from reactivex.disposable import SingleAssignmentDisposable
 from reactivex.scheduler import CurrentThreadScheduler
 
-from .._sinks import Drain
 from .closing import discard
-from .loops import as_failure, call_on, running_loop
+from .loops import Drain, as_failure, call_on, running_loop
 from .plan import LoopUse, Plan
 from .pulling import AsyncPull, pull
 from .scheduler import RunScheduler

@@ -9,7 +9,7 @@ from typing import Any
 from reactivex import Observable
 from reactivex.disposable import SingleAssignmentDisposable
 
-from .._errors import over_limit
+from .._util.errors import over_limit
 from .loops import call_on
 from .scheduler import RunScheduler
 

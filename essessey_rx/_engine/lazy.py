@@ -9,7 +9,7 @@ from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
-from .._errors import PipelineError
+from .._util.errors import PipelineError
 from .blocking import close_on_threads, open_on_thread
 from .closing import close_unread, discard, log_late_failure
 from .loops import Worker

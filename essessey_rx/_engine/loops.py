@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from queue import SimpleQueue
@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
+Drain: TypeAlias = Callable[[], Awaitable[object]]  # waits until what comes after can take more
 _Late: TypeAlias = Callable[[Future[T]], object]
 
 

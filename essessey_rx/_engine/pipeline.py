@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, ov
 from reactivex import ConnectableObservable, Observable, abc
 from reactivex.disposable import Disposable
 
-from .. import _html
-from .._errors import PipelineError, require_positive
+from .._model import html
+from .._util.errors import PipelineError, require_positive
 from .closing import Several, log_late_failure
 from .drivers import driver_for
 from .plan import LoopUse, Plan, Planned, plan_of, watched
@@ -182,7 +182,7 @@ class Pipeline(Planned, Observable[T_co]):
         return f"<Pipeline {' | '.join(self._names())}>"
 
     def _repr_html_(self) -> str:
-        return _html.chain(self._names())
+        return html.chain(self._names())
 
 
 class _Lent(Pipeline[T_co]):

@@ -10,11 +10,10 @@ from contextlib import AsyncExitStack, ExitStack, closing
 from types import AsyncGeneratorType
 from typing import Any
 
-from .._errors import EssesseyError
-from .._sinks import Drain
+from .._util.errors import EssesseyError
 from .closing import aclose, close
 from .lazy import resolve_async, resolve_sync
-from .loops import as_failure, is_cancelling, primed
+from .loops import Drain, as_failure, is_cancelling, primed
 from .plan import Plan
 from .sources import OnOverflow, is_lazy, open_async, open_sync
 from .stage import Chain

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Self
 
-from .._errors import PipelineError
 from .._rules.held import cost_of
+from .._util.errors import PipelineError
 from .closing import Several, close_all_unread, log_late_failure, to_its_end
 from .drivers import driver_for
 from .loops import primed

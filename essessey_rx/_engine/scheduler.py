@@ -15,9 +15,8 @@ from reactivex.scheduler import CurrentThreadScheduler, TimeoutScheduler
 from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
-from .._sinks import Drain
 from .closing import to_its_end
-from .loops import as_failure
+from .loops import Drain, as_failure
 
 
 class RunScheduler(PeriodicScheduler):

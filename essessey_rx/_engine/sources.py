@@ -17,7 +17,7 @@ from typing import Any
 
 from reactivex import Observable
 
-from .._errors import PipelineError
+from .._util.errors import PipelineError
 from .blocking import read_on_thread
 from .bodies import body_of
 from .closing import Several, aclose

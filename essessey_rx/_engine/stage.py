@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._errors import EssesseyError
-from .._events import CANCELLED, ContentBlockDelta, Write
+from .._model.events import CANCELLED, ContentBlockDelta, Write
 from .._rules.numbering import Numbering
+from .._util.errors import EssesseyError
 
 
 class Tail:

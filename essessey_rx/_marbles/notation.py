@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from typing import Any
 
-from .._chunks import Text
-from .._errors import PipelineError
-from .._events import (
+from .._model.chunks import Text
+from .._model.events import (
     ContentBlockDelta,
     ContentBlockStart,
     ContentBlockStop,
@@ -19,8 +18,9 @@ from .._events import (
     MessageStop,
     Ping,
 )
-from .._json import exact_text, loads
-from .._kinds import SIGNS, TEXT
+from .._model.kinds import SIGNS, TEXT
+from .._util.errors import PipelineError
+from .._util.json import exact_text, loads
 
 Row = list[list[Any]]
 

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
-from .._chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._events import BlockEvent, ContentBlockStart
-from .._kinds import TEXT, THINKING
+from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
+from .._model.events import BlockEvent, ContentBlockStart
+from .._model.kinds import TEXT, THINKING
 from .._rules.numbering import Numbering, is_content
 from .._rules.rewriting import BLOCK_TYPES, MOST_WAITING_NOTES, check_rewriter
 from .._rules.text import MAX_LINE, AwaitedLines, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings

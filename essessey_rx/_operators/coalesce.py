@@ -10,10 +10,10 @@ from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, SerialDisposable
 from reactivex.scheduler import TimeoutScheduler
 
-from .._chunks import Text, Thinking
 from .._engine.pipeline import Passing, Step
-from .._errors import require_positive
-from .._events import ContentBlockDelta
+from .._model.chunks import Text, Thinking
+from .._model.events import ContentBlockDelta
+from .._util.errors import require_positive
 
 _MOST = 64 * 1024  # characters joined; more gains nothing
 

@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import Attachment, Chunk, CustomBlock
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._errors import MIB, PipelineError, over_limit, require_positive
-from .._events import BlockEvent, ContentBlockStart
-from .._files import url_of
-from .._kinds import BLOCKS, FILE
-from .._kinds.base import checked_name
+from .._model.chunks import Attachment, Chunk, CustomBlock
+from .._model.events import BlockEvent, ContentBlockStart
+from .._model.files import url_of
+from .._model.kinds import BLOCKS, FILE
+from .._model.kinds.base import checked_name
 from .._rules.numbering import is_content
 from .._rules.text import TextBlock
-from .._unicode import mend
+from .._util.errors import MIB, PipelineError, over_limit, require_positive
+from .._util.unicode import mend
 
 MAX_FILE = 20 * MIB  # so that it fits, as base64, in the event that decode_sse() takes by default
 

@@ -6,11 +6,10 @@ from io import StringIO
 from secrets import token_hex
 from typing import Any
 
-from .._chunks import CUT_OFF, EndBlock, Finish, Note, RichOutput, is_fit_to_run
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._errors import PipelineError, ProtocolError, require_positive
-from .._events import (
+from .._model.chunks import CUT_OFF, EndBlock, Finish, Note, RichOutput, is_fit_to_run
+from .._model.events import (
     FAILED,
     ContentBlockDelta,
     ContentBlockStart,
@@ -24,10 +23,11 @@ from .._events import (
     Write,
     attach_ledger,
 )
-from .._kinds import TOOL_RESULT, TOOL_USE
+from .._model.kinds import TOOL_RESULT, TOOL_USE
+from .._model.transcript import MAX_NOTES
+from .._model.usage import Tally
 from .._rules.unclaimed import refuse_content
-from .._transcript import MAX_NOTES
-from .._usage import Tally
+from .._util.errors import PipelineError, ProtocolError, require_positive
 
 _OnError = Callable[[Exception], str] | None
 

@@ -7,11 +7,11 @@ from functools import partial
 from inspect import isasyncgenfunction, isclass, iscoroutinefunction
 from typing import Any
 
-from .._chunks import Chunk, Text, Thinking
 from .._engine.closing import aclose
 from .._engine.loops import as_failure
 from .._engine.pipeline import Operator, Step, async_step
 from .._engine.stage import Stage, Tail
+from .._model.chunks import Chunk, Text, Thinking
 from .._rules.rewriting import ChunkRewriter, Rewriting, check_rewriter
 
 _Make = Callable[[], ChunkRewriter]

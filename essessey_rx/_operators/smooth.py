@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._chunks import (
+from .._engine.pipeline import Passing, Step
+from .._engine.readers import Combination, Readers
+from .._model.chunks import (
     Citation,
     DataPart,
     Finish,
@@ -18,15 +20,13 @@ from .._chunks import (
     Thinking,
     ToolProgress,
 )
-from .._engine.pipeline import Passing, Step
-from .._engine.readers import Combination, Readers
-from .._errors import require_positive
-from .._events import ContentBlockDelta
-from .._kinds import TEXT, THINKING
+from .._model.events import ContentBlockDelta
+from .._model.kinds import TEXT, THINKING
+from .._model.usage import usage_in
 from .._rules.held import cost_of
 from .._rules.numbering import is_content
 from .._rules.words import Words
-from .._usage import usage_in
+from .._util.errors import require_positive
 
 _MOST_BEHIND = 1.0  # seconds
 _MOST_WAITING = 64 * 1024  # as `cost_of` counts; past that nothing is read, and there are no pauses

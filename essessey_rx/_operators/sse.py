@@ -4,14 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._channel import Channel
-from .._dialects import Dialect, dialect_named
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
-from .._errors import PipelineError, require_positive
-from .._events import Event
-from .._runs.writer import OnTurn, Writer, require_plain
-from .._sse import MAX_EVENT, Frames, Parser
+from .._formats._base.dialect import Dialect
+from .._formats.table import dialect_named
+from .._framing.sse import MAX_EVENT, Frames, Parser
+from .._model.events import Event
+from .._sending.channel import Channel
+from .._sending.writer import OnTurn, Writer, require_plain
+from .._util.errors import PipelineError, require_positive
 
 
 class _Decoder(Stage):

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._chunks import Chunk, Finish, StopReason, Text
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
-from .._errors import PipelineError
+from .._model.chunks import Chunk, Finish, StopReason, Text
 from .._rules.cutting import Unfinished
 from .._rules.rewriting import Rewriting
+from .._util.errors import PipelineError
 
 
 class _Search:

@@ -9,11 +9,11 @@ from typing import Any, cast
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .._chunks import STOPPED, Finish, ToolCallDelta
 from .._engine.pipeline import Passing, Pipeline, Step, on_loop
 from .._engine.scheduler import RunScheduler
-from .._errors import PipelineError
+from .._model.chunks import STOPPED, Finish, ToolCallDelta
 from .._rules.cutting import Unfinished
+from .._util.errors import PipelineError
 
 _Signal = Observable[Any] | asyncio.Event | Awaitable[Any]
 

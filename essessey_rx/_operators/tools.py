@@ -3,7 +3,9 @@
 from functools import partial
 from typing import Any
 
-from .._chunks import (
+from .._engine.pipeline import Operator, Step
+from .._engine.stage import NumberedStage, Stage, Tail
+from .._model.chunks import (
     Attachment,
     Chunk,
     CustomBlock,
@@ -15,12 +17,10 @@ from .._chunks import (
     ToolCallDelta,
     ToolResult,
 )
-from .._engine.pipeline import Operator, Step
-from .._engine.stage import NumberedStage, Stage, Tail
-from .._errors import require_positive
-from .._events import BlockEvent, Write
+from .._model.events import BlockEvent, Write
 from .._rules.numbering import is_content
 from .._rules.tools import Limits, ToolBlocks
+from .._util.errors import require_positive
 from .blocks import text_block, thinking_block
 from .files import MAX_FILE, CustomStage, FileStage
 

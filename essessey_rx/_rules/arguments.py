@@ -3,10 +3,10 @@
 import re
 from io import StringIO
 
-from .._chunks import absent_arguments
-from .._errors import over_limit
-from .._json import parse_object
-from .._unicode import mend, rejoin
+from .._model.chunks import absent_arguments
+from .._util.errors import over_limit
+from .._util.json import parse_object
+from .._util.unicode import mend, rejoin
 
 _MARKS = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 _LONGEST_BLANK = 64

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from .._chunks import ProviderData, ToolCall
-from .._errors import PipelineError, ProtocolError, over_limit
-from .._unicode import mend
+from .._model.chunks import ProviderData, ToolCall
+from .._util.errors import PipelineError, ProtocolError, over_limit
+from .._util.unicode import mend
 from .arguments import Arguments
 
 

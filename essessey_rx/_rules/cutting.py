@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from .._chunks import CUT_OFF, STOPPED, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
-from .._events import ContentBlockStart, ContentBlockStop
-from .._kinds import TOOL_RESULT, TOOL_USE
+from .._model.chunks import CUT_OFF, STOPPED, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
+from .._model.events import ContentBlockStart, ContentBlockStop
+from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .calls import Call, Calls
 from .numbering import is_content
 from .tools import Limits

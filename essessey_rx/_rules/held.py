@@ -1,7 +1,7 @@
 """What an item counts for against a limit on what waits."""
 
-from .._chunks import Note
-from .._kinds.notes import size_of
+from .._model.chunks import Note
+from .._model.notes import size_of
 
 ITEM_COST = 64  # so that empty items count too
 

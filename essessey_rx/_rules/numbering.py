@@ -3,9 +3,18 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .._chunks import CustomBlock, Finish, Note, ProviderData, RichOutput, Text, Thinking, ToolCallDelta
-from .._errors import PipelineError, not_open
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, Ping, Write, start_of, stop_of
+from .._model.chunks import CustomBlock, Finish, Note, ProviderData, RichOutput, Text, Thinking, ToolCallDelta
+from .._model.events import (
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    Ping,
+    Write,
+    start_of,
+    stop_of,
+)
+from .._util.errors import PipelineError, not_open
 
 _NO_CONTENT = Finish | Note | RichOutput | Ping
 

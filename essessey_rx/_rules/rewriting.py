@@ -6,11 +6,22 @@ from inspect import iscoroutine
 from math import inf
 from typing import Any, Protocol, TypeAlias
 
-from .._chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
-from .._errors import PipelineError
-from .._events import ContentBlockStart
-from .._kinds import TEXT, THINKING
-from .._unicode import mend, rejoin
+from .._model.chunks import (
+    CUT_OFF,
+    SIGNATURE,
+    WHOLE_BLOCK,
+    Chunk,
+    Citation,
+    EndBlock,
+    Finish,
+    ProviderData,
+    Text,
+    Thinking,
+)
+from .._model.events import ContentBlockStart
+from .._model.kinds import TEXT, THINKING
+from .._util.errors import PipelineError
+from .._util.unicode import mend, rejoin
 from .numbering import is_content
 from .unclaimed import too_late
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from io import StringIO
 from typing import Protocol
 
-from .._errors import MIB, PipelineError, over_limit, require_positive
-from .._kinds import TEXT
-from .._unicode import mend, rejoin
+from .._model.kinds import TEXT
+from .._util.errors import MIB, PipelineError, over_limit, require_positive
+from .._util.unicode import mend, rejoin
 from .numbering import Numbering
 from .rewriting import refuse_async
 

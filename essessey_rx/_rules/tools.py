@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .._chunks import (
+from .._model.chunks import (
     CUT_OFF,
     Approval,
     Citation,
@@ -26,11 +26,11 @@ from .._chunks import (
     absent_arguments,
     arguments_text,
 )
-from .._errors import MIB, PipelineError, ProtocolError, over_limit
-from .._events import ContentBlockStart
-from .._json import JsonText, content_text
-from .._kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
-from .._unicode import mend
+from .._model.events import ContentBlockStart
+from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
+from .._util.errors import MIB, PipelineError, ProtocolError, over_limit
+from .._util.json import JsonText, content_text
+from .._util.unicode import mend
 from .calls import Call, Calls
 from .held import ITEM_COST, cost_of
 from .numbering import Numbering, is_content

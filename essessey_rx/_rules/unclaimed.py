@@ -1,9 +1,9 @@
 """What to tell someone whose item reached the end of the operators with no block around it."""
 
-from .._chunks import Text
-from .._errors import PipelineError
-from .._events import Event
-from .._kinds import BLOCKS, CUSTOM
+from .._model.chunks import Text
+from .._model.events import Event
+from .._model.kinds import BLOCKS, CUSTOM
+from .._util.errors import PipelineError
 from .numbering import is_content
 
 

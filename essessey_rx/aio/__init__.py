@@ -1,6 +1,6 @@
 """The agent loop, timing and several sources. Only this part imports aiostream, which is GPL-3.0-or-later."""
 
-from .._conversation import Round
+from .._model.conversation import Round
 from ._choosing import fallback, race
 from ._merging import merge_chunks
 from ._rounds import tool_rounds

@@ -6,21 +6,21 @@ from functools import partial
 from secrets import token_hex
 from typing import Any
 
-from .._chunks import Finish, ProviderData, TokenUsage, ToolCall, ToolCallDelta, ToolResult
 from .._engine.pipeline import Operator, from_chunks
 from .._engine.plan import Step, plan_of
 from .._engine.stage import Chain
-from .._errors import PipelineError
-from .._events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
-from .._kinds import NOTES, TOOL_USE
+from .._model.chunks import Finish, ProviderData, TokenUsage, ToolCall, ToolCallDelta, ToolResult
+from .._model.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
+from .._model.kinds import NOTES, TOOL_USE
+from .._model.transcript import Transcript
+from .._model.turn import Turn
+from .._model.usage import usage_in
 from .._operators.blocks import text_block, thinking_block
 from .._operators.files import custom_block, file_block
 from .._operators.tools import ToolStage, tool_call
 from .._rules.calls import UniqueIds
 from .._rules.tools import Limits
-from .._transcript import Transcript
-from .._turn import Turn
-from .._usage import usage_in
+from .._util.errors import PipelineError
 
 
 @dataclass(slots=True)

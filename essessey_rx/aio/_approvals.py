@@ -4,10 +4,10 @@ import hmac
 import json
 from typing import Any
 
-from .._chunks import Approval, ToolCall, is_fit_to_run
-from .._errors import ProtocolError
-from .._kinds import TOOL_RESULT
-from .._turn import Turn
+from .._model.chunks import Approval, ToolCall, is_fit_to_run
+from .._model.kinds import TOOL_RESULT
+from .._model.turn import Turn
+from .._util.errors import ProtocolError
 
 
 def approval_id(secret: bytes, call: ToolCall) -> str:

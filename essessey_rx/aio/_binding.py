@@ -6,8 +6,8 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from .._chunks import ToolCall
 from .._engine.sources import parameters_of
+from .._model.chunks import ToolCall
 
 _POSTPONED_CALL = re.compile(r"(\w+\.)*ToolCall( \| None)?")
 _ALL_ARGUMENTS = ("arguments", "args")

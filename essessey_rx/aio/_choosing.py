@@ -5,15 +5,15 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from .._chunks import Chunk, EndBlock, Finish, RichOutput
 from .._engine.pipeline import Pipeline, Source
 from .._engine.readers import Combination, Reader, Readers
 from .._engine.sources import can_be_read_again
-from .._errors import MIB, PipelineError, over_limit, require_positive
-from .._log import log_failure
+from .._model.chunks import Chunk, EndBlock, Finish, RichOutput
+from .._model.usage import Tally
 from .._rules.held import cost_of
 from .._rules.numbering import is_content
-from .._usage import Tally
+from .._util.errors import MIB, PipelineError, over_limit, require_positive
+from .._util.log import log_failure
 
 _When = Callable[[Exception], bool | Awaitable[bool]] | None
 _MAX_HELD = 64 * MIB

@@ -7,7 +7,9 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from .._chunks import (
+from .._engine.pipeline import Pipeline, Source
+from .._engine.readers import Combination, Reader, Readers
+from .._model.chunks import (
     CUT_OFF,
     Approval,
     Chunk,
@@ -22,12 +24,10 @@ from .._chunks import (
     ToolProgress,
     ToolResult,
 )
-from .._engine.pipeline import Pipeline, Source
-from .._engine.readers import Combination, Reader, Readers
-from .._errors import MIB, require_positive
+from .._model.usage import Tally
 from .._rules.held import cost_of
 from .._rules.numbering import is_content
-from .._usage import Tally
+from .._util.errors import MIB, require_positive
 
 _ID_FIELDS: dict[type, str] = {
     **dict.fromkeys([ToolCall, ToolCallDelta, ToolResult, ToolProgress], "id"),

@@ -6,12 +6,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._chunks import CUT_OFF, NOT_RUN, Approval, Chunk, EndBlock, Finish, RichOutput, ToolCall, ToolResult, denial
-from .._conversation import Chat, Round, round_of
 from .._engine.pipeline import Pipeline, Source, as_pipeline
-from .._errors import PipelineError, require_positive
+from .._model.chunks import (
+    CUT_OFF,
+    NOT_RUN,
+    Approval,
+    Chunk,
+    EndBlock,
+    Finish,
+    RichOutput,
+    ToolCall,
+    ToolResult,
+    denial,
+)
+from .._model.conversation import Chat, Round, round_of
+from .._model.turn import Turn
 from .._rules.calls import UniqueIds
-from .._turn import Turn
+from .._util.errors import PipelineError, require_positive
 from ._answer import Answer, join_calls
 from ._approvals import approval_id, open_calls
 from ._tool import Tool

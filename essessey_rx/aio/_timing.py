@@ -7,7 +7,7 @@ from typing import Any, Never
 from aiostream import stream
 
 from .._engine.pipeline import Passing, async_step
-from .._errors import require_positive
+from .._util.errors import require_positive
 
 
 def idle_timeout(seconds: float) -> Passing[Never]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from .._errors import PipelineError, require_positive
+from .._util.errors import PipelineError, require_positive
 
 
 @dataclass(frozen=True, slots=True)

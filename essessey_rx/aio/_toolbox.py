@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from reactivex import Observable
 
-from .._chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
 from .._engine.loops import Worker
 from .._engine.pipeline import as_pipeline
-from .._errors import PipelineError, ProtocolError
-from .._json import content_text
-from .._kinds import NOTES
+from .._model.chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
+from .._model.kinds import NOTES
 from .._operators.message import error_text
-from .._unicode import mend
+from .._util.errors import PipelineError, ProtocolError
+from .._util.json import content_text
+from .._util.unicode import mend
 from ._binding import asking, bound
 from ._tool import Tool
 

@@ -1,6 +1,6 @@
 """A whole conversation: what a client posts in, and what a provider is asked out."""
 
-from .._conversation import Chat, User
+from .._model.conversation import Chat, User
 from ._read import read_chat
 from ._write import to_messages
 

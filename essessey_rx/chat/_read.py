@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from math import isfinite
 from typing import Any
 
-from .._conversation import Chat
-from .._errors import MIB, LimitError, PipelineError, ProtocolError, over_limit, require_positive
-from .._json import loads
-from .._shapes import Node
-from . import _ag_ui, _vercel
+from .._formats.ag_ui import read_request as _ag_ui
+from .._formats.vercel import read_request as _vercel
+from .._model.conversation import Chat
+from .._util.errors import MIB, LimitError, PipelineError, ProtocolError, over_limit, require_positive
+from .._util.json import loads
+from .._util.json_node import Node
 
 _READERS: dict[str, Callable[[Node, bool], Chat]] = {"vercel": _vercel.read, "ag-ui": _ag_ui.read}
 

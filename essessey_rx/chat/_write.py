@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import EssesseyError, PipelineError, ProtocolError
-from .._history import History, Message
-from .._json import plain_json
-from .._providers.base import PROVIDERS, USERS_PROVIDERS
-from . import _ag_ui, _vercel
+from .._formats._base.history import History, Message
+from .._formats._base.provider import PROVIDERS, USERS_PROVIDERS
+from .._formats.ag_ui import read_request as _ag_ui
+from .._formats.vercel import read_request as _vercel
+from .._util.errors import EssesseyError, PipelineError, ProtocolError
+from .._util.json import plain_json
 
 _CLIENTS: dict[str, Callable[[History], list[Message]]] = {
     "vercel": _vercel.write_messages,

@@ -1,6 +1,6 @@
 """Diagrams, recordings and live displays for Jupyter."""
 
-from .._errors import needs_extra
+from .._util.errors import needs_extra
 from ._diagram import Diagram, diagram
 from ._recording import recording
 

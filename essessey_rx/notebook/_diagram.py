@@ -10,12 +10,12 @@ from typing import Any
 
 from reactivex import Observable
 
-from .. import _html
 from .._engine.loops import running_loop
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._engine.plan import WATCHER, LoopUse, plan_of
-from .._errors import PipelineError
 from .._marbles.clock import run_virtually
+from .._model import html
+from .._util.errors import PipelineError
 from ._svg import draw
 from ._taps import Taps
 
@@ -79,7 +79,7 @@ class Diagram:
 
     def _repr_html_(self) -> str:
         # JupyterLab shows an SVG output as an image, which has no hover text.
-        return _html.root(self.svg)
+        return html.root(self.svg)
 
     def __repr__(self) -> str:
         return f"<Diagram {' | '.join(['source', *(step.name for step in plan_of(self._pipeline).steps)])}>"

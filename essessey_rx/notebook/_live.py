@@ -5,15 +5,15 @@ from time import monotonic
 
 from IPython.display import HTML, display
 
-from .._chunks import ToolProgress
-from .._dialects.reading import items_in
 from .._engine.loops import running_loop
-from .._errors import require_positive
-from .._events import Event
-from .._json import loads
-from .._kinds import NOTES, kind_named
-from .._reassemble import Reader
-from .._sinks import Sink
+from .._formats.essessey.read_stream import items_in
+from .._formats.essessey.reassemble import Reader
+from .._model.chunks import ToolProgress
+from .._model.events import Event
+from .._model.kinds import NOTES, kind_named
+from .._sending.sinks import Sink
+from .._util.errors import require_positive
+from .._util.json import loads
 
 
 class _Live:

@@ -4,10 +4,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._chunks import Finish, Text, ToolCallDelta
-from .._errors import PipelineError
-from .._events import EVENT_NAMES, ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageDelta, MessageError
-from .._kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, kind_named, label
+from .._model.chunks import Finish, Text, ToolCallDelta
+from .._model.events import (
+    EVENT_NAMES,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    MessageDelta,
+    MessageError,
+)
+from .._model.kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, kind_named, label
+from .._util.errors import PipelineError
 
 HOVER = 160  # characters
 _COLOURS = {chunk: kind.colour for kind in (*BLOCKS.values(), CUSTOM) for chunk in kind.chunks}

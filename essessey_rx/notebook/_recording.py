@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from .._engine.pipeline import Source, as_pipeline
 from .._engine.plan import WATCHER, plan_of
-from .._errors import EssesseyError, PipelineError, over_limit, require_positive
 from .._marbles.notation import COMPLETED, Row, Signal, write_row
+from .._util.errors import EssesseyError, PipelineError, over_limit, require_positive
 from ._tape import Tape
 
 _UNFINISHED = "This recording has not yet read its async source to the end. Await it first."

@@ -3,9 +3,9 @@
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from .._chunks import ToolCallDelta
-from .._html import text
-from .._kinds import GREY, RED, SIGNS, TEXT, THINKING, TOOL_RESULT, TOOL_USE
+from .._model.chunks import ToolCallDelta
+from .._model.html import text
+from .._model.kinds import GREY, RED, SIGNS, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from ._marks import Mark
 from ._trace import Column, Row
 

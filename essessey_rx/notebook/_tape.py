@@ -11,12 +11,12 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, get_args
 
-from .._chunks import Chunk, TokenUsage
-from .._errors import EssesseyError, PipelineError, ProtocolError, ProviderError
-from .._events import Event, ProtocolEvent
-from .._files import base64_text
-from .._json import loads
-from .._providers.items import plain
+from .._formats._base.fields import plain
+from .._model.chunks import Chunk, TokenUsage
+from .._model.events import Event, ProtocolEvent
+from .._model.files import base64_text
+from .._util.errors import EssesseyError, PipelineError, ProtocolError, ProviderError
+from .._util.json import loads
 
 _HEADER = {"essessey_rx": "recording", "format": 1}
 _CLASSES = {kind.__name__: kind for kind in (*get_args(Chunk), *get_args(ProtocolEvent), Event, TokenUsage)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from .._kinds import GREY, SIGNS
+from .._model.kinds import GREY, SIGNS
 from ._marks import HOVER, Mark
 
 _UNFOLDED = 8  # like columns in a row that are still drawn one by one

@@ -7,8 +7,8 @@ from copy import copy
 from math import ceil
 
 from .._engine.loops import resolve
-from .._errors import EssesseyError
-from .._runs.serving import ResumeGapError, ShuttingDownError
+from .._sending.serving import ResumeGapError, ShuttingDownError
+from .._util.errors import EssesseyError
 from ._store import LIVE, PAGE_BYTES, Entry, Lag, Log, Page, Timing, patiently
 
 NO_SUCH_EVENT = "The stream has no event with this id. Follow the stream from its start."

@@ -6,11 +6,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
-from .._events import Event
-from .._log import log_failure
-from .._runs.run import Job
-from .._runs.serving import Outbox, ResumeGapError, StoreError, wind_up
-from .._runs.writer import OnTurn
+from .._model.events import Event
+from .._sending.run import Job
+from .._sending.serving import Outbox, ResumeGapError, StoreError, wind_up
+from .._sending.writer import OnTurn
+from .._util.log import log_failure
 from ._store import PAGE_EVENTS, Entry, Limits, Log, Receipt, State, Timing, patiently
 
 _LOST = "The store has lost this stream, or given it up for dead. Start it again."

@@ -10,8 +10,8 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from time import monotonic
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from .._errors import MIB, require_positive
-from .._runs.serving import ResumeGapError, StoreError
+from .._sending.serving import ResumeGapError, StoreError
+from .._util.errors import MIB, require_positive
 
 T = TypeVar("T")
 RETENTION = 600.0

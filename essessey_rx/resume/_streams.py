@@ -8,16 +8,17 @@ from secrets import token_hex
 from time import monotonic
 from typing import Any
 
-from .._dialects import Dialect, dialect_named
 from .._engine.closing import close_unread, to_its_end
 from .._engine.pipeline import Source, as_pipeline
-from .._errors import EssesseyError, PipelineError, require_positive
-from .._events import FAILED, Event
-from .._log import log_failure
-from .._publisher import Publisher
-from .._runs.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
-from .._runs.writer import OnTurn
-from .._sinks import MemorySink
+from .._formats._base.dialect import Dialect
+from .._formats.table import dialect_named
+from .._model.events import FAILED, Event
+from .._sending.publisher import Publisher
+from .._sending.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
+from .._sending.sinks import MemorySink
+from .._sending.writer import OnTurn
+from .._util.errors import EssesseyError, PipelineError, require_positive
+from .._util.log import log_failure
 from ._feed import NO_SUCH_EVENT, Feed, Reader, read_page
 from ._memory import MemoryStore
 from ._producer import Claim, Producer

@@ -10,13 +10,13 @@ from typing import Any
 from reactivex import Observable
 from reactivex.disposable import SingleAssignmentDisposable
 
-from .._chunks import Text
 from .._engine.loops import running_loop
 from .._engine.pipeline import Pipeline, Source, from_chunks
 from .._engine.plan import plan_of
-from .._errors import PipelineError
 from .._marbles.clock import Clock, run_virtually
 from .._marbles.notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse, write, write_tick
+from .._model.chunks import Text
+from .._util.errors import PipelineError
 from ._sources import Log, Marbles, Player, hot
 
 _AFTER = 1000  # ticks to go on for, to catch what comes late

@@ -9,9 +9,9 @@ from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 from reactivex.subject import Subject
 
-from .._errors import PipelineError
 from .._marbles.clock import Clock
 from .._marbles.notation import COMPLETED, SUBSCRIBED, UNSUBSCRIBED, Row, Signal, parse
+from .._util.errors import PipelineError
 
 _ON_TIME = 1e-4  # seconds: more than the clock's rounding adds up to
 

@@ -1,6 +1,6 @@
 """SSE responses and WebSockets, for Starlette and FastAPI."""
 
-from .._errors import needs_extra
+from .._util.errors import needs_extra
 
 with needs_extra("web"):
     from ._response import SSEResponse

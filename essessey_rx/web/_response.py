@@ -9,13 +9,13 @@ from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .._dialects import Dialect, dialect_named
 from .._engine.closing import to_its_end
 from .._engine.pipeline import Source, as_pipeline
-from .._errors import PipelineError, require_positive
-from .._log import log_failure
-from .._runs.run import Job
-from .._runs.serving import (
+from .._formats._base.dialect import Dialect
+from .._formats.table import dialect_named
+from .._framing.sse import Frames
+from .._sending.run import Job
+from .._sending.serving import (
     Follower,
     Outbox,
     ResumeGapError,
@@ -25,8 +25,9 @@ from .._runs.serving import (
     stored_dialect,
     wind_up,
 )
-from .._runs.writer import OnTurn
-from .._sse import Frames
+from .._sending.writer import OnTurn
+from .._util.errors import PipelineError, require_positive
+from .._util.log import log_failure
 
 # no-transform keeps proxies from compressing, and so from holding back, the stream.
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}

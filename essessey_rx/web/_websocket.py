@@ -5,10 +5,10 @@ from typing import Any
 
 import orjson
 
-from .._errors import PipelineError
-from .._events import Event
-from .._json import dumps
-from .._sinks import MAX_BUFFER, MessageSink
+from .._model.events import Event
+from .._sending.sinks import MAX_BUFFER, MessageSink
+from .._util.errors import PipelineError
+from .._util.json import dumps
 
 
 class WebSocketSink(MessageSink[str]):

@@ -10,8 +10,8 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx._chunks import RichOutput
 from essessey_rx._marbles.clock import run_virtually
+from essessey_rx._model.chunks import RichOutput
 from essessey_rx.aio import fallback, merge_chunks, race
 from essessey_rx.testing import assert_marbles, cold, hot
 from tests.helpers import GatedSink, SdkStream, contents, cut, failing, send, stream, types, until

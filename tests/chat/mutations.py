@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import cache
 
 from essessey_rx import *
-from essessey_rx._chunks import Approval
-from essessey_rx._providers.base import PROVIDERS
+from essessey_rx._formats._base.provider import PROVIDERS
+from essessey_rx._model.chunks import Approval
 from essessey_rx.chat import User, read_chat, to_messages
 
 from .answers import MADE, PNG

@@ -9,9 +9,9 @@ from fastapi import FastAPI, Response
 from reactivex.subject import Subject
 
 from essessey_rx import *
-from essessey_rx._channel import Channel
-from essessey_rx._chunks import Approval
-from essessey_rx._runs.run import Job
+from essessey_rx._model.chunks import Approval
+from essessey_rx._sending.channel import Channel
+from essessey_rx._sending.run import Job
 from tests.dialects.test_clients import CLIENTS, KEEP_ALL, read
 from tests.helpers import failing, send
 from tests.rich_streams import PAGE, PICTURE

@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from essessey_rx import *
-from essessey_rx._chunks import Approval
-from essessey_rx._dialects import DIALECTS
+from essessey_rx._formats.table import DIALECTS
+from essessey_rx._model.chunks import Approval
 from essessey_rx.chat import read_chat, to_messages
 from tests.helpers import failing, payloads, send, types
 

@@ -13,8 +13,8 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx._dialects import DIALECTS
-from essessey_rx._runs.serving import Outbox, serve
+from essessey_rx._formats.table import DIALECTS
+from essessey_rx._sending.serving import Outbox, serve
 from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
 from tests.helpers import TURN, Failure, GatedSink, SdkStream, failing, payloads, send, types, until
 

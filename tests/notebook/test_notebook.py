@@ -7,7 +7,8 @@ import pytest
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx.notebook import _live, diagram, live
+from essessey_rx.notebook import _live, diagram
+from essessey_rx.notebook._live import live
 from tests.helpers import TURN, failing, send, stream, until
 from tests.notebook_runner import NOTEBOOKS, execute
 

@@ -8,7 +8,7 @@ import pytest
 from reactivex import Subject
 
 from essessey_rx import *
-from essessey_rx._dialects import DIALECTS
+from essessey_rx._formats.table import DIALECTS
 from essessey_rx.resume import Streams
 from tests.helpers import ROOT, contents, payloads, send, types
 from tests.rich_streams import PICTURE, PICTURE_URL, anthropic_events, responses_events, said

@@ -6,7 +6,7 @@ import pytest
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx._sse import frame
+from essessey_rx._framing.sse import frame
 from tests.helpers import contents, cut, failing, payloads, send
 
 ALPHABET = ["a", "b", " ", "\n", "\r", '"', "\\", "{", "}", "<", "%", "é", "🚀", "\u2028"]

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from essessey_rx import *
-from essessey_rx._providers import base
+from essessey_rx._formats._base import provider as base
 from tests.providers.items import anth, chat, framed, said, turn_of
 
 TEXTS = ["a", "m", ",", ":", '"', "\\", "\n", "é", "🚀", "\ud83d", "\ude80", "", '"},"x":{"', "content", " }", "\u2028"]

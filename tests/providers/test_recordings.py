@@ -12,7 +12,7 @@ from google import genai
 from essessey_rx import *
 from essessey_rx._cli import main
 from essessey_rx._cli.commands import FORMATS
-from essessey_rx._sse import frame
+from essessey_rx._framing.sse import frame
 from tests.helpers import cut, send
 from tests.providers.items import turn_of
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_in_any_format, each_recording, needs_recordings

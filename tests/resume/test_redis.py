@@ -8,7 +8,7 @@ import pytest
 from redis.asyncio import Redis
 
 from essessey_rx import *
-from essessey_rx._dialects import dialect_named
+from essessey_rx._formats.table import dialect_named
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
 from tests.helpers import TURN, SdkStream, send, stream, types, until

@@ -11,10 +11,10 @@ from fastapi import FastAPI, Response
 from redis.asyncio import Redis
 
 from essessey_rx import *
-from essessey_rx._dialects import dialect_named
+from essessey_rx._formats.table import dialect_named
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
-from essessey_rx.web import SSEResponse
+from essessey_rx.web._response import SSEResponse
 from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.resume.helpers import *
 from tests.servers import serving

@@ -7,7 +7,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Literal
 
-from ..._runs.serving import ResumeGapError
+from ..._sending.serving import ResumeGapError
 from .._store import RETRY, Hear, Refusal, Watchers
 from .link import Connection, Link, command, send, setback_for
 from .listener import Listener

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from ..._log import log_failure
+from ..._util.log import log_failure
 from .._store import Page, Refusal, Watchers
 from .link import Connect, Connection, command, connected, send, setback_for
 from .scripts import parse_page

@@ -7,7 +7,7 @@ from hashlib import sha256
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import PipelineError, needs_extra
+from ..._util.errors import PipelineError, needs_extra
 from .._store import MAX_BYTES, RETENTION, Entry, Hear, Limits, Log, Page, Receipt, State, Store, Topic
 from .connections import Connections, Purpose
 from .link import bulk, command

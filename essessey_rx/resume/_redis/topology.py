@@ -8,7 +8,7 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from ..._runs.serving import cancellable
+from ..._sending.serving import cancellable
 from .link import Connection, command, connected, send
 
 Address = tuple[str, int] | None

@@ -1,0 +1,1 @@
+"""What the formats share. Nothing here knows one by name."""

@@ -1,0 +1,86 @@
+"""The base of dialects whose events have no name, and which send most of a block when it is whole."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from io import StringIO
+
+from ..._model.chunks import Note, ProviderData
+from ..._model.events import Block, ContentBlockStart, ContentBlockStop, Write, block_of
+from ..._model.kinds import CUSTOM, BlockKind, Payload, kind_named
+from ..._model.notes import carried, is_needed_back
+from ..._util.errors import not_open
+from ..._util.json import plain_json
+from .dialect import Stenciled
+
+
+@dataclass(slots=True)
+class Open:
+    block: Block
+    kind: BlockKind
+    text: StringIO | None  # prose is not gathered
+    data: list[Payload] = field(default_factory=list)  # what its provider needs back
+
+
+class Blockwise(Stenciled):
+    names_events = False
+
+    def __init__(self) -> None:
+        self.open_blocks: dict[int, Open] = {}  # by hand, several may be
+
+    @abstractmethod
+    def on_opened(self, current: Open) -> None: ...
+
+    @abstractmethod
+    def delta_of(self, current: Open) -> Payload | None: ...
+
+    @abstractmethod
+    def on_closed(self, current: Open) -> None:
+        """Its block now has its text, unless that is prose."""
+
+    @abstractmethod
+    def on_loose_data(self, data: Payload) -> None:
+        """What the provider needs back, and no open block can carry."""
+
+    @abstractmethod
+    def on_client_note(self, note: Note, current: Open | None) -> None: ...
+
+    def send_all(self, payloads: list[Payload]) -> None:
+        for payload in payloads:
+            self.send(payload)
+
+    def on_block_start(self, event: ContentBlockStart) -> None:
+        kind, block = kind_named(event.type), block_of(event)
+        block.is_json &= self.rich
+        current = Open(block, kind, None if kind.is_prose else StringIO())
+        self.on_opened(current)
+        self.open_blocks[event.index] = current
+
+    def text_writer(self, index: int, type: str) -> Write:
+        if (current := self.open_blocks.get(index)) is None:
+            raise not_open(index)
+        delta, gathered = self.delta_of(current), current.text
+        if delta is None:
+            return (gathered or StringIO()).write
+        send = self.stencil(delta)
+        return send if gathered is None else lambda text: (gathered.write(text), send(text))
+
+    def on_block_stop(self, event: ContentBlockStop) -> None:
+        if (current := self.open_blocks.pop(event.index, None)) is None:
+            raise not_open(event.index)
+        if current.text:
+            current.block.text = current.text.getvalue()
+        current.block.is_error |= event.incomplete
+        self.on_closed(current)
+
+    def on_note(self, note: Note) -> None:
+        current = next(reversed(self.open_blocks.values()), None)
+        if not isinstance(note, ProviderData):
+            self.on_client_note(note, current)
+        elif self.rich and is_needed_back(note):
+            data = plain_json(carried(note))  # refused now, or it would cost the block its stop
+            if current is None or current.kind is CUSTOM or data.get("call", current.block.id) != current.block.id:
+                self.on_loose_data(data)
+                return
+            data.pop("call", None)
+            if data not in current.data[-1:]:  # a fragment for each token is the same once its text is blank
+                current.data.append(data)

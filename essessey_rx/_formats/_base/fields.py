@@ -1,0 +1,100 @@
+"""Reads SDK objects, dicts and SSE events alike. A field of the wrong type raises TypeError."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+from enum import Enum
+from typing import Any
+
+from ..._model.events import DONE, Event
+from ..._model.files import base64_text
+from ..._util.errors import ProviderError
+from ..._util.json import loads_quickly, plain_json
+
+Fields = Mapping[str, Any]
+_NOTHING: Fields = {}
+# What servers send to keep a connection open.
+_PADDING = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', re.IGNORECASE | re.DOTALL)
+_PADDING_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
+
+
+def fields(value: Any, /) -> Fields:
+    """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
+    if type(value) is dict:
+        return value
+    try:
+        extra = value.__pydantic_extra__
+    except AttributeError:
+        return _NOTHING if value is None else {**value}
+    return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
+
+
+def text_of(value: Any) -> str:
+    """Servers write "no text" as null, and some as an empty list or object. SDKs give some words as enums."""
+    if type(value) is str:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if value is None or value == [] or value == {}:
+        return ""
+    raise TypeError(f"text was expected, not {type(value).__name__}")
+
+
+def list_of(value: Any) -> Sequence[Any]:
+    if isinstance(value, (list, tuple)):
+        return value
+    if value is None or value == {} or value == "":
+        return ()
+    raise TypeError(f"a list was expected, not {type(value).__name__}")
+
+
+def number_of(value: Any) -> int | None:
+    """Some servers write a count or an index as a string, or as a float."""
+    if isinstance(value, bool):
+        raise TypeError("a number was expected, not bool")
+    return None if value is None else int(value)
+
+
+def flag_of(value: Any) -> bool:
+    if value not in (None, True, False):
+        raise TypeError(f"true or false was expected, not {type(value).__name__}")
+    return bool(value)
+
+
+def sum_of(*counts: Any) -> int | None:
+    given = [count for count in map(number_of, counts) if count is not None]
+    return sum(given) if given else None
+
+
+def plain(value: Any) -> Any:
+    """A value as the provider's JSON had it, fit to send back. SDKs give as bytes what that had as base64."""
+    if hasattr(value, "model_dump"):
+        value = value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+    if isinstance(value, dict):
+        return {name: plain(field) for name, field in value.items()}
+    if isinstance(value, list):
+        return [plain(element) for element in value]
+    if isinstance(value, Enum | date):
+        return plain_json(value)
+    return base64_text(value) if isinstance(value, bytes) else value
+
+
+def items_in(event: Event, number: int) -> Sequence[Fields | None]:
+    """Nearly always one. None stands for `[DONE]`."""
+    try:
+        value = loads_quickly(event.data)
+    except ValueError:
+        value = event.data.decode(errors="replace")
+    if type(value) is dict and (event.event != "error" or value.get("error")):
+        return (value,)
+    if event.data.strip() == DONE:
+        return (None,)
+    if event.event == "error":
+        return ({"error": value or "no reason given"},)
+    if isinstance(value, list) and all(type(each) is dict for each in value):
+        return value
+    if len(lines := event.data.splitlines()) > 1:  # frames with no blank line between them
+        return [item for line in lines for item in items_in(Event(event.event, line), number)]
+    if event.event in _PADDING_EVENTS or _PADDING.fullmatch(event.data):
+        return ()
+    raise ProviderError(f"Item {number} of the stream is not a JSON object. Pass a provider's response, unchanged.")

@@ -1,0 +1,109 @@
+"""What the messages of both clients are read with."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..._model.chunks import Attachment, Citation, ProviderData
+from ..._model.events import Block
+from ..._model.files import attachment_at, url_of
+from ..._model.kinds import kind_named
+from ..._model.turn import Part, Turn
+from ..._util.errors import PipelineError
+from ..._util.json import exact_text
+from ..._util.json_node import Node
+from ..._util.unicode import mend
+from .references import is_public, self_contained
+
+_LONGEST_ID = 2000  # in AG-UI a turn's id is in that of each of its blocks
+
+
+class TurnBuilder:
+    def __init__(self, id: Node) -> None:
+        self._id, self._count = message_id_in(id), 0
+        self._parts: list[Part] = []
+        self._calls: dict[str, int] = {}
+
+    def add(self, part: Part, kept: Node | None = None) -> None:
+        """`kept` is what we gave the client to keep with a block."""
+        if isinstance(part, Block):
+            part.index, self._count = self._count, self._count + 1
+            if kind_named(part.type).is_call:
+                self._calls[part.id] = part.index
+        self._parts.append(part)
+        if kept is not None and isinstance(part, Block):
+            self.add_data(kept, part.index)
+
+    def add_prose(self, type: str, text: str, kept: Node, citations: tuple[Citation, ...] = ()) -> None:
+        index = self._count if text else None
+        if text:
+            self.add(Block(0, type, text))
+        self.add_data(kept, index)
+        self._parts += [replace(citation, block=index) for citation in citations]
+
+    def add_data(self, kept: Node, index: int | None = None) -> None:
+        for entry in kept["data"]:
+            block = self._calls.get(entry["call"].text()) if entry["call"] else index
+            kind, format = entry["kind"].text(), entry["format"].text()
+            if (data := self_contained(entry["data"].value)) is not None:
+                self._parts.append(ProviderData(kind, data, format=format, block=block))
+
+    def turn(self) -> Turn:
+        return Turn(id=self._id, parts=self._parts, next_index=self._count)
+
+
+def result_block(type: str, id: str, output: Any, is_error: bool = False) -> Block:
+    is_text = isinstance(output, str)
+    return Block(0, type, mend(output) if is_text else exact_text(output), id, "", is_error, is_json=not is_text)
+
+
+def message_id_in(node: Node) -> str:
+    if len(id := node.text("")) > _LONGEST_ID:
+        raise node.fault(f"is longer than {_LONGEST_ID} characters")
+    return id
+
+
+def name_in(node: Node) -> str:
+    if not (name := node.text()):
+        raise node.fault("is empty")
+    return name
+
+
+def file_at(place: Node, url: str, media_type: str, name: str) -> Attachment:
+    if not is_public(url):
+        raise place.fault("must be a data URL, or an http or https URL that is not of a provider's stored file")
+    try:
+        file = attachment_at(url, media_type, name)
+        file.media_type = file.media_type or "application/octet-stream"
+        url_of(replace(file, data=b""))
+    except (ValueError, PipelineError):
+        raise place.fault("is damaged, or its media type is") from None
+    return file
+
+
+def system_text(message: Node, text: str, allow_system: bool) -> str:
+    if not allow_system:
+        raise message["role"].fault("is that of a system message", "To let clients give those, pass allow_system=True.")
+    return text
+
+
+def declared_tools(tools: Node) -> list[dict[str, Any]]:
+    """A list of tools, or as some `useChat` front ends send them, an object by name."""
+    if isinstance(tools.value, Mapping):
+        # The names are the client's, so an error gives a tool's position.
+        listed = Node([*tools.value.values()], "tools", "Declare each tool as an object.")
+        named = list(zip(tools.value, listed, strict=True))
+    else:
+        named = [(name_in(tool["name"]), tool) for tool in tools]
+    return [
+        {
+            "name": name,
+            "description": tool["description"].text(""),
+            "parameters": dict(tool["parameters"].of(Mapping, {})),
+        }
+        for name, tool in named
+    ]
+
+
+def rest_of(body: Node, *read: str) -> dict[str, Any]:
+    return {key: value for key, value in body.value.items() if key not in read}

@@ -1,0 +1,68 @@
+"""The errors that providers report, in the many shapes that they give them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..._util.errors import ProviderError
+from .fields import Fields, plain
+
+# An error in mid-stream has no HTTP status of its own. These are the ones that Anthropic and OpenAI document for each.
+_STATUSES: dict[str | None, int] = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "insufficient_quota"], 429),
+    **dict.fromkeys(["api_error", "server_error"], 500),
+    "overloaded_error": 529,
+}
+FAILED_REASONS = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
+_PARTS_OF_AN_ERROR = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
+
+
+def error_in(item: Fields) -> ProviderError | None:
+    if item.get("error"):
+        return reported(item["error"])
+    if item.get("type") in ("error", "response.error") or item.get("object") == "error":
+        return reported(item)
+    if item.keys() <= _PARTS_OF_AN_ERROR:  # a gateway's or a web framework's, with no word to mark it
+        if cause := item.get("errors") or item.get("detail"):
+            return reported({**item, "message": cause})
+        if item.get("message") and ((error := reported(item)).status or 0) >= 400:
+            return error
+    return None
+
+
+def reported(error: Any) -> ProviderError:
+    error = plain(error)
+    details = error if isinstance(error, Mapping) else {}
+    labels = [details.get(name) for name in ("code", "status", "status_code", "type")]
+    code = next(
+        (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
+        None,
+    )
+    status = next(
+        (int(label) for label in map(str, labels) if re.fullmatch("[1-5][0-9][0-9]", label)), _STATUSES.get(code)
+    )
+    return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)
+
+
+def failed_with(reason: str) -> ProviderError:
+    return ProviderError(
+        f"The provider gave up, with the finish reason {reason}. Ask again.", code=reason.partition(" ")[0]
+    )
+
+
+def spliced() -> ProviderError:
+    return ProviderError(
+        "A second message began before the first had finished, as when a proxy retries in mid-stream. Ask again."
+    )
+
+
+def first_not_finished(what: str) -> ProviderError:
+    return ProviderError(
+        f"Only the {what} with index 0 is read, and the stream has others but does not finish that one. "
+        f"Ask for one {what}, and check that the server numbers it 0."
+    )

@@ -1,0 +1,57 @@
+"""A provider looks things up with the server's rights, so what a client posts must hold its content, not name it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._model.files import is_web_url
+
+_GEMINIS_FILES = "generativelanguage.googleapis.com"
+# The JSON of a tool, to which a provider gives no meaning.
+_OPAQUE = frozenset({"input", "args", "arguments", "response", "parameters", "input_schema", "inputSchema"})
+_URLS = frozenset({"image_url", "file_url", "fileUri", "file_uri", "uri"})
+_NAMES = frozenset({"server_url", "connector_id", "vector_store_ids", "video_id", "s3Location"})
+# With these a file's id only says where something was found or put.
+_MENTIONS = ("_citation", "_location", "file_path", "code_execution_output")
+
+
+def is_public(url: str) -> bool:
+    """A provider would read gs:, s3: or its own store of files on the server's account."""
+    if not is_web_url(url):
+        return url[:5].lower() == "data:"
+    return _GEMINIS_FILES not in url.lower().split("/", 3)[2]
+
+
+def self_contained(data: Any) -> Any:
+    """Posted provider data without what is only a reference, or None if nothing is left."""
+    if _reaches_out(data):
+        return None
+    if isinstance(data, Mapping) and data.get("type") == "reasoning" and not data.get("encrypted_content"):
+        is_in_its_block = data.get("content", ...) is None and data.get("summary", []) == []
+        return data if is_in_its_block else {"type": "reasoning"}  # so that the items after it go without their ids
+    return data
+
+
+def _reaches_out(data: object) -> bool:
+    waiting = [data]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, Mapping):
+            if _is_reference(value):
+                return True
+            waiting += [field for name, field in value.items() if name not in _OPAQUE]
+    return False
+
+
+def _is_reference(value: Mapping[str, Any]) -> bool:
+    kind = value.get("type")
+    urls = [value[name] for name in _URLS & value.keys()] + [value.get("url")] * (kind == "url")
+    return (
+        value.get("role") in ("system", "developer")
+        or kind == "item_reference"
+        or bool(value.get("tool_changes") and not value.get("signature"))
+        or any(value[name] for name in _NAMES & value.keys())
+        or bool(value.get("file_id") and kind and not str(kind).endswith(_MENTIONS))
+        or any(isinstance(url, str) and not is_public(url) for url in urls)
+    )

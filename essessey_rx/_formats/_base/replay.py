@@ -1,0 +1,67 @@
+"""Sends a Turn through a dialect again, so that a client after a reload has what it had before."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..._model.chunks import Approval, Note
+from ..._model.events import (
+    DONE,
+    Block,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    checked_delta,
+    start_of,
+)
+from ..._model.kinds import TOOL_RESULT, TOOL_USE
+from ..._model.turn import Turn
+from ..._util.json import loads
+from .dialect import Dialect
+from .wire import Wire
+
+
+def replay(turn: Turn, dialect: Dialect, id: str) -> Iterator[Any]:
+    """Its payloads, and each Approval as it is: the answer to one came from the client, so no dialect sends it."""
+    events: list[Event] = []
+    dialect.wire, dialect.rich, parts = Wire(events.append), True, turn.parts
+    indexes = {block.index for block in turn.blocks}
+    answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+    tied: defaultdict[int | None, list[Note]] = defaultdict(list)
+
+    def sent() -> list[Any]:
+        payloads = [loads(event.data) for event in events if event.data != DONE]
+        events.clear()
+        return payloads
+
+    for part in parts:
+        if not isinstance(part, Block):
+            tied[getattr(part, "block", None)].append(part)
+    dialect.on_message_start(MessageStart(id))
+    for part in parts:
+        if isinstance(part, Block):
+            # A call that was stopped before its arguments must not pass for one without any.
+            is_cut = part.type == TOOL_USE.name and not part.text and part.id not in answered
+            _send_block(dialect, replace(part, is_error=True) if is_cut else part, tied[part.index])
+        elif getattr(part, "block", None) not in indexes:
+            dialect.on_note(part)
+            yield from [*sent(), part] if isinstance(part, Approval) else ()
+    usages = tuple(turn.usages)
+    if turn.error is None:
+        dialect.on_message_delta(MessageDelta(turn.stop_reason or "end_turn", usages=usages))
+        dialect.on_message_stop(MessageStop())
+    else:
+        dialect.on_error(MessageError(turn.error, usages=usages))
+    yield from sent()
+
+
+def _send_block(dialect: Dialect, block: Block, notes: list[Note]) -> None:
+    dialect.on_block_start(start_of(block, block.index))
+    dialect.text_writer(block.index, block.type)(checked_delta(block.text))
+    for note in notes:
+        dialect.on_note(note)
+    dialect.on_block_stop(ContentBlockStop(block.index))

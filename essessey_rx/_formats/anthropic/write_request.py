@@ -1,0 +1,125 @@
+"""A history as the `messages` of Anthropic's Messages API."""
+
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ToolResult
+from ..._model.files import base64_text, is_web_url
+from ..._model.kinds import TEXT, THINKING
+from ..._util.json_node import known
+from .._base.history import (
+    Call,
+    History,
+    Message,
+    Piece,
+    Reply,
+    add_content,
+    exchanges,
+    in_words,
+    media_type_of,
+    plain_messages,
+    stretches,
+    trim_last_answer,
+)
+
+_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
+_THOUGHTS = ("thinking", "redacted_thinking")
+_GO_BACK_WHOLE = ("redacted_thinking", "fallback", "mcp_tool_listing")
+
+
+def write_messages(history: History) -> list[Message]:
+    messages: list[Message] = []
+    started: set[str] = set()
+    for replies, user in stretches(exchanges(history, "anthropic")):
+        said = [_said(reply) for reply in replies]
+        answered = {block.get("tool_use_id") for blocks in said for block in blocks}
+        running: set[str] = set()
+        for reply, blocks in zip(replies, said, strict=True):
+            blocks = [b for b in blocks if not (user and _is_server_call(b) and b["id"] not in answered)]
+            add_content(messages, "assistant", blocks := _paired(blocks, started, running))
+            calls = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
+            add_content(
+                messages, "user", [_result(calls[c.id], result) for c, result in reply.results if c.id in calls]
+            )
+        add_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
+    trim_last_answer(messages)
+    return plain_messages(messages)
+
+
+def _is_server_call(block: Message) -> bool:
+    return str(block["type"]).endswith("_tool_use")
+
+
+def _said(reply: Reply) -> list[Message]:
+    wholes = [whole for piece in reply.pieces for whole in piece.of_kind(WHOLE_BLOCK)]
+    # The text that was signed, whatever an operator has made of it since.
+    signed = {whole.get("signature"): whole.get("thinking", "") for whole in wholes if whole["type"] == "thinking"}
+    blocks = [block for piece, call in reply for block in _blocks(piece, call, signed)]
+    # Of a model that declined and gave way to another, only text and finished tools may go back.
+    handover = max((position for position, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
+    answered = {block.get("tool_use_id") for block in blocks[:handover]} - {None}
+    return [
+        block
+        for position, block in enumerate(blocks)
+        if position >= handover or not block["type"].endswith(("thinking", "tool_use")) or block.get("id") in answered
+    ]
+
+
+def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Message]:
+    blocks: list[Message] = []
+    if call:
+        more = {name: value for data in piece.of_kind("tool_call") for name, value in data.items()}
+        blocks.append(more | {"type": "tool_use", "id": call.id, "name": call.name_within(128), "input": call.input})
+    elif piece.type == TEXT.name:
+        blocks.append(known(type="text", text=piece.text, citations=piece.of_kind("citation") or None))
+    thinking = piece.text if piece.type == THINKING.name else ""
+    for data in piece.data:
+        kind = data.data["type"] if data.kind == WHOLE_BLOCK else ""
+        if data.kind == SIGNATURE:
+            blocks.append({"type": "thinking", "thinking": signed.pop(data.data, thinking), "signature": data.data})
+            thinking = ""
+        elif kind == "compaction":  # one that failed has no content, and the API refuses an empty one
+            blocks.append(data.data | {"content": data.data.get("content") or None})
+        elif kind in _GO_BACK_WHOLE or kind.endswith(("_tool_use", "_tool_result")):
+            blocks.append(data.data)
+    return blocks
+
+
+def _paired(blocks: list[Message], started: set[str], running: set[str]) -> list[Message]:
+    """Without what refers to a server's call that is not running, or thinking that nothing follows."""
+    kept: list[Message] = []
+    for block in blocks:
+        if (caller := (block.get("caller") or {}).get("tool_id")) and caller not in running:
+            block = {name: value for name, value in block.items() if name != "caller"}
+        if _is_server_call(block):
+            if block["id"] in started:
+                continue
+            started.add(block["id"])
+            running.add(block["id"])
+        elif block["type"].endswith("_tool_result"):
+            if block["tool_use_id"] not in running:
+                continue
+            running.remove(block["tool_use_id"])
+        kept.append(block)
+    while kept and kept[-1]["type"] in _THOUGHTS:
+        kept.pop()
+    return kept
+
+
+def _result(call: Message, result: ToolResult) -> Message:
+    content = result.content if result.content.strip() else "(nothing)"
+    marks = known(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
+    return {"type": "tool_result", "tool_use_id": call["id"], "content": content, **marks}
+
+
+def _user_block(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    kind = media_type_of(part) if part.data or is_web_url(part.url) else ""
+    source = (
+        {"type": "url", "url": part.url}
+        if part.url
+        else {"type": "base64", "media_type": kind, "data": base64_text(part.data)}
+    )
+    if kind in _IMAGES:
+        return {"type": "image", "source": source}
+    if kind == "application/pdf":
+        return known(type="document", source=source, title=part.name or None)
+    return {"type": "text", "text": in_words(part)}

@@ -1,0 +1,180 @@
+"""The essessey dialect, changed just enough for Anthropic's SDKs to read it.
+
+When rich, it sends only what Anthropic's API could, since `@ai-sdk/anthropic` refuses all else. So it adds and leaves
+out blocks, and numbers them itself.
+"""
+
+from io import StringIO
+
+from ..._model.chunks import SIGNATURE, STOPPED, WHOLE_BLOCK, Approval, Citation, Note, ProviderData
+from ..._model.events import (
+    Block,
+    ContentBlockStart,
+    ContentBlockStop,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    Write,
+    block_of,
+)
+from ..._model.kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, kind_named
+from ..._model.kinds.base import OURS, block_event
+from ..._model.notes import citation_in
+from ..._model.usage import total
+from ..._util.json import parse_object, plain_json
+from ..._util.json_node import known
+from ..essessey.write_stream import Essessey, delta_payload, start_payload, stop_payload
+
+
+class Anthropic(Essessey):
+    name = "anthropic"
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._open: Block | None = None
+        self._gathered: StringIO | None = None  # the open block's text, if it goes whole at its stop
+        self._native: Payload = {}  # Anthropic's own form of the open block
+        self._cited: Citation | None = None  # what has just gone as a citations_delta
+        self._shift = self._next = 0  # our index less the given one, and our next
+        # Only its result, or the ending, tells whether a call is the client's to run.
+        self._waiting: dict[str, tuple[Block, Payload]] = {}
+        self._to_approve: set[str] = set()
+        self._mcp_calls: set[str] = set()
+
+    def on_message_start(self, event: MessageStart) -> None:
+        self._reset()
+        super().on_message_start(event)
+
+    def on_block_start(self, event: ContentBlockStart) -> None:
+        kind, block = kind_named(event.type), block_of(event)
+        block.is_json &= self.rich
+        self._open, self._native, self._gathered = block, {}, None
+        self._next = event.index + self._shift
+        if kind.anthropic_delta(event.type) is None or (self.rich and not kind.is_prose):
+            self._gathered = StringIO()
+        else:
+            self.send(start_payload(self._next, kind.anthropic_start(block)))
+            self._next += 1
+
+    def text_writer(self, index: int, type: str) -> Write:
+        if self._gathered and self._open and self._open.index == index:
+            return self._gathered.write
+        kind = kind_named(type)
+        return self.stencil(delta_payload(index + self._shift, kind.anthropic_delta(type) or kind.essessey_delta(type)))
+
+    def on_block_stop(self, event: ContentBlockStop) -> None:
+        block, gathered, self._open, self._gathered = self._open, self._gathered, None, None
+        if not (block and gathered):
+            self.send(stop_payload(event.index + self._shift, incomplete=event.incomplete))
+            return
+        self._shift -= 1
+        block.text, block.is_error = gathered.getvalue(), block.is_error or event.incomplete
+        if self.rich:
+            self._send_as_anthropic_would(block)
+        else:
+            self._send_whole(kind_named(block.type).anthropic_start(block))
+
+    def _send_as_anthropic_would(self, block: Block) -> None:
+        kind = kind_named(block.type)
+        if kind is TOOL_USE and not block.is_error:
+            self._waiting[block.id] = block, self._native
+        elif kind.by_provider and self._native:
+            self._send_whole(self._native)
+        elif kind is PROVIDER_CALL:
+            self._send_as_mcp_call(block, "provider")
+        elif kind.is_result and (block.id in self._waiting or block.id in self._mcp_calls):
+            if waiting := self._waiting.pop(block.id, None):
+                self._send_as_mcp_call(waiting[0], OURS)
+            self._mcp_calls.discard(block.id)
+            content = [{"type": "text", "text": block.text}]
+            result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
+            self._send_whole({"type": "mcp_tool_result", **result})
+        else:
+            self.send_extra(block_event(block))
+
+    def _send_as_mcp_call(self, call: Block, server: str) -> None:
+        """The one block for a tool of any name that is not the client's to run."""
+        self._mcp_calls.add(call.id)
+        named = {"id": call.id, "name": call.name, "server_name": server}
+        self._send_whole({"type": "mcp_tool_use", **named, "input": parse_object(call.text) or {}})
+
+    def _send_waiting_calls(self, *, to_run: bool) -> None:
+        """A client runs every tool_use block that it is sent."""
+        calls, self._waiting = self._waiting, {}
+        for call, native in calls.values():
+            if to_run and call.id not in self._to_approve:
+                delta = TOOL_USE.essessey_delta(call.type) | {"partial_json": call.text}
+                self._send_whole(native | TOOL_USE.anthropic_start(call), delta)
+            else:
+                self.send_extra(block_event(call))
+
+    def _send_whole(self, block: Payload, delta: Payload | None = None) -> None:
+        index, self._next, self._shift = self._next, self._next + 1, self._shift + 1
+        self.send(start_payload(index, block))
+        if delta:
+            self.send(delta_payload(index, delta))
+        self.send(stop_payload(index))
+
+    def on_note(self, note: Note) -> None:
+        cited, self._cited = self._cited, None
+        if isinstance(note, Approval):
+            self._to_approve.add(note.call_id)
+        if note != cited and not (isinstance(note, ProviderData) and self._took(note)):
+            super().on_note(note)
+
+    def _took(self, note: ProviderData) -> bool:
+        """Give it Anthropic's own place for it, if there is one now."""
+        block, is_theirs = self._open, self.rich and note.format == self.name
+        if note.call is not None and is_theirs:  # its call is not the open block
+            return False
+        if note.kind == SIGNATURE:
+            delta = {"type": "signature_delta", "signature": note.data}
+            if block and block.type == THINKING.name:
+                self.send(delta_payload(block.index + self._shift, delta))
+            elif is_theirs and block is None:
+                self._send_whole(THINKING.anthropic_start(Block(0, THINKING.name, "")), delta)
+            else:
+                return False
+        elif is_theirs and note.kind == "citation" and block and block.type == TEXT.name:
+            self.send(delta_payload(block.index + self._shift, {"type": "citations_delta", "citation": note.data}))
+            self._cited = citation_in(note.data)
+        elif is_theirs and block and self._gathered and note.kind == _native_kind(block):
+            self._native = dict(plain_json(note.data))
+        elif is_theirs and note.kind == WHOLE_BLOCK and block is None:
+            self._send_whole(note.data)
+        else:
+            return False
+        return True
+
+    def send_extra(self, payload: Payload) -> None:
+        """A client that reads the payload's type passes over a ping, and one that reads the event's name gets it."""
+        self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
+
+    def on_message_delta(self, event: MessageDelta) -> None:
+        self._send_waiting_calls(to_run=event.stop_reason != STOPPED)
+        super().on_message_delta(event)
+
+    def on_error(self, event: MessageError) -> None:
+        self._send_waiting_calls(to_run=False)
+        super().on_error(event)
+
+    def usage(self, event: MessageDelta) -> Payload:
+        if not (self.rich and event.usages):
+            return known(output_tokens=event.output_tokens, input_tokens=event.input_tokens)
+        usage = total(event.usages)
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+        return known(
+            output_tokens=usage.output_tokens or 0,
+            input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),  # Anthropic counts them apart
+            cache_read_input_tokens=usage.cache_read_tokens,
+            cache_creation_input_tokens=usage.cache_write_tokens,
+            output_tokens_details=known(thinking_tokens=usage.reasoning_tokens) or None,
+        )
+
+
+def _native_kind(block: Block) -> str | None:
+    """The kind of ProviderData that holds Anthropic's own form of such a block."""
+    kind = kind_named(block.type)
+    return WHOLE_BLOCK if kind.by_provider else "tool_call" if kind is TOOL_USE else None

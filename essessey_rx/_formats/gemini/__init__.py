@@ -1,0 +1,1 @@
+"""Gemini's generateContent, from the Gemini API or Vertex AI."""

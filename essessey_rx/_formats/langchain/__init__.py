@@ -1,0 +1,1 @@
+"""LangChain's messages, from a chat model or from LangGraph."""

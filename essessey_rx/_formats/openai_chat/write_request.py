@@ -1,0 +1,94 @@
+"""A history as the `messages` of Chat Completions."""
+
+import re
+from typing import Any
+
+from ..._model.chunks import Attachment
+from ..._model.conversation import User
+from ..._model.files import base64_text, is_web_url, url_of
+from ..._model.kinds import TEXT, THINKING
+from ..._util.json_node import known
+from .._base.history import Call, History, Message, Reply, exchanges, in_words, media_type_of, plain_messages
+
+_GOOD_ID = re.compile(r".{1,40}")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+OPENAI_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
+
+
+def write_messages(history: History) -> list[Message]:
+    messages: list[Message] = []
+    for item in exchanges(history, "openai-chat", _GOOD_ID):
+        if isinstance(item, Reply):
+            messages += _assistant(item)
+            messages += [
+                {"role": "tool", "tool_call_id": call.id, "content": result.content} for call, result in item.results
+            ]
+        if parts := (item if isinstance(item, User) else item.files_as_user()).parts:
+            is_text = len(parts) == 1 and isinstance(parts[0], str)  # which is all that some servers take
+            messages.append({"role": "user", "content": parts[0] if is_text else [_user_part(part) for part in parts]})
+    return plain_messages(messages)
+
+
+def _assistant(reply: Reply) -> list[Message]:
+    text, thinking = (
+        "".join(piece.text for piece in reply.pieces if piece.type == kind.name) for kind in (TEXT, THINKING)
+    )
+    if not (text or reply.calls):
+        return []
+
+    def kept(kind: str) -> list[Any]:
+        return [data for piece in reply.pieces for data in piece.of_kind(kind)]
+
+    message: Message = {"role": "assistant", "content": text or None}
+    for field in kept("reasoning_field")[-1:] if thinking else ():
+        if field in REASONING_FIELDS:
+            message[field] = thinking
+        else:
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+            message["content"] = [thought, *[{"type": "text", "text": text}] * bool(text)]
+    thoughts = _joined(reply, "thinking_block", ("thinking",))
+    more = known(
+        tool_calls=[_call(call) for call in reply.calls.values()] or None,
+        reasoning_details=_joined(reply, "reasoning_detail", ("text", "summary")) or None,
+        thinking_blocks=[each for each in thoughts if each.get("signature") or each.get("data")] or None,
+        extra_content=next(reversed(kept("extra_content")), None),
+    )
+    return [message | more]
+
+
+def _call(call: Call) -> Message:
+    extra = next((data.get("extra_content") for data in reversed(call.piece.of_kind("tool_call"))), None)
+    function = {"name": call.plain_name, "arguments": call.arguments}
+    return known(id=call.id, type="function", function=function, extra_content=extra)
+
+
+def _joined(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Message]:
+    """Fragments as the whole entries that a response which is not streamed has."""
+    entries: list[tuple[Message, list[str]]] = []
+    for piece in reply.pieces:
+        unused = piece.text if piece.type == THINKING.name else ""
+        for fragment in piece.of_kind(kind):
+            name = next((name for name in text_fields if name in fragment), None)
+            last = entries[-1][0] if entries else {}
+            is_more = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+            if not (entries and is_more) or last.get("signature") or fragment.get("data"):
+                entries.append(({}, []))
+            entries[-1][0].update({key: value for key, value in fragment.items() if value or key not in entries[-1][0]})
+            if name:
+                entries[-1][1].append(unused if fragment[name] is None else fragment[name])  # a client has it blank
+                unused = unused if fragment[name] == "" else ""
+    return [entry | {name: "".join(texts) for name in text_fields if name in entry} for entry, texts in entries]
+
+
+def _user_part(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    kind = media_type_of(part)
+    if kind in OPENAI_IMAGES and (part.data or is_web_url(part.url)):
+        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+    if kind in _AUDIO and part.data:
+        return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": _AUDIO[kind]}}
+    if kind == "application/pdf" and part.data:
+        return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": url_of(part)}}
+    return {"type": "text", "text": in_words(part)}

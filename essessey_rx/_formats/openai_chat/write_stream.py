@@ -1,0 +1,137 @@
+"""Chat Completions chunks. What they have no field for goes under a key of our own, which clients pass over."""
+
+from time import time
+
+from ..._model.chunks import CUT_OFF, STOPPED, Approval, Citation, Note, TokenUsage, absent_arguments
+from ..._model.events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
+from ..._model.kinds import FILE, TOOL_USE, Payload
+from ..._model.kinds.base import OURS, block_event
+from ..._model.notes import as_event
+from ..._model.usage import total
+from ..._util.json_node import known
+from .._base.buffered_dialect import Blockwise, Open
+
+_UNFINISHED = CUT_OFF | {"max_rounds", "pause_turn"}
+
+
+class OpenAiChat(Blockwise):
+    name = "openai-chat"
+    # With no blank line: some releases of the openai SDK take one after an `id:` for an event, and fail to parse it.
+    keep_alive = b": keep-alive\n"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reset(MessageStart(""))
+
+    def _reset(self, start: MessageStart) -> None:
+        self._head = {"id": start.id, "object": "chat.completion.chunk", "created": int(time()), "model": start.model}
+        # A client runs every call that it is sent, and only the ending tells which ones the server has left for it.
+        self._waiting: dict[str, Open] = {}
+        self._annotations: dict[str, Payload] = {}
+        self._images = 0
+
+    def _chunk(self, delta: Payload, reason: str | None = None) -> Payload:
+        return {**self._head, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
+
+    def _send_extra(self, payload: Payload) -> None:
+        self.send({**self._chunk({}), OURS: payload})
+
+    def on_message_start(self, event: MessageStart) -> None:
+        self._reset(event)
+        self.send(self._chunk({"role": "assistant", "content": ""}))
+
+    def on_opened(self, current: Open) -> None:
+        """Blocks have no edges here."""
+
+    def delta_of(self, current: Open) -> Payload | None:
+        delta = current.kind.openai_chat_delta()
+        return delta and self._chunk(delta)
+
+    def on_closed(self, current: Open) -> None:
+        block, kind = current.block, current.kind
+        if kind is TOOL_USE and not block.is_error:
+            self._waiting[block.id] = current
+            return
+        if kind.is_result:
+            self._withhold(block.id)
+        if kind is FILE and block.media_type.startswith("image/"):
+            image = {"index": self._images, "type": "image_url", "image_url": {"url": block.text}}
+            self._images += 1
+            self.send(self._chunk({"images": [image]}))
+        elif not kind.is_prose:
+            self._send_extra(block_event(block))
+        for data in current.data:
+            self.on_loose_data(data)
+
+    def _withhold(self, id: str) -> None:
+        if call := self._waiting.pop(id, None):
+            self._send_extra(block_event(call.block))
+            self._send_data_of(call)
+
+    def _withhold_all(self) -> None:
+        for id in list(self._waiting):
+            self._withhold(id)
+
+    def _send_data_of(self, call: Open) -> None:
+        for data in call.data:
+            self.on_loose_data(data | {"call": call.block.id})
+
+    def on_loose_data(self, data: Payload) -> None:
+        self._send_extra({"type": "provider_data", **data})
+
+    def on_client_note(self, note: Note, current: Open | None) -> None:
+        if isinstance(note, Citation) and note.url:
+            cited = {"url": note.url, "title": note.title, "start_index": 0, "end_index": 0}
+            self._annotations.setdefault(note.url, {"type": "url_citation", "url_citation": cited})
+            return
+        if isinstance(note, Approval):
+            self._withhold(note.call_id)
+        self._send_extra(as_event(note))
+
+    def on_message_delta(self, event: MessageDelta) -> None:
+        if event.stop_reason == STOPPED:
+            self._withhold_all()
+        cut_off, calls = event.stop_reason in CUT_OFF, list(self._waiting.values())
+        self._waiting = {}
+        for index, call in enumerate(calls):
+            function = {"name": call.block.name, "arguments": call.block.text or absent_arguments(cut_off=cut_off)}
+            # Gemini's server wants `extra_content` back, which clients that know it keep.
+            theirs = [data["data"] for data in call.data if (data["format"], data["kind"]) == (self.name, "tool_call")]
+            more = known(extra_content=theirs[-1].get("extra_content")) if theirs else {}
+            fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
+            self.send(self._chunk({"tool_calls": [fragment]}))
+            self._send_data_of(call)
+        self._send_annotations()
+        reason = "length" if event.stop_reason in _UNFINISHED else "tool_calls" if calls else "stop"
+        chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
+        usage = total(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
+        self.send(chunk | known(model=usage.model, usage=_counts(usage)))
+
+    def _send_annotations(self) -> None:
+        """All at once: the SDKs do not add up a list whose entries have no index."""
+        annotations, self._annotations = self._annotations, {}
+        if annotations:
+            self.send(self._chunk({"annotations": list(annotations.values())}))
+
+    def on_message_stop(self, event: MessageStop) -> None:
+        self.send(DONE)
+
+    def on_error(self, event: MessageError) -> None:
+        self._withhold_all()
+        self._send_annotations()
+        error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
+        self.send(known(error=error, usage=_counts(total(event.usages))))
+        self.send(DONE)
+
+
+def _counts(usage: TokenUsage) -> Payload | None:
+    if usage.input_tokens is None and usage.output_tokens is None:
+        return None
+    cached = known(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
+    return known(
+        prompt_tokens=usage.input_tokens or 0,
+        completion_tokens=usage.output_tokens or 0,
+        total_tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0),
+        prompt_tokens_details=cached or None,
+        completion_tokens_details=known(reasoning_tokens=usage.reasoning_tokens) or None,
+    )

@@ -1,0 +1,181 @@
+"""A history as the `input` of OpenAI's Responses API."""
+
+import re
+from dataclasses import dataclass, field
+
+from ..._model.chunks import Attachment
+from ..._model.files import base64_text, is_web_url, url_of
+from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
+from ..._util.json_node import known
+from .._base.history import (
+    Call,
+    History,
+    Message,
+    Piece,
+    Reply,
+    exchanges,
+    file_in,
+    in_words,
+    media_type_of,
+    plain_messages,
+    stretches,
+)
+from ..openai_chat.write_request import OPENAI_IMAGES
+
+_GOOD_ID = re.compile(r".{1,64}")
+# Not an item that gives instructions, grants an approval, or stands for some other stored item.
+_GO_BACK_WHOLE = re.compile(
+    r"compaction|mcp_list_tools|mcp_approval_request|program(_output)?|tool_search_output"
+    r"|(?!function|custom_tool)\w+_call(_output)?"
+)
+_PROSE = {TEXT.name: "message", THINKING.name: "reasoning"}
+_CALLS = ("function_call", "custom_tool_call")
+
+
+@dataclass(slots=True)
+class _Slot:
+    """The place of an item. Its block comes before it is done, which in an answer that was stopped it never is."""
+
+    type: str
+    item: Message = field(default_factory=dict)
+    texts: list[str] = field(default_factory=list)
+    call: Call | None = None
+
+
+def write_messages(history: History) -> list[Message]:
+    writer = _Writer()
+    for replies, user in stretches(exchanges(history, "openai-responses", _GOOD_ID), lambda piece: piece.data):
+        writer.add_replies(replies, may_go_on=user is None)
+        if user:
+            writer.items.append({"role": "user", "content": [_user_part(part) for part in user.parts]})
+    return plain_messages(writer.items)
+
+
+def _slots(reply: Reply) -> list[_Slot]:
+    slots: list[_Slot] = []
+    unfilled: dict[str, _Slot] = {}
+    for piece, call in reply:
+        items = piece.of_kind("output_item")
+        if call:
+            slots.append(_Slot("call", next((item for item in items if item["type"] in _CALLS), {}), call=call))
+        elif kind := _PROSE.get(piece.type):
+            if kind not in unfilled or unfilled[kind] is not slots[-1]:
+                slots.append(_Slot(kind))
+                unfilled[kind] = slots[-1]
+            unfilled[kind].texts.append(piece.text)
+        elif piece.block and piece.type == PROVIDER_CALL.name and not items:  # an image's item comes with its file
+            slots.append(slot := _Slot(f"{piece.block.name}_call"))
+            unfilled[slot.type] = slot
+        for item in items:
+            kind = item["type"]
+            if kind in _PROSE.values() or (_GO_BACK_WHOLE.fullmatch(kind) and "role" not in item):
+                if not (piece.block and kind in unfilled):  # one with no block has no place yet
+                    slots.append(_Slot(kind))
+                    unfilled[kind] = slots[-1]
+                unfilled.pop(kind).item = _with_image(item, piece, items) if kind == "image_generation_call" else item
+    return slots
+
+
+class _Writer:
+    """The API refuses reasoning without the item that followed it, and the id of an item without its reasoning."""
+
+    def __init__(self) -> None:
+        self.items: list[Message] = []
+        self._ids: set[str] = set()
+        self._running: set[str] = set()  # the calls in whole items that have no output yet
+
+    def add_replies(self, replies: list[Reply], *, may_go_on: bool) -> None:
+        said = [_slots(reply) for reply in replies]
+        answered = {slot.item.get("call_id") for slots in said for slot in slots if slot.type.endswith("_output")}
+        answered.add(None)
+        for reply, slots in zip(replies, said, strict=True):
+            for slot in slots:
+                waits = slot.type == "mcp_approval_request" or slot.item.get("call_id") not in answered
+                if waits and not (may_go_on or slot.call):
+                    slot.item = {}
+            calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in _CALLS}
+            for call, result in reply.results:
+                output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": result.content}
+                self.items.append(output | known(caller=calls[call.id].get("caller")))
+
+    def _add(self, slots: list[_Slot]) -> list[Message]:
+        first, is_unbroken = len(self.items), True
+        thoughts: list[Message] = []
+        for slot in slots:
+            id = slot.item.get("id")
+            is_new = id not in self._ids
+            self._ids.update([id] if id else [])
+            if slot.type == "reasoning":
+                thoughts.append(_reasoning(slot.item, slot.texts) if id and is_new else {})
+                continue
+            is_unbroken = (all(thoughts) and bool(slot.item) and is_new) if thoughts else is_unbroken
+            if item := self._item(slot, as_it_came=is_new and (is_unbroken or slot.type == "compaction")):
+                self.items += [*thoughts, item] if is_unbroken else [item]
+            thoughts = []
+        return self.items[first:]
+
+    def _item(self, slot: _Slot, *, as_it_came: bool) -> Message:
+        item = {name: value for name, value in slot.item.items() if name != "created_by"}  # which is output alone
+        if (caller := (item.get("caller") or {}).get("caller_id")) and caller not in self._running:
+            del item["caller"]
+        if slot.call or slot.type == "message":
+            item |= {} if as_it_came else {"id": None, "status": None}
+            return _call(item, slot.call) if slot.call else _message(item, "".join(slot.texts))
+        if slot.type.endswith("_output") and (call_id := item.get("call_id")):
+            is_awaited = call_id in self._running
+            self._running.discard(call_id)
+            return item if is_awaited else {}
+        if as_it_came and item.get("call_id"):
+            self._running.add(item["call_id"])
+        return item if as_it_came else {}
+
+
+def _call(item: Message, call: Call) -> Message:
+    kept = known(**{name: item.get(name) for name in ("id", "status", "namespace", "caller", "async")})
+    kept |= {"call_id": call.id, "name": call.name_within(128)}
+    if item.get("type") == "custom_tool_call":
+        kept.pop("status", None)
+        return {"type": item["type"], **kept, "input": call.input.get("input", "")}
+    return {"type": "function_call", **kept, "arguments": call.arguments}
+
+
+def _message(item: Message, text: str) -> Message:
+    phase = known(phase=item.get("phase"))
+    # llama.cpp needs the type even where OpenAI does not.
+    if not item.get("id"):
+        return {"type": "message", "role": "assistant", "content": text, **phase} if text else {}
+    content = item.get("content") or []
+    if not content or "".join(part.get("text") or part.get("refusal") or "" for part in content) != text:
+        content = [{"type": "output_text", "text": text, "annotations": []}]  # rewritten, or back from a client
+    status = item.get("status") or "completed"
+    return {"type": "message", "role": "assistant", "id": item["id"], "status": status, **phase, "content": content}
+
+
+def _reasoning(item: Message, texts: list[str]) -> Message:
+    """A client has the texts blank. Where it has both so, they were the summary's."""
+    names = ("type", "id", "status", "summary", "content", "encrypted_content")
+    kept: Message = {"summary": []} | known(**{name: item.get(name) for name in names})
+    blank = next((name for name in ("summary", "content") if item.get(name, ...) is None), None)
+    if blank and not (item.get("summary") or item.get("content")):
+        if not (texts or item.get("encrypted_content")):
+            return {}
+        kept[blank] = [{"type": "summary_text" if blank == "summary" else "reasoning_text", "text": t} for t in texts]
+    return kept
+
+
+def _with_image(item: Message, piece: Piece, items: list[Message]) -> Message:
+    """With no bytes, it would stand for a stored image."""
+    image = base64_text(file_in(piece).data) if piece.type == FILE.name and item is items[0] else item.get("result")
+    return item | {"result": image} if image else {}
+
+
+def _user_part(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    kind = media_type_of(part) if part.data or is_web_url(part.url) else ""
+    if kind in OPENAI_IMAGES:
+        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+    if kind == "application/pdf":
+        where = {"file_url": part.url} if part.url else {"filename": part.name or "file.pdf", "file_data": url_of(part)}
+        return {"type": "input_file", **where}
+    return {"type": "input_text", "text": in_words(part)}

@@ -1,0 +1,1 @@
+"""The UI messages of the Vercel AI SDK."""

@@ -1,0 +1,1 @@
+"""Cuts bytes into frames, with no I/O: SSE, AWS event streams and JSON values."""

@@ -1,0 +1,168 @@
+"""Server-Sent Events by the WHATWG rules, with no I/O. Bytes may be cut anywhere, and none is searched twice."""
+
+from codecs import BOM_UTF8
+from collections.abc import Awaitable, Callable
+
+from .._model.events import DONE, UNNAMED, Event
+from .._util.errors import MIB, ProtocolError, over_limit
+from .._util.json import loads, parse_object
+from .json_values import JsonValues
+
+MAX_EVENT = 32 * MIB
+_PADDING = b" \t\0" + BOM_UTF8
+_JSON_STARTS = (b"{", b"[", b",", b"]", b"null")
+_LF, _CR = b"\n\r"
+
+
+def one_line(what: str, value: str) -> str:
+    if not value.isprintable():
+        raise ProtocolError(f"An event's {what} holds a line break or control character. Remove or escape it.")
+    return value
+
+
+class _Templates(dict[str, bytes]):
+    """A frame for each event name, with a place for the data. A plain look-up beats lru_cache by half."""
+
+    def __missing__(self, name: str) -> bytes:
+        field = "" if name in ("", UNNAMED) else f"event: {one_line('name', name)}\n"
+        template = field.encode().replace(b"%", b"%%") + b"data: %b\n\n"
+        if len(self) < 256:
+            self[name] = template
+        return template
+
+
+_TEMPLATES = _Templates()
+
+
+def frame(event: Event) -> bytes:
+    data = event.data
+    if _LF in data or _CR in data:
+        data = b"\ndata: ".join((data + b"\r\n").splitlines())
+    if event.id is None:
+        return _TEMPLATES[event.event] % data
+    return b"id: %b\n" % one_line("id", event.id).encode() + _TEMPLATES[event.event] % data
+
+
+class Frames:
+    """A sink that takes ready-made frames. All our SSE output goes through one."""
+
+    def __init__(self, send: Callable[[bytes], object], drain: Callable[[], Awaitable[object]] | None = None) -> None:
+        self._send, self.drain = send, drain
+
+    def emit(self, event: Event) -> None:
+        self._send(frame(event))
+
+
+def frame_sender(sink: object) -> Callable[[bytes], object] | None:
+    """Where frames may go straight. A sink that has an `emit` of its own wants to see each event."""
+    takes_frames = isinstance(sink, Frames) and getattr(sink.emit, "__func__", None) is Frames.emit
+    return sink._send if isinstance(sink, Frames) and takes_frames else None
+
+
+class Parser:
+    """It also reads what providers send outside the rules: an `error` field, and JSON with no frame around it."""
+
+    def __init__(self, max_event: int, send: Callable[[Event], object]) -> None:
+        self._limit, self._send = max_event, send
+        self._line = bytearray()
+        self._after_cr = False
+        self._name, self._data = "", bytearray()
+        self._id: str | None = None
+        self._values = JsonValues(max_event, "max_event", "decode_sse()")
+        self._saw_data = self._saw_json = self._saw_junk = False
+        self.is_between_frames = False
+
+    def feed(self, data: bytes) -> None:
+        if _CR in data or len(data) > self._limit:
+            return self._feed_lines(data)
+        frames = data.split(b"\n\n")
+        rest = frames.pop()
+        for each in frames:
+            # Nearly every frame is a line of data, with or without a name, and needs none of the state.
+            if self.is_between_frames:
+                if _LF not in each:
+                    if each[:6] == b"data: ":
+                        self._send(Event(UNNAMED, each[6:]))
+                        continue
+                else:
+                    first, _, second = each.partition(b"\n")
+                    if first[:7] == b"event: " and second[:6] == b"data: " and _LF not in second:
+                        self._send(Event(first[7:].decode(errors="replace") or UNNAMED, second[6:]))
+                        continue
+            self._feed_lines(each + b"\n\n")
+        return self._feed_lines(rest) if rest else None
+
+    def close(self) -> None:
+        """Providers leave off the last blank line, so a last frame counts if it is whole."""
+        self._end_line()
+        if self._data:
+            try:
+                if self._data[:-1] != DONE:
+                    loads(bytes(self._data))
+            except ValueError:
+                raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
+            self._end_frame()
+        if not self._saw_data:
+            self._values.has_junk |= self._saw_junk
+            if self._values.has_junk and not self._saw_json:
+                raise ProtocolError(
+                    "The input is not an SSE stream: no line starts with 'data:'. Pass a streamed body."
+                )
+            self._values.close()
+
+    def _feed_lines(self, data: bytes) -> None:
+        for piece in data.splitlines(keepends=True):
+            ends_crlf = self._after_cr and piece == b"\n"
+            self._after_cr = piece[-1] == _CR
+            if ends_crlf:
+                continue
+            self._line += piece.rstrip(b"\r\n")
+            if len(self._line) > self._limit:
+                raise over_limit("A line", "max_event", self._limit, "decode_sse()")
+            if piece[-1] in b"\r\n":
+                self._end_line() if self._line else self._end_frame()
+        is_inside = self._line or self._data or self._name or self._id is not None or self._values.is_open
+        self.is_between_frames = self._saw_data and not is_inside
+
+    def _end_line(self) -> None:
+        line = bytes(self._line).lstrip(_PADDING)
+        self._line.clear()
+        name, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if name == b"data":
+            self._saw_data = True
+            self._values.drop()
+            if len(self._data) + len(value) > self._limit:
+                raise over_limit("An event", "max_event", self._limit, "decode_sse()")
+            self._data += value + b"\n"
+        elif name == b"event":
+            self._name = value.decode(errors="replace")
+        elif name == b"id":
+            if b"\0" not in value:
+                self._id = value.decode(errors="replace")
+        elif name == b"error":
+            if value.strip() not in (b"", b"null"):
+                self._send(Event("error", value))
+        elif line.rstrip() == DONE:
+            self._send(Event(UNNAMED, DONE))
+        elif self._values.is_open or line.startswith(_JSON_STARTS):
+            for text in self._values.feed(line):
+                self._take_json(text)
+        elif name.endswith(b"data") and not name.translate(None, b"-_").isalnum():  # and so is no field of its own
+            raise ProtocolError("A 'data:' line has other text in front of it. Pass the provider's body unchanged.")
+        elif name.strip() not in (b"", b"retry"):
+            self._saw_junk = True
+
+    def _take_json(self, text: bytes) -> None:
+        """A body that was not streamed, or is JSON Lines, has no frames. Nor has Gemini's error in mid-stream."""
+        self._saw_json = True
+        value = parse_object(text.decode(errors="replace")) if self._saw_data or b'"error"' in text else {}
+        if value is not None or not self._saw_data:
+            self._send(Event("error" if value and value.get("error") else UNNAMED, text))
+
+    def _end_frame(self) -> None:
+        event = Event(self._name or UNNAMED, bytes(self._data[:-1]), self._id) if self._data else None
+        self._name, self._id = "", None
+        self._data.clear()
+        if event:
+            self._send(event)

@@ -1,0 +1,78 @@
+"""What a history is made of, beside Turns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._util.errors import PipelineError
+from .._util.json import JsonText, content_text
+from .chunks import Attachment, ProviderData, ToolCall, ToolResult, absent_arguments, arguments_text
+from .events import Block
+from .kinds import TEXT, TOOL_RESULT, TOOL_USE
+from .turn import Part, Turn
+
+
+@dataclass(slots=True, init=False)
+class User:
+    """What the user said: strings and Attachments, in order. `id` is the client's for this message."""
+
+    parts: list[str | Attachment]
+    id: str = field(compare=False, repr=False)
+
+    def __init__(self, *parts: str | Attachment, id: str = "") -> None:
+        for part in parts:
+            if not isinstance(part, str | Attachment):
+                raise PipelineError(f"User() takes strings and Attachments, not {type(part).__name__}. Convert it.")
+        self.parts, self.id = list(parts), id
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+
+@dataclass(slots=True, kw_only=True)
+class Round:
+    """One answer of the model, whose whole record is `turn`, and what its tools gave. Arguments are JSON text."""
+
+    text: str
+    thinking: str
+    calls: list[ToolCall]
+    results: list[ToolResult]
+    provider_data: list[ProviderData]
+    turn: Turn | None = field(default=None, compare=False, repr=False)
+
+
+def round_of(turn: Turn, results: list[ToolResult]) -> Round:
+    calls, data = turn.tool_calls, turn.provider_data
+    return Round(text=turn.text, thinking=turn.thinking, calls=calls, results=results, provider_data=data, turn=turn)
+
+
+def turn_of(round: Round) -> Turn:
+    """The round with its results. One that was made by hand has no record, so it is read from its fields."""
+    parts: list[Part] = round.turn.parts if round.turn else [*round.provider_data]
+    blocks = [] if round.turn else [Block(0, TEXT.name, round.text)] * bool(round.text)
+    for call in () if round.turn else round.calls:
+        blocks.append(
+            Block(
+                0, TOOL_USE.name, arguments_text(call.arguments) or absent_arguments(cut_off=False), call.id, call.name
+            )
+        )
+    for result in round.results:
+        text = content_text(result.content)
+        blocks.append(
+            Block(0, TOOL_RESULT.name, text, result.id, "", result.is_error, is_json=isinstance(text, JsonText))
+        )
+    for index, block in enumerate(blocks, round.turn.next_index if round.turn else 0):
+        block.index = index
+    return Turn(parts=[*parts, *blocks], usages=round.turn.usages if round.turn else None)
+
+
+@dataclass(slots=True, kw_only=True)
+class Chat:
+    """What a client posted. All of it is the client's word, the assistant's turns too."""
+
+    history: list[User | Turn]
+    thread_id: str = ""
+    message_id: str | None = None
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    system: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,173 @@
+"""Protocol events, which no dialect has touched yet, and `Event`, which is one ready for a transport."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+
+from .._util.dataclass_compat import opens_older_pickles, shows_added_fields
+from .._util.errors import PipelineError
+from .chunks import TokenUsage
+from .usage import Tally
+
+FAILED = "The response could not be completed."
+CANCELLED = "The response was cancelled."
+
+# What SSE calls a frame with no `event:` line.
+UNNAMED = "message"
+DELTA = "content_block_delta"
+DONE = b"[DONE]"
+
+
+@dataclass(slots=True)
+class Event:
+    """A name, a JSON payload and an optional id."""
+
+    event: str
+    data: bytes
+    id: str | None = None
+
+
+class _Opening:
+    """`message()` keeps `Finish` to itself, and a run that is stopped gets no ending from it. So the start of a message
+    brings the Turn a way to its counts, past any operator. That is no field, as it is no part of the event."""
+
+    __slots__ = ("ledger",)
+    ledger: tuple[Tally, int]  # with the message's `max_notes`
+
+
+def attach_ledger(start: _Opening, tally: Tally, max_notes: int) -> None:
+    start.ledger = tally, max_notes
+
+
+def ledger_of(start: "MessageStart") -> tuple[Tally, int] | None:
+    return getattr(start, "ledger", None)
+
+
+@dataclass(slots=True)
+class MessageStart(_Opening):
+    id: str
+    stream_id: str = ""
+    model: str = ""
+
+
+@dataclass(slots=True)
+class Ping:
+    pass
+
+
+@shows_added_fields
+@dataclass(slots=True)
+class ContentBlockStart:
+    """`id` is the tool call's, in a call or a result. `is_json` says that a result was a JSON value."""
+
+    index: int
+    type: str
+    id: str = ""
+    name: str = ""
+    is_error: bool = False
+    _: KW_ONLY
+    media_type: str = field(default="", repr=False)
+    is_json: bool = field(default=False, repr=False, compare=False)
+
+
+@dataclass(slots=True)
+class ContentBlockDelta:
+    """`type` is that of the block."""
+
+    index: int
+    type: str
+    text: str
+
+
+@shows_added_fields
+@dataclass(slots=True)
+class ContentBlockStop:
+    """`incomplete` says that the block's call was called off, and must not be run."""
+
+    index: int
+    _: KW_ONLY
+    incomplete: bool = field(default=False, repr=False)
+
+
+@dataclass(slots=True)
+class MessageDelta:
+    stop_reason: str
+    output_tokens: int = 0
+    input_tokens: int | None = None
+    _: KW_ONLY
+    usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
+
+
+@dataclass(slots=True)
+class MessageStop:
+    pass
+
+
+@dataclass(slots=True)
+class MessageError:
+    """The last event of a turn that failed, or that was `aborted` on request."""
+
+    message: str = FAILED
+    aborted: bool = False
+    _: KW_ONLY
+    usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
+
+
+@opens_older_pickles
+@shows_added_fields
+@dataclass(slots=True)
+class Block:
+    """A block with its deltas joined. `text` holds a call's arguments, a result's content or a file's URL too.
+
+    `is_error` marks a result that is a failure, and a call that was called off.
+    """
+
+    index: int
+    type: str
+    text: str
+    id: str = ""
+    name: str = ""
+    is_error: bool = False
+    _: KW_ONLY
+    media_type: str = field(default="", repr=False)
+    is_json: bool = field(default=False, repr=False, compare=False)
+
+
+def block_of(start: ContentBlockStart, text: str = "") -> Block:
+    block = Block(start.index, start.type, text, start.id, start.name, start.is_error)
+    block.media_type, block.is_json = start.media_type, start.is_json
+    return block
+
+
+def start_of(block: Block | ContentBlockStart, index: int) -> ContentBlockStart:
+    start = ContentBlockStart(index, block.type, block.id, block.name, block.is_error)
+    start.media_type, start.is_json = block.media_type, block.is_json
+    return start
+
+
+def stop_of(index: int, incomplete: bool) -> ContentBlockStop:
+    # A keyword argument doubles what making one costs.
+    return ContentBlockStop(index, incomplete=True) if incomplete else ContentBlockStop(index)
+
+
+# Takes the text of one open block's deltas.
+Write = Callable[[str], object]
+BlockEvent = ContentBlockStart | ContentBlockDelta | ContentBlockStop
+MessageEvent = MessageStart | Ping | MessageDelta | MessageStop | MessageError
+ProtocolEvent = BlockEvent | MessageEvent
+
+EVENT_NAMES: dict[type, str] = {
+    MessageStart: "message_start",
+    Ping: "ping",
+    ContentBlockStart: "content_block_start",
+    ContentBlockDelta: DELTA,
+    ContentBlockStop: "content_block_stop",
+    MessageDelta: "message_delta",
+    MessageStop: "message_stop",
+    MessageError: "error",
+}
+
+
+def checked_delta(text: str) -> str:
+    if not isinstance(text, str):
+        raise PipelineError(f"A delta must be a str, not {type(text).__name__}. Convert it to text or JSON text first.")
+    return text

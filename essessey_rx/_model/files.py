@@ -1,0 +1,46 @@
+"""A file travels and is stored as a URL: its own, or a data URL."""
+
+import re
+from base64 import b64decode, b64encode
+from urllib.parse import unquote_to_bytes
+
+from .._util.errors import PipelineError
+from .chunks import Attachment
+
+_MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+(; ?[\w.-]+=[\w.+-]+)*", re.ASCII)
+
+
+def is_web_url(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def base64_text(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def base64_bytes(text: str) -> bytes:
+    """Google's SDK writes the URL-safe alphabet, and the rest the standard one. Raises ValueError."""
+    return b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
+
+
+def url_of(file: Attachment) -> str:
+    if not (isinstance(file.media_type, str) and _MEDIA_TYPE.fullmatch(file.media_type)):
+        raise PipelineError("An Attachment's media_type is not one. Give it as in 'image/png'.")
+    if not (isinstance(file.data, bytes | bytearray) and isinstance(file.url, str) and isinstance(file.name, str)):
+        raise PipelineError("An Attachment's data must be bytes, and its url and name str. Convert them.")
+    if file.data and file.url:
+        raise PipelineError("An Attachment has both data and a url. Give one of them.")
+    try:
+        attachment_at(file.url, file.media_type)
+    except ValueError:
+        raise PipelineError("An Attachment's url is a damaged data URL. Give the file's bytes as data.") from None
+    return file.url or f"data:{file.media_type.replace(' ', '')};base64,{base64_text(file.data)}"
+
+
+def attachment_at(url: str, media_type: str, name: str = "") -> Attachment:
+    """Raises ValueError for a damaged data URL."""
+    if url[:5].lower() != "data:":
+        return Attachment(media_type, url=url, name=name)
+    header, content = url[5:].split(",", 1)
+    data = base64_bytes(content) if header.endswith(";base64") else unquote_to_bytes(content)
+    return Attachment(media_type or header.removesuffix(";base64"), data, name=name)

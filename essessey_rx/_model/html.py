@@ -1,0 +1,171 @@
+"""HTML for notebooks. Colours are translucent and text inherits its own, so that any theme shows them."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+
+from .._util.unicode import mend
+from .chunks import Approval, Citation, Note, ProviderData, TokenUsage, ToolProgress
+from .events import Block, Event
+from .files import is_web_url
+from .kinds import FILE, GREY, NOTES, RED, THINKING, kind_named, label
+from .usage import total
+
+_MOST_ROWS, _MOST_CARDS, _MOST_CHARACTERS, _MOST_INLINE = 60, 200, 20_000, 4_000_000
+# Not SVG or HTML, which can refer to what is remote.
+_INLINE = re.compile(r"data:(?:(image)/(?:png|jpeg|gif|webp)|audio/(?:wav|mpeg|mp3|ogg));base64,[A-Za-z0-9+/=]+")
+_SMALL = "font-size:85%;"
+_PRE = "white-space:pre-wrap;overflow-wrap:anywhere;text-align:left;"
+_MONO = "font-family:monospace;"
+
+
+def text(value: str, most: int = _MOST_CHARACTERS) -> str:
+    """Model text as markup that stays text. A long one loses its middle, and says so."""
+    if len(value) > most:
+        value = f"{value[: most // 2]} [… {len(value) - most:,} more characters …] {value[-(most // 2) :]}"
+    # XML allows no control characters, so they are shown by their pictures.
+    return escape(mend(value)).translate(_PICTURES)
+
+
+_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
+
+
+def root(body: str) -> str:
+    # The classes stop MathJax from setting "$...$" in model text as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:72em;line-height:1.45">{body}</div>'
+
+
+def _box(colour: str, body: str) -> str:
+    style = f"flex:1;min-width:0;margin:3px 0;padding:6px 10px;border-left:4px solid {colour};background:{colour}1f"
+    return f'<div style="{style}">{body}</div>'
+
+
+def _code(value: str, style: str = "") -> str:
+    reset = "display:block;padding:0;background:none;color:inherit;font:inherit;"
+    return f'<code style="{reset}{_PRE}{style}">{value}</code>'
+
+
+def _folded(title: str, body: str) -> str:
+    return f'<details><summary style="display:list-item;cursor:pointer">{title}</summary>{body}</details>'
+
+
+def _linked(words: str, url: str) -> str:
+    """`words` as text. The URL among them is a link if it is on the web; a title never is, as it could disguise one."""
+    before, found, after = words.partition(url) if is_web_url(url) and len(url) <= 2000 else (words, "", "")
+    attributes = 'target="_blank" rel="noopener noreferrer" style="color:inherit;text-decoration:underline"'
+    link = found and f'<a href="{text(url)}" {attributes}>{text(url)}</a>'
+    return text(before, 2000) + link + text(after, 2000)
+
+
+def _file(block: Block) -> str:
+    body = _code(_linked(FILE.describe(block), block.text))
+    if len(block.text) > _MOST_INLINE or not (inline := _INLINE.fullmatch(block.text)):
+        return body
+    if inline[1]:
+        style = "display:block;max-width:100%;max-height:20em"
+        return f'<img src="{block.text}" alt="{text(block.name, 200)}" style="{style}">{body}'
+    return f'<audio controls style="display:block" src="{block.text}"></audio>{body}'
+
+
+def _note(note: Note) -> str:
+    kind = NOTES[type(note)]
+    if isinstance(note, ProviderData):  # long, and seldom meant for reading
+        title = _code(f"<b>{kind.name}</b> · {text(str(note.kind), 200)}", f"display:inline;{_SMALL}")
+        return _folded(title, _code(text(kind.describe(note), 2000), _SMALL + _MONO))
+    words = _linked(kind.describe(note), note.url if isinstance(note, Citation) else "")
+    return _code(f"<b>{kind.name}</b> · {words}", _SMALL)
+
+
+def _card(block: Block, notes: Sequence[Note]) -> str:
+    kind = kind_named(block.type)
+    title = _code(f"<b>{block.index}</b> · {text(label(block), 200)}", f"display:inline;{_SMALL}")
+    body = _file(block) if kind is FILE else _code(text(kind.describe(block)), "" if kind.is_prose else _MONO)
+    body += "".join(map(_note, notes))
+    return _box(RED if block.is_error else kind.colour, _folded(title, body) if kind is THINKING else title + body)
+
+
+def _rows(parts: Sequence[Block | Note]) -> list[str]:
+    """A note that belongs to a block is shown on its card, and a result beside its call."""
+    blocks = [part for part in parts if isinstance(part, Block)]
+    calls = {block.id: block.index for block in blocks if kind_named(block.type).is_call}
+    notes: dict[int | None, list[Note]] = {block.index: [] for block in blocks}
+    loose: list[Block | Note] = []
+    for part in parts:
+        if isinstance(part, Block) or (owner := _owner(part, calls)) not in notes:
+            loose.append(part)
+        else:
+            notes[owner].append(part)
+    rows: list[str] = []
+    row_of_call: dict[str, int] = {}
+    for part in loose:
+        if not isinstance(part, Block):
+            rows.append(_box(NOTES[type(part)].colour, _note(part)))
+        elif kind_named(part.type).is_result and part.id in row_of_call:
+            rows[row_of_call.pop(part.id)] += _card(part, notes[part.index])
+        else:
+            if kind_named(part.type).is_call:
+                row_of_call[part.id] = len(rows)
+            rows.append(_card(part, notes[part.index]))
+    return rows
+
+
+def _owner(note: Note, calls: dict[str, int]) -> int | None:
+    if isinstance(note, ToolProgress | Approval):
+        return calls.get(note.id if isinstance(note, ToolProgress) else note.call_id)
+    return note.block if isinstance(note, Citation | ProviderData) else None
+
+
+def _counts(usage: TokenUsage) -> str:
+    counts = {
+        "input": usage.input_tokens,
+        "read from cache": usage.cache_read_tokens,
+        "written to cache": usage.cache_write_tokens,
+        "reasoning": usage.reasoning_tokens,
+        "output": usage.output_tokens,
+    }
+    known = [f"{count} {name}" for name, count in counts.items() if count is not None]
+    return ", ".join(known) + " tokens" * bool(known)
+
+
+def cards(
+    parts: Sequence[Block | Note],
+    stop_reason: str | None,
+    error: str | None,
+    usages: Sequence[TokenUsage],
+    names: Sequence[str],
+) -> str:
+    """`names` are those of the model and the message."""
+    rows = _rows(parts[:_MOST_CARDS])
+    if len(parts) > _MOST_CARDS:
+        rows.append(f"… {len(parts) - _MOST_CARDS:,} more blocks and notes")
+    if error is not None or stop_reason or usages:
+        facts = " · ".join(filter(None, [error, _counts(total(usages)), *names]))
+        state = "error" if error is not None else stop_reason or "so far"
+        body = _code(f"<b>{text(state)}</b>{' · ' * bool(facts)}{text(facts)}")
+        for number, usage in enumerate(usages[:_MOST_ROWS] if len(usages) > 1 else (), 1):
+            body += _code(text(" · ".join(filter(None, [f"response {number}", _counts(usage), usage.model]))), _SMALL)
+        rows.append(_box(GREY if error is None else RED, body))
+    return root("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
+
+
+def event_table(events: Sequence[Event]) -> str:
+    half = _MOST_ROWS // 2
+    shown = [*range(half), None, *range(len(events) - half, len(events))] if len(events) > _MOST_ROWS else None
+    rows = []
+    for number in shown or range(len(events)):
+        if number is None:
+            cells = ["…", f"{len(events) - _MOST_ROWS:,} more", ""]
+        else:
+            cells = [str(number), events[number].event, events[number].data.decode(errors="replace")]
+        styles = ["white-space:nowrap;", "white-space:nowrap;", ""]
+        rows.append("".join(f"<td>{_code(text(c, 400), _MONO + s)}</td>" for c, s in zip(cells, styles, strict=True)))
+    return root(f"<b>{len(events):,} events</b><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
+
+
+def chain(names: Sequence[str]) -> str:
+    style = f"padding:2px 8px;border:1px solid {GREY};border-radius:10px;line-height:2;white-space:nowrap;{_MONO}"
+    return root(" | ".join(f'<span style="{style}">{text(name)}</span>' for name in names))
+
+
+def captioned(caption: str, body: str) -> str:
+    return f"<div><b>{text(caption)}</b>{body}</div>"

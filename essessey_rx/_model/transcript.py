@@ -1,0 +1,169 @@
+"""Adds protocol events and notes up to a Turn."""
+
+from dataclasses import replace
+from io import StringIO
+
+from .._util.errors import MIB, broken_rule, not_open, over_limit
+from .chunks import Citation, Finish, MessageMetadata, Note, ProviderData, TokenUsage
+from .events import (
+    Block,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    block_of,
+    ledger_of,
+)
+from .kinds import NOTES, TEXT, kind_named
+from .notes import size_of
+from .turn import Part, Turn
+from .usage import Tally
+
+MAX_NOTES = 128 * MIB
+
+
+class Transcript:
+    """Refuses an event that breaks rule 1, 2 or 5. A stream may be blocks alone, with no message."""
+
+    def __init__(self, next_index: int | None = None) -> None:
+        self.next_index = next_index
+        self.open: Block | None = None
+        self.text = StringIO()  # of the open block; far smaller than a list of its deltas
+        self.started = self.ending = self.ended = self.has_blocks = False
+        self._parts: list[Part] = []
+        self._calls: dict[object, int] = {}  # each one's index, by its id
+        self._replaceable: dict[object, int] = {}  # positions in `_parts`
+        self._metadata: MessageMetadata | None = None
+        self._values: dict[str, object] = {}  # of the metadata
+        self._notes_size, self._max_notes = 0, MAX_NOTES
+        self._start: MessageStart | None = None
+        self._tally = self._billed = Tally()  # the second is the message's own, if it has one
+        self._error: str | None = None
+
+    def add(self, item: object) -> None:
+        if isinstance(item, ContentBlockStart):
+            self.check_start(item.index)
+            self.open_block(item)
+        elif isinstance(item, (ContentBlockDelta, ContentBlockStop)):
+            if self.open is None or item.index != self.open.index:
+                raise not_open(item.index)
+            if isinstance(item, ContentBlockDelta):
+                self.text.write(item.text)
+            else:
+                self.close_block(incomplete=item.incomplete)
+        elif isinstance(item, (MessageStart, MessageDelta, MessageStop, MessageError)):
+            self._message(item)
+        elif isinstance(item, Finish):
+            self._tally.add(item)
+        elif isinstance(item, Note):
+            self._note(item)
+
+    @property
+    def usages(self) -> list[TokenUsage]:
+        return self._billed.usages or self._tally.usages
+
+    def turn(self) -> Turn:
+        parts, tally, billed, start = self._parts, self._tally, self._billed, self._start
+        if self.open:
+            parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
+        if self._metadata:  # which may yet grow
+            parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
+        model = str(start.model or "") if start else ""
+        for usage in self.usages:
+            model = usage.model or model
+        return Turn(
+            parts=parts,
+            id=str(start.id) if start else "",
+            model=model,
+            usages=self.usages.copy(),
+            stop_reason=tally.stop_reason if self._error is None else None,
+            output_tokens=(billed if tally.output_tokens is None else tally).output_tokens or 0,
+            input_tokens=(billed if tally.input_tokens is None else tally).input_tokens,
+            next_index=self.next_index or 0,
+            error=self._error,
+        )
+
+    def check_start(self, index: int) -> None:
+        if self.ending or self.ended:
+            raise broken_rule(5, f"block {index} starts after the message has ended")
+        if self.open:
+            raise broken_rule(2, f"block {index} starts while block {self.open.index} is open")
+        if self.next_index not in (None, index):
+            raise broken_rule(1, f"block {index} starts where block {self.next_index} is due")
+
+    def open_block(self, start: ContentBlockStart) -> None:
+        self.open, self.text, self.next_index, self.has_blocks = block_of(start), StringIO(), start.index + 1, True
+        self._parts.append(self.open)
+        if start.id and kind_named(start.type).is_call:
+            self._calls[start.id] = start.index
+
+    def close_block(self, *, incomplete: bool = False) -> None:
+        if self.open:
+            self.open.text = self.text.getvalue()
+            self.open.is_error |= incomplete
+            self.open = None
+
+    def _note(self, note: Note) -> None:
+        kind, block = NOTES[type(note)], self.open
+        if not kind.is_kept(note):
+            return
+        if isinstance(note, MessageMetadata):
+            self._merge(note)
+            return
+        if isinstance(note, ProviderData):
+            index = self._calls.get(note.call) if note.call is not None else block.index if block else None
+            note = replace(note, block=index, call=None)
+        elif isinstance(note, Citation):
+            note = replace(note, block=block.index if block and block.type == TEXT.name else None)
+        position = len(self._parts)
+        if (identity := kind.identity(note)) is not None:
+            position = self._replaceable.get(identity, position)
+        self._grow(size_of(note) - sum(map(size_of, self._parts[position : position + 1])))
+        self._parts[position : position + 1] = [note]
+        if identity is not None:
+            self._replaceable[identity] = position
+
+    def _merge(self, note: MessageMetadata) -> None:
+        values = self._values
+        replaced = [(key, values[key]) for key in note.values if key in values]
+        self._grow(sum(map(size_of, note.values.items())) - sum(map(size_of, replaced)))
+        values.update(note.values)
+        if self._metadata is None:
+            self._metadata = MessageMetadata(values)
+            self._parts.append(self._metadata)
+
+    def _grow(self, size: int) -> None:
+        if self._notes_size + size > self._max_notes:
+            raise over_limit("What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()")
+        self._notes_size += size
+
+    def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
+        if self.ended:
+            raise broken_rule(5, "events follow the end of the message")
+        if isinstance(event, MessageError):
+            # Allowed in mid-block: a producer that died cannot close it.
+            self._error, self.ended = event.message, True
+            self._tally.usages += event.usages
+        elif self.open:
+            raise broken_rule(2, f"block {self.open.index} has no stop")
+        elif isinstance(event, MessageStart):
+            if self.started or self.has_blocks:
+                raise broken_rule(5, "a message starts inside another")
+            self.started, self.next_index, self._start = True, 0, event
+            self._billed, self._max_notes = ledger_of(event) or (self._tally, MAX_NOTES)
+        elif isinstance(event, MessageDelta):
+            self._end_with(event)
+        elif self.ending:
+            self.ended = True
+        else:
+            raise broken_rule(5, "message_stop comes without message_delta")
+
+    def _end_with(self, event: MessageDelta) -> None:
+        self.ending, tally = True, self._tally
+        if not tally.usages and (event.usages or event.output_tokens or event.input_tokens is not None):
+            tally.usages += event.usages or [TokenUsage(event.input_tokens, event.output_tokens)]
+        tally.stop_reason, tally.output_tokens = event.stop_reason or tally.stop_reason, event.output_tokens
+        tally.input_tokens = tally.input_tokens if event.input_tokens is None else event.input_tokens

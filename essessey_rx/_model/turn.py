@@ -1,0 +1,153 @@
+"""The record of one answer, and its stored form."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from .._util.dataclass_compat import opens_older_pickles
+from .._util.json import plain_json
+from .._util.json_node import Node, fields_of
+from . import html
+from .chunks import Attachment, Note, ProviderData, TokenUsage, ToolCall
+from .events import Block
+from .files import attachment_at
+from .kinds import FILE, NOTES, TEXT, THINKING, TOOL_USE
+from .usage import total
+
+Part = Block | Note
+FORMAT = 1
+_STORED = ("id", "model", "stop_reason", "error", "output_tokens", "input_tokens", "next_index")
+_PART_NAMES: dict[type, str] = {Block: "block"} | {note: kind.name for note, kind in NOTES.items()}
+_PART_TYPES = {name: part for part, name in _PART_NAMES.items()}
+
+
+@opens_older_pickles
+@dataclass(slots=True, kw_only=True, init=False)
+class Turn:
+    """All that the model said, in `parts`. `error` is None only if nothing failed or was cancelled.
+
+    Equality is of what every wire carries: the blocks, the notes and the ending.
+    """
+
+    # `parts` is kept as a list for each sort and their order, since programs change and copy the first two as fields.
+    blocks: list[Block]
+    stop_reason: str | None
+    output_tokens: int
+    next_index: int
+    error: str | None
+    input_tokens: int | None = field(compare=False)
+    provider_data: list[ProviderData] = field(compare=False, repr=False)
+    exception: Exception | None = field(compare=False, repr=False)
+    id: str = field(compare=False, repr=False)
+    model: str = field(compare=False, repr=False)
+    usages: list[TokenUsage] = field(compare=False, repr=False)
+    _notes: list[Note] = field(repr=False)
+    _order: list[int] = field(compare=False, repr=False)
+
+    def __init__(
+        self,
+        *,
+        blocks: list[Block] | None = None,
+        stop_reason: str | None = None,
+        output_tokens: int = 0,
+        next_index: int = 0,
+        error: str | None = None,
+        input_tokens: int | None = None,
+        provider_data: list[ProviderData] | None = None,
+        exception: Exception | None = None,
+        id: str = "",
+        model: str = "",
+        usages: list[TokenUsage] | None = None,
+        parts: Iterable[Part] | None = None,
+        _notes: list[Note] | None = None,
+        _order: list[int] | None = None,
+    ) -> None:
+        self.stop_reason, self.error, self.exception, self.next_index = stop_reason, error, exception, next_index
+        self.output_tokens, self.input_tokens, self.id, self.model = output_tokens, input_tokens, id, model
+        self.usages = usages or []
+        if parts is not None:
+            self.parts = parts
+            return
+        self.blocks = [] if blocks is None else blocks
+        self.provider_data = [] if provider_data is None else provider_data
+        self._notes, self._order = _notes or [], _order or []
+
+    @property
+    def parts(self) -> list[Part]:
+        """Blocks, notes and ProviderData, in order. The list is a copy: to change it, assign it."""
+        sorts: list[Iterable[Part]] = [self.blocks, self.provider_data, self._notes]
+        rests = [iter(sort) for sort in sorts]
+        placed = [part for sort in self._order if (part := next(rests[sort], None)) is not None]
+        return placed + [part for rest in rests for part in rest]
+
+    @parts.setter
+    def parts(self, parts: Iterable[Part]) -> None:
+        sorts: list[list[Any]] = [[], [], []]
+        order = []
+        for part in parts:
+            order.append(sort := 0 if isinstance(part, Block) else 1 if isinstance(part, ProviderData) else 2)
+            sorts[sort].append(part)
+        (self.blocks, self.provider_data, self._notes), self._order = sorts, order
+
+    @property
+    def text(self) -> str:
+        return "".join(block.text for block in self.blocks if block.type == TEXT.name)
+
+    @property
+    def thinking(self) -> str:
+        return "".join(block.text for block in self.blocks if block.type == THINKING.name)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Not those that the provider ran, or called off."""
+        return [ToolCall(b.id, b.name, b.text) for b in self.blocks if b.type == TOOL_USE.name and not b.is_error]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment_at(b.text, b.media_type, b.name) for b in self.blocks if b.type == FILE.name]
+
+    @property
+    def usage(self) -> TokenUsage:
+        return total(self.usages)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, which every later release reads. Only `exception` is left out."""
+        parts = [{"part": _PART_NAMES[type(part)], **fields_of(part)} for part in self.parts]
+        stored = {name: getattr(self, name) for name in _STORED}
+        usages = [fields_of(usage) for usage in self.usages]
+        return plain_json({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Raises ProtocolError, naming the place, if it is damaged or of a later format."""
+        root = Node(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
+        root.of(Mapping)
+        if (format := root["format"].of(int)) > FORMAT:
+            raise root["format"].fault(f"is {format}, that of a later release", "Upgrade essessey-rx.")
+        if format != FORMAT:
+            raise root["format"].fault(f"must be {FORMAT}")
+        for name in (*_STORED, "usages", "parts"):
+            if name not in stored:
+                raise root[name].fault("is missing")
+        root["usages"].of(list), root["parts"].of(list)
+        return cls(
+            **{name: root[name].typed(cls.__dataclass_fields__[name].type) for name in _STORED},
+            usages=[usage.build(TokenUsage, whole=True) for usage in root["usages"]],
+            parts=[_stored_part(part) for part in root["parts"]],
+        )
+
+    def _repr_html_(self) -> str:
+        usages = self.usages or [TokenUsage(self.input_tokens, self.output_tokens)] * bool(self.output_tokens)
+        return html.cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
+
+
+def _stored_part(node: Node) -> Part:
+    if (part_type := _PART_TYPES.get(node["part"].text())) is None:
+        raise node["part"].fault(f"must be one of {', '.join(_PART_TYPES)}")
+    part: Part = node.build(part_type, whole=True)
+    if isinstance(part, Block) and part.type == FILE.name:
+        try:
+            attachment_at(part.text, part.media_type)
+        except ValueError:
+            raise node["text"].fault("is a damaged data URL") from None
+    return part

@@ -1,1 +1,0 @@
-"""A provider's items to chunks, a file for each format. No SDK is imported."""

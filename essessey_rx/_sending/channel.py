@@ -1,0 +1,194 @@
+"""The one way to the wire. It owns the block index, the log and the sink's failure."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from .._formats._base.dialect import Dialect
+from .._formats._base.wire import Wire
+from .._formats.essessey.read_stream import UNREADABLE, items_in
+from .._formats.table import dialect_named
+from .._framing.sse import frame_sender
+from .._model.chunks import SIGNATURE, Note, ProviderData, RichOutput
+from .._model.events import (
+    DELTA,
+    EVENT_NAMES,
+    UNNAMED,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageEvent,
+    MessageStart,
+    ProtocolEvent,
+    Write,
+    checked_delta,
+)
+from .._model.kinds import NOTES
+from .._util.json import dumps, loads
+from .._util.json_node import known
+from .._util.log import debug_method
+from .sinks import MultiSink, Sink, drain_of, keep_up_of, require_sink
+
+Sendable = ContentBlockStart | ContentBlockStop | MessageEvent | Note | RichOutput | Event
+Publish = Callable[[str, object], object]
+_SENT = "event sent"
+_HOOKS = {kind: f"on_{name.removeprefix('content_')}" for kind, name in EVENT_NAMES.items()}
+
+
+class Channel:
+    """Each event is handed to `detour`, if there is one, and comes back through `publish`."""
+
+    def __init__(
+        self, sink: Sink, dialect: str | type[Dialect] = "essessey", logger: Any = None, detour: Publish | None = None
+    ) -> None:
+        require_sink(sink)
+        self._wire = Wire(sink.emit, frame_sender(sink))
+        self._detoured: list[tuple[Event, bytes]] = []  # each with what `dumps` makes of it if it comes back unchanged
+        self._dialect = dialect_named(dialect)()
+        self._dialect.wire = Wire(partial(self._take_detour, detour)) if detour else self._wire
+        self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
+        self._keep_up = keep_up_of(sink)
+        self.needs_drain = self._drain is not None
+        self.logger, self._debug = logger, debug_method(logger)
+        self.next_index = 0
+        self._by_hand: tuple[tuple[int, str], Write] | None = None
+
+    @property
+    def sink_error(self) -> Exception | None:
+        return self._wire.error
+
+    @property
+    def has_listener(self) -> bool:
+        """False once the only sink has failed."""
+        return self._wire.error is None or self._has_many_sinks
+
+    def forget_failure(self) -> None:
+        self._wire.error = None
+
+    async def drain(self, *, to_the_end: bool = True) -> None:
+        """Between items it is enough that the sink keeps up."""
+        if wait := self._drain if to_the_end else self._keep_up:
+            try:
+                await wait()
+            except Exception as error:
+                self._wire.note_failure(error)
+                name_event(error, "buffered events")
+                raise
+
+    def send(self, item: Sendable) -> None:
+        self._by_hand, dialect = None, self._dialect
+        try:
+            if hook := _HOOKS.get(type(item)):
+                if type(item) is MessageStart:
+                    dialect.rich = False
+                getattr(dialect, hook)(item)
+                if type(item) is not ContentBlockStop:
+                    self._count(item)
+            elif isinstance(item, Event):
+                dialect.wire.emit(item)
+            elif isinstance(item, RichOutput):
+                dialect.rich = True
+                return
+            elif isinstance(item, Note):
+                count = dialect.wire.count
+                dialect.on_note(item)
+                if count == dialect.wire.count:
+                    return
+        except Exception as error:
+            fields = _describe(item)
+            name_event(error, fields["event_type"], fields.get("index"))
+            raise
+        if self._debug:
+            self._debug(_SENT, **_describe(item))
+
+    def text_writer(self, index: int, type: str) -> Write:
+        """`send` for the deltas of one block. The caller hands what it raises to `name_event`."""
+        send, debug = self._dialect.text_writer(index, type), self._debug
+        if debug is None:
+            return send
+
+        def send_and_log(text: str) -> None:
+            send(text)
+            debug(_SENT, **_describe(ContentBlockDelta(index, type, text)))
+
+        return send_and_log
+
+    def send_delta(self, index: int, type: str, text: str) -> None:
+        if self._by_hand is None or self._by_hand[0] != (index, type):
+            self._by_hand = (index, type), self.text_writer(index, type)
+        try:
+            self._by_hand[1](checked_delta(text))
+        except Exception as error:
+            name_event(error, DELTA, index)
+            raise
+
+    def publish(self, name: str, data: object) -> None:
+        if self._detoured:  # one of our own, which is counted and logged where it began
+            (ours, unchanged), encoded = self._detoured[-1], dumps(data)
+            name = UNNAMED if ours.event == UNNAMED else name
+            self._wire.emit(Event(name, ours.data if encoded == unchanged else encoded, ours.id))
+            return
+        self._by_hand, item = None, _understood(name, data)
+        index = data.get("index") if isinstance(data, Mapping) else None
+        fields = _describe(item) if item else known(event_type=name, index=index if type(index) is int else None)
+        try:
+            self._wire.emit(Event(name if self._dialect.names_events else UNNAMED, dumps(data)))
+        except Exception as error:
+            name_event(error, name, fields.get("index"))
+            raise
+        self._count(item)
+        if self._debug:
+            self._debug(_SENT, **fields)
+
+    def _take_detour(self, detour: Publish, event: Event) -> None:
+        try:
+            data = loads(event.data)
+        except ValueError:  # such as [DONE]
+            data = event.data.decode(errors="replace")
+        name = data.get("type", UNNAMED) if event.event == UNNAMED and isinstance(data, dict) else event.event
+        self._detoured.append((event, dumps(data)))
+        try:
+            detour(name, data)
+        finally:
+            self._detoured.pop()
+
+    def _count(self, item: object) -> None:
+        if type(item) is ContentBlockStart:
+            self.next_index = max(self.next_index, item.index + 1)
+        elif type(item) is MessageStart:
+            self.next_index = 0
+
+
+def name_event(error: Exception, event_type: str, index: int | None = None) -> None:
+    error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
+
+
+def _understood(name: str, data: object) -> object:
+    """The protocol event that a payload made by hand is, if it is one."""
+    with suppress(*UNREADABLE):
+        if name in EVENT_NAMES.values() and isinstance(data, Mapping):
+            item = items_in({**data, "type": name})[0]
+            return item if isinstance(item, ProtocolEvent) else None
+    return None
+
+
+def _describe(item: object) -> dict[str, Any]:
+    """All that a log may know of an event."""
+    if isinstance(item, Event):
+        return {"event_type": item.event}
+    if kind := NOTES.get(type(item)):
+        return {"event_type": DELTA if isinstance(item, ProviderData) and item.kind == SIGNATURE else kind.name}
+    fields: dict[str, Any] = {"event_type": EVENT_NAMES[type(item)]}
+    match item:
+        case ContentBlockStart():
+            fields.update(index=item.index, block_type=item.type)
+        case ContentBlockDelta():
+            fields.update(index=item.index, delta_len=len(item.text))
+        case ContentBlockStop():
+            fields.update(index=item.index)
+        case MessageDelta():
+            fields.update(stop_reason=str(item.stop_reason), output_tokens=item.output_tokens)
+    return fields

@@ -1,0 +1,161 @@
+"""Where events go."""
+
+import asyncio
+import io
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any, Generic, Protocol, TypeVar
+
+from .._engine.loops import Drain
+from .._framing.sse import Frames
+from .._model import html
+from .._model.events import Event
+from .._util.errors import MIB, PipelineError, over_limit, require_positive
+
+T = TypeVar("T")
+MAX_BUFFER = 256 * MIB
+
+
+class Sink(Protocol):
+    """Takes events. One on an async transport buffers in `emit`, and also has `async drain()`."""
+
+    def emit(self, event: Event, /) -> object: ...
+
+
+class _Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+def drain_of(sink: object) -> Drain | None:
+    return getattr(sink, "drain", None)
+
+
+class Confirming:
+    """A sink whose `drain` costs more than backpressure needs. A run waits for `keep_up` between items instead."""
+
+    def __init__(self, keep_up: Drain | None) -> None:
+        self._keep_up = keep_up
+
+
+def keep_up_of(sink: object) -> Drain | None:
+    """What to wait for between items. `drain_of` is for the end."""
+    drain = drain_of(sink)
+    is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")  # a subclass's own drain may do more
+    return sink._keep_up if isinstance(sink, Confirming) and is_ours else drain
+
+
+def require_sink(sink: object) -> None:
+    emit = getattr(sink, "emit", None)
+    if emit is None or iscoroutinefunction(emit):
+        raise PipelineError(
+            f"{type(sink).__name__} is not a sink. Give it a plain emit(event), and send in an async drain()."
+        )
+
+
+class MemorySink:
+    """Keeps every event in the list `events`."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def emit(self, event: Event) -> None:
+        self.events.append(event)
+
+    def __repr__(self) -> str:
+        return f"<MemorySink with {len(self.events)} events>"
+
+    def _repr_html_(self) -> str:
+        return html.event_table(self.events)
+
+
+class SSESink(Frames):
+    """Writes SSE frames to anything with a binary `write`. It flushes and drains the file, if that can."""
+
+    def __init__(self, file: _Writable) -> None:
+        if isinstance(file, io.TextIOBase) or not hasattr(file, "write") or iscoroutinefunction(file.write):
+            raise PipelineError("SSESink needs a plain, binary write(). Open the file with 'wb', or pass its .buffer.")
+        write = partial(_write_all, file) if isinstance(file, io.RawIOBase) else file.write
+        flush = getattr(file, "flush", None)
+
+        def send(frame: bytes) -> None:
+            write(frame)
+            if flush:
+                flush()
+
+        super().__init__(send, drain_of(file))
+
+
+def _write_all(file: io.RawIOBase, data: bytes) -> None:
+    while data:
+        written = file.write(data)
+        if written is None:
+            raise BlockingIOError("SSESink cannot wait for a non-blocking file. Pass an asyncio.StreamWriter.")
+        data = data[written:]
+
+
+class MultiSink(Confirming):
+    """Gives each event to every sink. When one fails the rest are still served, and then its error is raised."""
+
+    def __init__(self, *sinks: Sink) -> None:
+        for sink in sinks:
+            require_sink(sink)
+        self._sinks = sinks
+        self.drain = _together(map(drain_of, sinks))
+        super().__init__(_together(map(keep_up_of, sinks)))
+
+    def emit(self, event: Event) -> None:
+        errors: list[BaseException] = []
+        for sink in self._sinks:
+            try:
+                sink.emit(event)
+            except Exception as error:
+                errors.append(error)
+        _raise_first(errors)
+
+
+def _together(drains: Iterable[Drain | None]) -> Drain | None:
+    async def drain() -> None:
+        _raise_first(await asyncio.gather(*(each() for each in present), return_exceptions=True))
+
+    present = [each for each in drains if each]
+    return drain if present else None
+
+
+def _raise_first(outcomes: list[Any]) -> None:
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    for other in errors[1:]:
+        errors[0].add_note(f"Another sink failed too, with {type(other).__name__}.")
+    if errors:
+        raise errors[0]
+
+
+class MessageSink(Generic[T]):
+    """The base of sinks that await one send for each event."""
+
+    def __init__(self, max_buffer: int) -> None:
+        require_positive(max_buffer=max_buffer)
+        self._limit, self._size = max_buffer, 0
+        self._waiting: deque[tuple[T, int]] = deque()
+        self._sending = asyncio.Lock()
+
+    def _encode(self, event: Event) -> T:
+        raise NotImplementedError
+
+    async def _send(self, message: T) -> None:
+        raise NotImplementedError
+
+    def emit(self, event: Event) -> None:
+        size = len(event.data)
+        if self._size + size > self._limit:
+            raise over_limit("What waits for `await pub.drain()`", "max_buffer", self._limit, type(self).__name__)
+        self._waiting.append((self._encode(event), size))
+        self._size += size
+
+    async def drain(self) -> None:
+        async with self._sending:
+            while self._waiting:
+                message, size = self._waiting.popleft()
+                self._size -= size
+                await self._send(message)

@@ -1,0 +1,180 @@
+"""The last stage: protocol events into a channel, and into the Turn."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from inspect import iscoroutinefunction
+from typing import Any
+
+from .._engine.stage import Stage, Tail
+from .._model.chunks import EndBlock, Finish, RichOutput
+from .._model.events import (
+    CANCELLED,
+    DELTA,
+    FAILED,
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageError,
+    MessageStart,
+    MessageStop,
+    Ping,
+    Write,
+    start_of,
+    stop_of,
+)
+from .._model.kinds import NOTES
+from .._model.transcript import Transcript
+from .._model.turn import Turn
+from .._rules.unclaimed import refuse_content
+from .._util.errors import PipelineError, broken_rule, not_open
+from .channel import Channel, name_event
+
+OnTurn = Callable[[Turn], object] | None
+
+
+def require_plain(on_turn: OnTurn) -> None:
+    if on_turn and iscoroutinefunction(on_turn):
+        raise PipelineError("This on_turn is never awaited. Pass a plain function, or await the run for its Turn.")
+
+
+class Writer(Stage):
+    """With `owns_stream`, nobody else writes to the channel, so a failure is told even outside a message."""
+
+    def __init__(self, channel: Channel, place: str, owns_stream: bool, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self._channel, self._place, self._owns_stream = channel, place, owns_stream
+        self._transcript = Transcript(channel.next_index)
+        self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
+        channel.forget_failure()
+
+    def handle(self, item: Any) -> None:
+        kind = type(item)
+        if kind is ContentBlockStart:
+            self._open_block(item)
+        elif kind is ContentBlockDelta or kind is ContentBlockStop:
+            if item.index not in self._open:
+                raise not_open(item.index)
+            if kind is ContentBlockDelta:
+                self._open[item.index](item.text)
+            else:
+                self._close_block(incomplete=item.incomplete)
+        elif kind is MessageDelta or kind is MessageError:
+            self._end(item)
+        elif kind is MessageStart:
+            self._transcript.add(item)
+            self._channel.send(item)
+        elif kind is MessageStop:
+            self._stop_message(item)
+        elif kind is Ping or kind is Event or kind is RichOutput:
+            self._channel.send(item)
+        elif kind in NOTES:
+            if self._transcript.ending or self._transcript.ended:
+                raise broken_rule(5, "a note follows the end of the message")
+            self._transcript.add(note := NOTES[kind].checked(item))
+            self._channel.send(note)
+        elif isinstance(item, Finish):
+            self._transcript.add(item)
+        elif kind is not EndBlock:
+            refuse_content(item, self._place)
+
+    def text_writer(self, index: int, type: str) -> Write:
+        return self._open.get(index) or super().text_writer(index, type)
+
+    def on_input_end(self, error: Exception | None) -> None:
+        if error is None and self._transcript.started and not self._transcript.ended:
+            raise broken_rule(5, "it ends inside the message. Put operators that cut it short before message()")
+
+    def on_close(self, error: Exception | None) -> None:
+        if self._channel.sink_error is None:
+            self.conclude(None if error is None else MessageError())
+        elif self._channel.has_listener:  # the other sinks still need an ending
+            with suppress(Exception):
+                self.conclude(MessageError())
+
+    def conclude(self, failure: MessageError | None) -> None:
+        transcript = self._transcript
+        if not transcript.ended:
+            if failure and (transcript.started or self._owns_stream):
+                self._end(failure)
+            else:
+                self._close_block()
+
+    @property
+    def has_ended_message(self) -> bool:
+        return self._transcript.ended
+
+    async def keep_up(self) -> None:
+        await self.drain(to_the_end=False)
+
+    async def drain(self, *, to_the_end: bool = True) -> None:
+        if self._channel.has_listener:
+            try:
+                await self._channel.drain(to_the_end=to_the_end)
+            except Exception as error:
+                self.close(error)
+                self.out.end(error)
+
+    def turn(self, error: Exception | None, stopped: bool) -> Turn:
+        turn = self._transcript.turn()
+        turn.exception = error
+        if turn.error is None and (error is not None or stopped):
+            turn.error = CANCELLED if error is None else FAILED
+        return turn
+
+    def _open_block(self, start: ContentBlockStart) -> None:
+        # Others may have sent blocks on this channel since our last.
+        index = self._transcript.next_index = self._channel.next_index
+        ours = start if start.index == index else start_of(start, index)
+        self._transcript.check_start(index)
+        try:
+            self._channel.send(ours)
+        except Exception:
+            if self._channel.sink_error:  # and not a block that the dialect refused: other sinks may have it
+                self._transcript.open_block(ours)
+            raise
+        self._transcript.open_block(ours)
+        send, keep = self._channel.text_writer(index, start.type), self._transcript.text.write
+
+        def write(text: str) -> None:
+            if not self.ended:
+                try:
+                    send(text)
+                    keep(text)
+                except Exception as error:
+                    name_event(error, DELTA, index)
+                    self.close(error)
+
+        self._open[start.index] = write
+
+    def _close_block(self, *, incomplete: bool = False) -> None:
+        if block := self._transcript.open:
+            self._open.clear()
+            self._transcript.close_block(incomplete=incomplete)
+            self._channel.send(stop_of(block.index, incomplete))
+
+    def _end(self, ending: MessageDelta | MessageError) -> None:
+        try:
+            if isinstance(ending, MessageError):
+                self._close_block()
+        except Exception:
+            if not self._channel.has_listener:
+                raise  # else the stream has failed already, and must not lose its ending to a stop that is refused
+        self._transcript.add(ending)
+        usages = self._transcript.usages
+        try:
+            self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)
+        except Exception:
+            if self._channel.sink_error or not (usages and isinstance(ending, MessageError)):
+                raise
+            self._channel.send(ending)  # the counts may be what the dialect refuses
+
+    def _stop_message(self, stop: MessageStop) -> None:
+        self._transcript.add(stop)
+        try:
+            self._channel.send(stop)
+        except Exception:
+            self._transcript.ended = self._channel.sink_error is not None  # if it was refused, an error is still due
+            raise

@@ -1,0 +1,102 @@
+"""JSON that keeps what models write. orjson refuses lone surrogates, and reads large integers as floats."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+import orjson
+
+from .errors import PipelineError
+from .unicode import mend
+
+_DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, orjson.Fragment):
+        return loads(orjson.dumps(value))
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"{type(value).__name__} is not a JSON type")
+
+
+def _plain_or_known(value: Any) -> Any:
+    """orjson knows dataclasses, dates, UUIDs and enums."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return orjson.loads(orjson.dumps(value)) if isinstance(value, date | time | UUID | Enum) else _plain(value)
+
+
+class JsonText(str):
+    """Text that we wrote from a JSON value, and that a client may so be given as that value."""
+
+    __slots__ = ()
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain_or_known).encode
+_decode = json.JSONDecoder(parse_constant=_refuse).decode
+
+
+def exact_text(value: Any) -> str:
+    try:
+        return mend(_encode(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PipelineError(f"Cannot write this value as JSON: {error}. Convert it first.") from error
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        # The slice is a copy, which drops the 4 KiB that orjson leaves attached to each result.
+        return orjson.dumps(value, _plain, orjson.OPT_APPEND_NEWLINE)[:-1]
+    except TypeError:
+        return exact_text(value).encode()
+
+
+def content_text(value: Any) -> str:
+    return mend(value) if isinstance(value, str) else JsonText(dumps(value).decode())
+
+
+def plain_json(value: Any) -> Any:
+    return loads(exact_text(value))
+
+
+def as_written(text: str) -> orjson.Fragment:
+    """Valid JSON, to be sent with its numbers' own digits. A line break in it is only white space."""
+    return orjson.Fragment(mend(text).replace("\r", " ").replace("\n", " "))
+
+
+def loads(data: str | bytes) -> Any:
+    """Raises ValueError for all that is not JSON."""
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def loads_quickly(data: bytes) -> Any:
+    """`loads`, through orjson where that gives the same."""
+    if _LARGE_INTEGER not in data.translate(_DIGITS_AS_ZERO):
+        try:
+            return orjson.loads(data)
+        except ValueError:
+            pass
+    return loads(data)
+
+
+def parse_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that `text` holds, or None if a strict client would not take it for one."""
+    try:
+        value = _decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,26 @@
+"""Providers cut text in UTF-16 units, so half of a character can end a chunk. UTF-8 cannot carry a half."""
+
+import re
+
+from .errors import PipelineError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def mend(text: str) -> str:
+    """Join surrogate pairs, and put U+FFFD for each half that stands alone."""
+    if _SURROGATE.search(text):
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
+
+
+def rejoin(half: str, text: str) -> tuple[str, str]:
+    """Go on from the half that the last chunk left. Gives the whole characters, and the half now left."""
+    if not isinstance(text, str):
+        raise PipelineError(f"A chunk's text must be a str, not {type(text).__name__}. Convert it, or leave it out.")
+    text = half + text
+    if text.isprintable():  # so it has no surrogate
+        return text, ""
+    if "\ud800" <= text[-1:] <= "\udbff":
+        return mend(text[:-1]), text[-1]
+    return mend(text), ""
