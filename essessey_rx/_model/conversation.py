@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._util.dataclass_compat import opens_older_pickles
 from .._util.errors import PipelineError
 from .._util.json import JsonText, content_text
 from .chunks import Attachment, ProviderData, ToolCall, ToolResult, absent_arguments, arguments_text
@@ -29,6 +30,7 @@ class User:
         return "\n".join(part for part in self.parts if isinstance(part, str))
 
 
+@opens_older_pickles
 @dataclass(slots=True, kw_only=True)
 class Round:
     """One answer of the model, whose whole record is `turn`, and what its tools gave. Arguments are JSON text."""

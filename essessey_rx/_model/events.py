@@ -54,6 +54,7 @@ class Ping:
     pass
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class ContentBlockStart:
@@ -78,6 +79,7 @@ class ContentBlockDelta:
     text: str
 
 
+@opens_older_pickles
 @shows_added_fields
 @dataclass(slots=True)
 class ContentBlockStop:
@@ -88,6 +90,7 @@ class ContentBlockStop:
     incomplete: bool = field(default=False, repr=False)
 
 
+@opens_older_pickles
 @dataclass(slots=True)
 class MessageDelta:
     stop_reason: str
@@ -102,6 +105,7 @@ class MessageStop:
     pass
 
 
+@opens_older_pickles
 @dataclass(slots=True)
 class MessageError:
     """The last event of a turn that failed, or that was `aborted` on request."""
