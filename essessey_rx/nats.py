@@ -8,7 +8,7 @@ from time import monotonic
 from ._framing.sse import one_line
 from ._model.events import UNNAMED, Event
 from ._sending.serving import cancellable
-from ._sending.sinks import MAX_BUFFER, Confirming, MessageSink
+from ._sending.sinks import MAX_BUFFER, FlushingSink, MessageSink
 from ._util.errors import EssesseyError, LimitError, PipelineError, ProtocolError, needs_extra
 
 with needs_extra("nats"):
@@ -29,12 +29,12 @@ class _TooLargeError(LimitError, ProtocolError):
     """As a ProtocolError it refuses one event and leaves the sink whole, so the stream still gets its ending."""
 
 
-class NatsSink(MessageSink[_Message], Confirming):
+class NatsSink(MessageSink[_Message], FlushingSink):
     """Publishes each payload on `PREFIX.EVENT_NAME`, with its id in the header `Event-Id`. It never closes `client`."""
 
     def __init__(self, client: Client, prefix: str, *, max_buffer: int = MAX_BUFFER) -> None:
         MessageSink.__init__(self, max_buffer)
-        Confirming.__init__(self, self._publish)
+        FlushingSink.__init__(self, self._publish)
         if not (_PREFIX.fullmatch(prefix) and prefix.isprintable()):
             raise PipelineError("The prefix is not a NATS subject. Use words joined by dots, with no space, * or >.")
         self._client, self._prefix = client, prefix

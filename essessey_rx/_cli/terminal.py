@@ -5,7 +5,7 @@ from textwrap import indent
 
 from .._model.chunks import ProviderData
 from .._model.events import Block
-from .._model.kinds import NOTES, kind_named, label
+from .._model.kinds import NOTES, block_kind, block_label
 from .._model.turn import Turn
 
 # Model text must not steer the terminal.
@@ -20,7 +20,7 @@ def print_turn(turn: Turn) -> None:
     lines = []
     for part in turn.parts:
         if isinstance(part, Block):
-            lines += [f"[{part.index}] {label(part)}", indent(kind_named(part.type).describe(part), "    ")]
+            lines += [f"[{part.index}] {block_label(part)}", indent(block_kind(part.type).describe(part), "    ")]
         elif not isinstance(part, ProviderData):  # which is for the provider to read
             lines.append(f"{NOTES[type(part)].name}: {' '.join(NOTES[type(part)].describe(part).split())}")
     if turn.error is not None:

@@ -13,7 +13,7 @@ from .plan import Planned, plan_of
 _CLOSING: set["asyncio.Future[None]"] = set()  # the loop holds tasks only weakly
 
 
-class Several:
+class CompositeSource:
     """A source that reads others. Closing it unread closes them."""
 
     name: str
@@ -47,13 +47,13 @@ async def aclose(items: object, source: object) -> None:
     finally:
         # A blocking source is closed by the thread that reads it.
         if source is not items and hasattr(source, "__aiter__") and (closing := _begin_closing(source)):
-            await to_its_end(closing)
+            await await_shielded(closing)
 
 
 async def close_unread(source: Any) -> None:
     if isinstance(source, Planned):
         await close_unread(plan_of(source).origin)
-    elif isinstance(source, Several):
+    elif isinstance(source, CompositeSource):
         await close_all_unread(source.sources)
     elif isinstance(source, asyncio.Future):
         source.cancel()
@@ -61,7 +61,7 @@ async def close_unread(source: Any) -> None:
         if not source.cancelled() and source.exception() is None:
             await close_unread(source.result())
     elif closing := _begin_closing(source):
-        await to_its_end(closing)
+        await await_shielded(closing)
     elif isinstance(source, AbstractAsyncContextManager):
         # An SDK's manager holds its request as a coroutine, which would warn that it was never awaited.
         for request in filter(iscoroutine, getattr(source, "__dict__", {}).values()):
@@ -80,7 +80,7 @@ def _begin_closing(thing: object) -> Awaitable[Any] | None:
     return closing if hasattr(closing, "__await__") else None
 
 
-async def to_its_end(closing: Awaitable[Any]) -> None:
+async def await_shielded(closing: Awaitable[Any]) -> None:
     """Clean-up that no cancel may cut short, though anyio repeats one at every wait. The cancel is raised after it."""
     task, cancel = asyncio.ensure_future(closing), None
     while not task.done():

@@ -9,7 +9,7 @@ from typing import Any
 from reactivex import Observable
 from reactivex.disposable import SingleAssignmentDisposable
 
-from .._util.errors import over_limit
+from .._util.errors import limit_error
 from .loops import call_on
 from .scheduler import RunScheduler
 
@@ -37,7 +37,7 @@ class _Inbox:
             self.items.append(item)
             self._wake()
             return
-        error = over_limit("The backlog of a pushed source", "max_backlog", self._limit, "from_chunks()")
+        error = limit_error("The backlog of a pushed source", "max_backlog", self._limit, "from_chunks()")
         # Dropped, so that the error does not queue behind them. A new deque, as the reader may be in mid-pop.
         self.items = deque()
         self.end(error)

@@ -13,7 +13,7 @@ from reactivex.disposable import Disposable
 
 from .._model import html
 from .._util.errors import PipelineError, require_positive
-from .closing import Several, log_late_failure
+from .closing import CompositeSource, log_late_failure
 from .drivers import driver_for
 from .plan import LoopUse, Plan, Planned, plan_of, watched
 from .plan import Step as Step
@@ -75,7 +75,9 @@ class Operator(Generic[T_co]):
     @overload
     def __or__(self, right: Callable[[Observable[T_co]], Observable[R]]) -> "Operator[R]": ...
     @overload
-    def __or__(self, right: Callable[["_Lent[T_co]"], Observable[R] | AsyncIterable[R]]) -> "Operator[R]": ...
+    def __or__(
+        self, right: Callable[["_TrackedPipeline[T_co]"], Observable[R] | AsyncIterable[R]]
+    ) -> "Operator[R]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Terminal):
             return Terminal(lambda pipeline: right(self(pipeline)))
@@ -136,7 +138,9 @@ class Pipeline(Planned, Observable[T_co]):
     @overload
     def __or__(self, right: Callable[[Observable[T_co]], Observable[R]]) -> "Pipeline[R]": ...
     @overload
-    def __or__(self, right: Callable[["_Lent[T_co]"], Observable[R] | AsyncIterable[R]]) -> "Pipeline[R]": ...
+    def __or__(
+        self, right: Callable[["_TrackedPipeline[T_co]"], Observable[R] | AsyncIterable[R]]
+    ) -> "Pipeline[R]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Operator):
             return Pipeline(_extended(self._plan, right._steps))
@@ -174,7 +178,7 @@ class Pipeline(Planned, Observable[T_co]):
     def _names(self) -> list[str]:
         origin = self._plan.origin
         return [
-            origin.name if isinstance(origin, Several) else type(origin).__name__,
+            origin.name if isinstance(origin, CompositeSource) else type(origin).__name__,
             *(step.name for step in self._plan.steps),
         ]
 
@@ -185,7 +189,7 @@ class Pipeline(Planned, Observable[T_co]):
         return html.chain(self._names())
 
 
-class _Lent(Pipeline[T_co]):
+class _TrackedPipeline(Pipeline[T_co]):
     """What a function after `|` is given: a pipeline that is an async iterator too, and that notes each reading."""
 
     def __init__(self, plan: Plan, readings: Readings) -> None:
@@ -269,14 +273,14 @@ def _extended(plan: Plan, steps: Iterable[Step]) -> Plan:
 
 def _lend(wrap: Any, plan: Plan) -> tuple[Any, Readings]:
     readings: Readings = []
-    return wrap(_Lent(plan, readings)), readings
+    return wrap(_TrackedPipeline(plan, readings)), readings
 
 
 def _wrapped(plan: Plan, step: Step) -> Any:
     source, readings = _lend(step.wrap, plan)
     if isinstance(source, ConnectableObservable):
         raise PipelineError(f"`|` would hide the connect() of {step.name}. Use .pipe() for it, or use share().")
-    if isinstance(source, Observable | Wrapped | Several):
+    if isinstance(source, Observable | Wrapped | CompositeSource):
         return source
     if is_async(source):
         return Wrapped(plan, partial(_lend, step.wrap, plan), first=(source, readings))

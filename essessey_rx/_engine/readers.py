@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from .._rules.held import cost_of
 from .._util.errors import PipelineError
-from .closing import Several, close_all_unread, log_late_failure, to_its_end
+from .closing import CompositeSource, await_shielded, close_all_unread, log_late_failure
 from .drivers import driver_for
 from .loops import primed
 from .pipeline import Source, as_pipeline
@@ -114,7 +114,7 @@ class Readers:
     async def __aexit__(self, *_: object) -> None:
         self.keep_only(None)
         if self._closing or not all(reader.is_closed for reader in self._opened):
-            await to_its_end(self._all_closed())
+            await await_shielded(self._all_closed())
 
     async def _all_closed(self) -> None:
         for reader in self._opened:
@@ -131,7 +131,7 @@ async def _close_or_log(sources: tuple[Source, ...]) -> None:
         log_late_failure(error)
 
 
-class Combination(Several):
+class Combination(CompositeSource):
     """The source that `read` makes of others. It yields once, with no item, when it has opened its first."""
 
     def __init__(

@@ -15,7 +15,7 @@ from reactivex.scheduler import CurrentThreadScheduler, TimeoutScheduler
 from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
-from .closing import to_its_end
+from .closing import await_shielded
 from .loops import Drain, as_failure
 
 
@@ -47,7 +47,7 @@ class RunScheduler(PeriodicScheduler):
     async def settle(self) -> None:
         """Wait for the pipelines upstream to close their sources. One that `share()` keeps alive is left alone."""
         if closing := [task for task, has_ended in self._tasks.items() if has_ended()]:
-            await to_its_end(asyncio.wait(closing))
+            await await_shielded(asyncio.wait(closing))
 
     def schedule(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:
         queue = CurrentThreadScheduler.singleton() if self._own.schedule_required() else self._own

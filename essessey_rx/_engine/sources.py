@@ -20,7 +20,7 @@ from reactivex import Observable
 from .._util.errors import PipelineError
 from .blocking import read_on_thread
 from .bodies import body_of
-from .closing import Several, aclose
+from .closing import CompositeSource, aclose
 from .inbox import receive, receive_async
 from .loops import primed
 from .plan import LoopUse, Planned, plan_of
@@ -108,7 +108,7 @@ def no_loop() -> PipelineError:
 def can_be_read_again(source: Any) -> bool:
     if isinstance(source, Planned):
         return can_be_read_again(plan_of(source).origin)
-    if isinstance(source, Several):
+    if isinstance(source, CompositeSource):
         return all(map(can_be_read_again, source.sources))
     if is_lazy(source):
         return not isinstance(source, Awaitable | AbstractAsyncContextManager | AbstractContextManager)

@@ -10,12 +10,12 @@ from .essessey.write_stream import Essessey
 from .openai_chat.write_stream import OpenAiChat
 from .vercel.write_stream import Vercel
 
-__all__ = ["DIALECTS", "Dialect", "dialect_named"]
+__all__ = ["DIALECTS", "Dialect", "get_dialect"]
 
 DIALECTS: dict[str, type[Dialect]] = {ours.name: ours for ours in (Essessey, Anthropic, Vercel, AgUi, OpenAiChat)}
 
 
-def dialect_named(dialect: str | type[Dialect]) -> type[Dialect]:
+def get_dialect(dialect: str | type[Dialect]) -> type[Dialect]:
     """Takes a name of ours, the name of any subclass that has been defined, or the subclass itself."""
     if isinstance(dialect, str) and (found := DIALECTS.get(dialect) or DEFINED.get(dialect)):
         return found

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from struct import Struct
 from zlib import crc32
 
-from .._util.errors import ProtocolError, over_limit
+from .._util.errors import ProtocolError, limit_error
 from .._util.json import dumps
 
 PRELUDE = Struct(">III")  # the frame's size, its headers' size, and a checksum of those two
@@ -29,7 +29,7 @@ class EventStream:
             if not is_event_stream(held) or size < payload_at + _CHECKSUM:
                 raise _damaged()
             if size > self._limit:
-                raise over_limit("A frame", "max_held", self._limit, "bedrock_converse()")
+                raise limit_error("A frame", "max_held", self._limit, "bedrock_converse()")
             if len(held) < size:
                 return
             frame = bytes(held[: size - _CHECKSUM])

@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 
-from .._util.errors import ProtocolError, over_limit
+from .._util.errors import ProtocolError, limit_error
 
 _MARKS = re.compile(rb'\\.?|["{}]', re.DOTALL)
 _BETWEEN = b" \t\r\n\0[,]null" + BOM_UTF8
@@ -62,4 +62,4 @@ class JsonValues:
     def _gather(self, piece: bytes) -> None:
         self._start += piece
         if len(self._start) > self._limit:
-            raise over_limit("A JSON object", self._setting, self._limit, self._owner)
+            raise limit_error("A JSON object", self._setting, self._limit, self._owner)

@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 
 from .._model.events import DONE, UNNAMED, Event
-from .._util.errors import MIB, ProtocolError, over_limit
+from .._util.errors import MIB, ProtocolError, limit_error
 from .._util.json import loads, parse_object
 from .json_values import JsonValues
 
@@ -118,7 +118,7 @@ class Parser:
                 continue
             self._line += piece.rstrip(b"\r\n")
             if len(self._line) > self._limit:
-                raise over_limit("A line", "max_event", self._limit, "decode_sse()")
+                raise limit_error("A line", "max_event", self._limit, "decode_sse()")
             if piece[-1] in b"\r\n":
                 self._end_line() if self._line else self._end_frame()
         is_inside = self._line or self._data or self._name or self._id is not None or self._values.is_open
@@ -133,7 +133,7 @@ class Parser:
             self._saw_data = True
             self._values.drop()
             if len(self._data) + len(value) > self._limit:
-                raise over_limit("An event", "max_event", self._limit, "decode_sse()")
+                raise limit_error("An event", "max_event", self._limit, "decode_sse()")
             self._data += value + b"\n"
         elif name == b"event":
             self._name = value.decode(errors="replace")

@@ -20,7 +20,7 @@ from .._model.events import (
 )
 from .._model.kinds import SIGNS, TEXT
 from .._util.errors import PipelineError
-from .._util.json import exact_text, loads
+from .._util.json import json_text, loads
 
 Row = list[list[Any]]
 
@@ -198,7 +198,7 @@ def _written(field: "Field[Any]", value: object) -> str:
     if field.name in _JSON:
         with suppress(PipelineError):
             is_plain_text = isinstance(value, str) and _value(field, _field(value)) == value
-            return _field(value if is_plain_text else exact_text(value))
+            return _field(value if is_plain_text else json_text(value))
     return _field(value.decode("latin-1") if field.type is bytes and isinstance(value, bytes) else value)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._util.dataclass_compat import opens_older_pickles, shows_added_fields
 from .._util.errors import ProtocolError
-from .._util.json import exact_text, parse_object
+from .._util.json import json_text, parse_object
 
 
 class StopReason(StrEnum):
@@ -23,13 +23,13 @@ class StopReason(StrEnum):
     STOP_SEQUENCE = "stop_sequence"
 
 
-STOPPED = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
+STOPPED_BY_USER = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
 # The model was stopped from outside, so its calls are not fit to run. The last three are Anthropic's.
-CUT_OFF = frozenset(
+CUT_OFF_REASONS = frozenset(
     {
         "max_tokens",
         "refusal",
-        STOPPED,
+        STOPPED_BY_USER,
         "model_context_window_exceeded",
         "server_timeout",
         "schema_enforcement_failed",
@@ -245,17 +245,17 @@ Chunk = (
 def arguments_text(arguments: object) -> str:
     if arguments is None:
         return ""
-    return arguments if isinstance(arguments, str) else exact_text(arguments)
+    return arguments if isinstance(arguments, str) else json_text(arguments)
 
 
-def absent_arguments(*, cut_off: bool) -> str:
+def default_arguments(*, cut_off: bool) -> str:
     """For a call that ends with none. One that was cut off before its arguments must not pass for one without any."""
     return "" if cut_off else "{}"
 
 
-def denial(reason: str) -> str:
+def denial_text(reason: str) -> str:
     return f"The user denied this call. {reason}".rstrip()
 
 
-def is_fit_to_run(arguments: str, *, incomplete: bool = False) -> bool:
+def is_runnable(arguments: str, *, incomplete: bool = False) -> bool:
     return not incomplete and parse_object(arguments) is not None

@@ -6,7 +6,7 @@ from typing import Any
 from .._util.dataclass_compat import opens_older_pickles
 from .._util.errors import PipelineError
 from .._util.json import JsonText, content_text
-from .chunks import Attachment, ProviderData, ToolCall, ToolResult, absent_arguments, arguments_text
+from .chunks import Attachment, ProviderData, ToolCall, ToolResult, arguments_text, default_arguments
 from .events import Block
 from .kinds import TEXT, TOOL_RESULT, TOOL_USE
 from .turn import Part, Turn
@@ -55,7 +55,7 @@ def turn_of(round: Round) -> Turn:
     for call in () if round.turn else round.calls:
         blocks.append(
             Block(
-                0, TOOL_USE.name, arguments_text(call.arguments) or absent_arguments(cut_off=False), call.id, call.name
+                0, TOOL_USE.name, arguments_text(call.arguments) or default_arguments(cut_off=False), call.id, call.name
             )
         )
     for result in round.results:

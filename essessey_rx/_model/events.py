@@ -136,19 +136,19 @@ class Block:
     is_json: bool = field(default=False, repr=False, compare=False)
 
 
-def block_of(start: ContentBlockStart, text: str = "") -> Block:
+def block_from_start(start: ContentBlockStart, text: str = "") -> Block:
     block = Block(start.index, start.type, text, start.id, start.name, start.is_error)
     block.media_type, block.is_json = start.media_type, start.is_json
     return block
 
 
-def start_of(block: Block | ContentBlockStart, index: int) -> ContentBlockStart:
+def start_event(block: Block | ContentBlockStart, index: int) -> ContentBlockStart:
     start = ContentBlockStart(index, block.type, block.id, block.name, block.is_error)
     start.media_type, start.is_json = block.media_type, block.is_json
     return start
 
 
-def stop_of(index: int, incomplete: bool) -> ContentBlockStop:
+def stop_event(index: int, incomplete: bool) -> ContentBlockStop:
     # A keyword argument doubles what making one costs.
     return ContentBlockStop(index, incomplete=True) if incomplete else ContentBlockStop(index)
 
@@ -171,7 +171,7 @@ EVENT_NAMES: dict[type, str] = {
 }
 
 
-def checked_delta(text: str) -> str:
+def check_delta(text: str) -> str:
     if not isinstance(text, str):
         raise PipelineError(f"A delta must be a str, not {type(text).__name__}. Convert it to text or JSON text first.")
     return text

@@ -31,13 +31,13 @@ def url_of(file: Attachment) -> str:
     if file.data and file.url:
         raise PipelineError("An Attachment has both data and a url. Give one of them.")
     try:
-        attachment_at(file.url, file.media_type)
+        attachment_from_url(file.url, file.media_type)
     except ValueError:
         raise PipelineError("An Attachment's url is a damaged data URL. Give the file's bytes as data.") from None
     return file.url or f"data:{file.media_type.replace(' ', '')};base64,{base64_text(file.data)}"
 
 
-def attachment_at(url: str, media_type: str, name: str = "") -> Attachment:
+def attachment_from_url(url: str, media_type: str, name: str = "") -> Attachment:
     """Raises ValueError for a damaged data URL."""
     if url[:5].lower() != "data:":
         return Attachment(media_type, url=url, name=name)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from .._util.unicode import mend
+from .._util.unicode import fix_surrogates
 from .chunks import Approval, Citation, Note, ProviderData, TokenUsage, ToolProgress
 from .events import Block, Event
 from .files import is_web_url
-from .kinds import FILE, GREY, NOTES, RED, THINKING, kind_named, label
-from .usage import total
+from .kinds import FILE, GREY, NOTES, RED, THINKING, block_kind, block_label
+from .usage import sum_usage
 
 _MOST_ROWS, _MOST_CARDS, _MOST_CHARACTERS, _MOST_INLINE = 60, 200, 20_000, 4_000_000
 # Not SVG or HTML, which can refer to what is remote.
@@ -24,7 +24,7 @@ def text(value: str, most: int = _MOST_CHARACTERS) -> str:
     if len(value) > most:
         value = f"{value[: most // 2]} [… {len(value) - most:,} more characters …] {value[-(most // 2) :]}"
     # XML allows no control characters, so they are shown by their pictures.
-    return escape(mend(value)).translate(_PICTURES)
+    return escape(fix_surrogates(value)).translate(_PICTURES)
 
 
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
@@ -77,8 +77,8 @@ def _note(note: Note) -> str:
 
 
 def _card(block: Block, notes: Sequence[Note]) -> str:
-    kind = kind_named(block.type)
-    title = _code(f"<b>{block.index}</b> · {text(label(block), 200)}", f"display:inline;{_SMALL}")
+    kind = block_kind(block.type)
+    title = _code(f"<b>{block.index}</b> · {text(block_label(block), 200)}", f"display:inline;{_SMALL}")
     body = _file(block) if kind is FILE else _code(text(kind.describe(block)), "" if kind.is_prose else _MONO)
     body += "".join(map(_note, notes))
     return _box(RED if block.is_error else kind.colour, _folded(title, body) if kind is THINKING else title + body)
@@ -87,7 +87,7 @@ def _card(block: Block, notes: Sequence[Note]) -> str:
 def _rows(parts: Sequence[Block | Note]) -> list[str]:
     """A note that belongs to a block is shown on its card, and a result beside its call."""
     blocks = [part for part in parts if isinstance(part, Block)]
-    calls = {block.id: block.index for block in blocks if kind_named(block.type).is_call}
+    calls = {block.id: block.index for block in blocks if block_kind(block.type).is_call}
     notes: dict[int | None, list[Note]] = {block.index: [] for block in blocks}
     loose: list[Block | Note] = []
     for part in parts:
@@ -100,10 +100,10 @@ def _rows(parts: Sequence[Block | Note]) -> list[str]:
     for part in loose:
         if not isinstance(part, Block):
             rows.append(_box(NOTES[type(part)].colour, _note(part)))
-        elif kind_named(part.type).is_result and part.id in row_of_call:
+        elif block_kind(part.type).is_result and part.id in row_of_call:
             rows[row_of_call.pop(part.id)] += _card(part, notes[part.index])
         else:
-            if kind_named(part.type).is_call:
+            if block_kind(part.type).is_call:
                 row_of_call[part.id] = len(rows)
             rows.append(_card(part, notes[part.index]))
     return rows
@@ -139,7 +139,7 @@ def cards(
     if len(parts) > _MOST_CARDS:
         rows.append(f"… {len(parts) - _MOST_CARDS:,} more blocks and notes")
     if error is not None or stop_reason or usages:
-        facts = " · ".join(filter(None, [error, _counts(total(usages)), *names]))
+        facts = " · ".join(filter(None, [error, _counts(sum_usage(usages)), *names]))
         state = "error" if error is not None else stop_reason or "so far"
         body = _code(f"<b>{text(state)}</b>{' · ' * bool(facts)}{text(facts)}")
         for number, usage in enumerate(usages[:_MOST_ROWS] if len(usages) > 1 else (), 1):

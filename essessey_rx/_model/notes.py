@@ -6,11 +6,11 @@ from hashlib import sha256
 from typing import Any
 
 from .._util.errors import PipelineError
-from .._util.json import exact_text, plain_json
-from .._util.json_node import fields_of, known
-from .._util.unicode import mend
+from .._util.json import json_text, to_json_value, without_none
+from .._util.json_node import stored_fields
+from .._util.unicode import fix_surrogates
 from .chunks import SIGNATURE, Approval, Citation, DataPart, MessageMetadata, Note, ProviderData, ToolProgress
-from .kinds.base import NoteKind, Payload, checked_name
+from .kinds.base import NoteKind, Payload, check_name
 
 _NOTE_COST = 256
 
@@ -18,7 +18,7 @@ _NOTE_COST = 256
 def _text(what: str, value: object) -> str:
     if not isinstance(value, str):
         raise PipelineError(f"{what} must be a str, not {type(value).__name__}. Convert it.")
-    return mend(value)
+    return fix_surrogates(value)
 
 
 class _Citation(NoteKind[Citation]):
@@ -33,7 +33,7 @@ class _Citation(NoteKind[Citation]):
     def vercel(self, note: Citation) -> list[Payload]:
         id = sha256((note.url or note.title or note.quote).encode()).hexdigest()[:16]
         if note.url:
-            return [known(type="source-url", sourceId=id, url=note.url, title=note.title or None)]
+            return [without_none(type="source-url", sourceId=id, url=note.url, title=note.title or None)]
         return [
             {"type": "source-document", "sourceId": id, "mediaType": "text/plain", "title": note.title or note.quote}
         ]
@@ -65,11 +65,11 @@ class _Data(NoteKind[DataPart]):
     def checked(self, note: DataPart) -> DataPart:
         id = None if note.id is None else _text("A DataPart's id", note.id)
         return DataPart(
-            checked_name("This DataPart's name", note.name), plain_json(note.value), id, bool(note.transient)
+            check_name("This DataPart's name", note.name), to_json_value(note.value), id, bool(note.transient)
         )
 
     def describe(self, note: DataPart) -> str:
-        return f"{note.name} {exact_text(note.value)}"
+        return f"{note.name} {json_text(note.value)}"
 
     def is_kept(self, note: DataPart) -> bool:
         return not note.transient
@@ -81,10 +81,17 @@ class _Data(NoteKind[DataPart]):
         return [{"type": f"data-{note.name}", **self._marks(note), "data": note.value}]
 
     def ag_ui(self, note: DataPart) -> list[Payload]:
-        return [{"type": "CUSTOM", "name": note.name, "value": note.value, **known(metadata=self._marks(note) or None)}]
+        return [
+            {
+                "type": "CUSTOM",
+                "name": note.name,
+                "value": note.value,
+                **without_none(metadata=self._marks(note) or None),
+            }
+        ]
 
     def _marks(self, note: DataPart) -> Payload:
-        return known(id=note.id, transient=note.transient or None)
+        return without_none(id=note.id, transient=note.transient or None)
 
 
 class _Metadata(NoteKind[MessageMetadata]):
@@ -93,10 +100,10 @@ class _Metadata(NoteKind[MessageMetadata]):
     def checked(self, note: MessageMetadata) -> MessageMetadata:
         if not isinstance(note.values, Mapping):
             raise PipelineError(f"MessageMetadata takes a mapping, not {type(note.values).__name__}. Name the values.")
-        return MessageMetadata(plain_json(note.values))
+        return MessageMetadata(to_json_value(note.values))
 
     def describe(self, note: MessageMetadata) -> str:
-        return exact_text(note.values)
+        return json_text(note.values)
 
     def vercel(self, note: MessageMetadata) -> list[Payload]:
         return [{"type": "message-metadata", "messageMetadata": note.values}]
@@ -106,10 +113,10 @@ class _Progress(NoteKind[ToolProgress]):
     name, sign, colour = "tool_progress", "..", "#16a34a"
 
     def checked(self, note: ToolProgress) -> ToolProgress:
-        return ToolProgress(_text("A ToolProgress's id", note.id), plain_json(note.value))
+        return ToolProgress(_text("A ToolProgress's id", note.id), to_json_value(note.value))
 
     def describe(self, note: ToolProgress) -> str:
-        return f"({note.id}) {exact_text(note.value)}"
+        return f"({note.id}) {json_text(note.value)}"
 
     def is_kept(self, note: ToolProgress) -> bool:
         return False
@@ -163,16 +170,16 @@ def for_client(note: ProviderData) -> ProviderData:
 def carried(note: ProviderData) -> Payload:
     """What a client keeps of it, and posts back."""
     call = note.call if isinstance(note.call, str) else None
-    return {"format": note.format, "kind": note.kind, "data": for_client(note).data, **known(call=call)}
+    return {"format": note.format, "kind": note.kind, "data": for_client(note).data, **without_none(call=call)}
 
 
 def as_event(note: Note) -> Payload:
     """Its place on the wire says which block it belongs to."""
-    fields = carried(note) if isinstance(note, ProviderData) else fields_of(note)
+    fields = carried(note) if isinstance(note, ProviderData) else stored_fields(note)
     return {"type": NOTES[type(note)].name, **{name: value for name, value in fields.items() if name != "block"}}
 
 
-def size_of(note: object) -> int:
+def note_size(note: object) -> int:
     """Roughly the bytes that keeping it takes."""
     return _NOTE_COST + len(repr(note))
 

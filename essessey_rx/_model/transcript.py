@@ -3,7 +3,7 @@
 from dataclasses import replace
 from io import StringIO
 
-from .._util.errors import MIB, broken_rule, not_open, over_limit
+from .._util.errors import MIB, limit_error, not_open_error, rule_error
 from .chunks import Citation, Finish, MessageMetadata, Note, ProviderData, TokenUsage
 from .events import (
     Block,
@@ -14,11 +14,11 @@ from .events import (
     MessageError,
     MessageStart,
     MessageStop,
-    block_of,
+    block_from_start,
     ledger_of,
 )
-from .kinds import NOTES, TEXT, kind_named
-from .notes import size_of
+from .kinds import NOTES, TEXT, block_kind
+from .notes import note_size
 from .turn import Part, Turn
 from .usage import Tally
 
@@ -49,7 +49,7 @@ class Transcript:
             self.open_block(item)
         elif isinstance(item, (ContentBlockDelta, ContentBlockStop)):
             if self.open is None or item.index != self.open.index:
-                raise not_open(item.index)
+                raise not_open_error(item.index)
             if isinstance(item, ContentBlockDelta):
                 self.text.write(item.text)
             else:
@@ -88,16 +88,21 @@ class Transcript:
 
     def check_start(self, index: int) -> None:
         if self.ending or self.ended:
-            raise broken_rule(5, f"block {index} starts after the message has ended")
+            raise rule_error(5, f"block {index} starts after the message has ended")
         if self.open:
-            raise broken_rule(2, f"block {index} starts while block {self.open.index} is open")
+            raise rule_error(2, f"block {index} starts while block {self.open.index} is open")
         if self.next_index not in (None, index):
-            raise broken_rule(1, f"block {index} starts where block {self.next_index} is due")
+            raise rule_error(1, f"block {index} starts where block {self.next_index} is due")
 
     def open_block(self, start: ContentBlockStart) -> None:
-        self.open, self.text, self.next_index, self.has_blocks = block_of(start), StringIO(), start.index + 1, True
+        self.open, self.text, self.next_index, self.has_blocks = (
+            block_from_start(start),
+            StringIO(),
+            start.index + 1,
+            True,
+        )
         self._parts.append(self.open)
-        if start.id and kind_named(start.type).is_call:
+        if start.id and block_kind(start.type).is_call:
             self._calls[start.id] = start.index
 
     def close_block(self, *, incomplete: bool = False) -> None:
@@ -121,7 +126,7 @@ class Transcript:
         position = len(self._parts)
         if (identity := kind.identity(note)) is not None:
             position = self._replaceable.get(identity, position)
-        self._grow(size_of(note) - sum(map(size_of, self._parts[position : position + 1])))
+        self._grow(note_size(note) - sum(map(note_size, self._parts[position : position + 1])))
         self._parts[position : position + 1] = [note]
         if identity is not None:
             self._replaceable[identity] = position
@@ -129,7 +134,7 @@ class Transcript:
     def _merge(self, note: MessageMetadata) -> None:
         values = self._values
         replaced = [(key, values[key]) for key in note.values if key in values]
-        self._grow(sum(map(size_of, note.values.items())) - sum(map(size_of, replaced)))
+        self._grow(sum(map(note_size, note.values.items())) - sum(map(note_size, replaced)))
         values.update(note.values)
         if self._metadata is None:
             self._metadata = MessageMetadata(values)
@@ -137,21 +142,23 @@ class Transcript:
 
     def _grow(self, size: int) -> None:
         if self._notes_size + size > self._max_notes:
-            raise over_limit("What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()")
+            raise limit_error(
+                "What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()"
+            )
         self._notes_size += size
 
     def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
         if self.ended:
-            raise broken_rule(5, "events follow the end of the message")
+            raise rule_error(5, "events follow the end of the message")
         if isinstance(event, MessageError):
             # Allowed in mid-block: a producer that died cannot close it.
             self._error, self.ended = event.message, True
             self._tally.usages += event.usages
         elif self.open:
-            raise broken_rule(2, f"block {self.open.index} has no stop")
+            raise rule_error(2, f"block {self.open.index} has no stop")
         elif isinstance(event, MessageStart):
             if self.started or self.has_blocks:
-                raise broken_rule(5, "a message starts inside another")
+                raise rule_error(5, "a message starts inside another")
             self.started, self.next_index, self._start = True, 0, event
             self._billed, self._max_notes = ledger_of(event) or (self._tally, MAX_NOTES)
         elif isinstance(event, MessageDelta):
@@ -159,7 +166,7 @@ class Transcript:
         elif self.ending:
             self.ended = True
         else:
-            raise broken_rule(5, "message_stop comes without message_delta")
+            raise rule_error(5, "message_stop comes without message_delta")
 
     def _end_with(self, event: MessageDelta) -> None:
         self.ending, tally = True, self._tally

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._util.dataclass_compat import opens_older_pickles
-from .._util.json import plain_json
-from .._util.json_node import Node, fields_of
+from .._util.json import to_json_value
+from .._util.json_node import JsonNode, stored_fields
 from . import html
 from .chunks import Attachment, Note, ProviderData, TokenUsage, ToolCall
 from .events import Block
-from .files import attachment_at
+from .files import attachment_from_url
 from .kinds import FILE, NOTES, TEXT, THINKING, TOOL_USE
-from .usage import total
+from .usage import sum_usage
 
 Part = Block | Note
 FORMAT = 1
@@ -104,32 +104,32 @@ class Turn:
 
     @property
     def attachments(self) -> list[Attachment]:
-        return [attachment_at(b.text, b.media_type, b.name) for b in self.blocks if b.type == FILE.name]
+        return [attachment_from_url(b.text, b.media_type, b.name) for b in self.blocks if b.type == FILE.name]
 
     @property
     def usage(self) -> TokenUsage:
-        return total(self.usages)
+        return sum_usage(self.usages)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which every later release reads. Only `exception` is left out."""
-        parts = [{"part": _PART_NAMES[type(part)], **fields_of(part)} for part in self.parts]
+        parts = [{"part": _PART_NAMES[type(part)], **stored_fields(part)} for part in self.parts]
         stored = {name: getattr(self, name) for name in _STORED}
-        usages = [fields_of(usage) for usage in self.usages]
-        return plain_json({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
+        usages = [stored_fields(usage) for usage in self.usages]
+        return to_json_value({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Raises ProtocolError, naming the place, if it is damaged or of a later format."""
-        root = Node(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
-        root.of(Mapping)
-        if (format := root["format"].of(int)) > FORMAT:
-            raise root["format"].fault(f"is {format}, that of a later release", "Upgrade essessey-rx.")
+        root = JsonNode(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
+        root.expect(Mapping)
+        if (format := root["format"].expect(int)) > FORMAT:
+            raise root["format"].error(f"is {format}, that of a later release", "Upgrade essessey-rx.")
         if format != FORMAT:
-            raise root["format"].fault(f"must be {FORMAT}")
+            raise root["format"].error(f"must be {FORMAT}")
         for name in (*_STORED, "usages", "parts"):
             if name not in stored:
-                raise root[name].fault("is missing")
-        root["usages"].of(list), root["parts"].of(list)
+                raise root[name].error("is missing")
+        root["usages"].expect(list), root["parts"].expect(list)
         return cls(
             **{name: root[name].typed(cls.__dataclass_fields__[name].type) for name in _STORED},
             usages=[usage.build(TokenUsage, whole=True) for usage in root["usages"]],
@@ -141,13 +141,13 @@ class Turn:
         return html.cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
 
 
-def _stored_part(node: Node) -> Part:
+def _stored_part(node: JsonNode) -> Part:
     if (part_type := _PART_TYPES.get(node["part"].text())) is None:
-        raise node["part"].fault(f"must be one of {', '.join(_PART_TYPES)}")
+        raise node["part"].error(f"must be one of {', '.join(_PART_TYPES)}")
     part: Part = node.build(part_type, whole=True)
     if isinstance(part, Block) and part.type == FILE.name:
         try:
-            attachment_at(part.text, part.media_type)
+            attachment_from_url(part.text, part.media_type)
         except ValueError:
-            raise node["text"].fault("is a damaged data URL") from None
+            raise node["text"].error("is a damaged data URL") from None
     return part

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import astuple, replace
 
-from .._util.json_node import known
+from .._util.json import without_none
 from .chunks import Finish, TokenUsage
 
 
-def total(usages: Sequence[TokenUsage]) -> TokenUsage:
+def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
     """Each count summed where it is known, and the last model."""
     if not usages:
         return TokenUsage()
@@ -21,10 +21,10 @@ def by_model(usages: Sequence[TokenUsage]) -> list[TokenUsage]:
     groups: dict[str | None, list[TokenUsage]] = {}
     for usage in usages:
         groups.setdefault(usage.model, []).append(usage)
-    return [total(group) for group in groups.values()]
+    return [sum_usage(group) for group in groups.values()]
 
 
-def in_and_out(usage: TokenUsage) -> int | None:
+def total_tokens(usage: TokenUsage) -> int | None:
     return (
         None if usage.input_tokens is None or usage.output_tokens is None else usage.input_tokens + usage.output_tokens
     )
@@ -64,5 +64,5 @@ def usage_in(finish: Finish, earlier: TokenUsage | None) -> TokenUsage | None:
     if finish.usage or (finish.input_tokens is None and finish.output_tokens is None):
         return finish.usage
     return replace(
-        earlier or TokenUsage(), **known(input_tokens=finish.input_tokens, output_tokens=finish.output_tokens)
+        earlier or TokenUsage(), **without_none(input_tokens=finish.input_tokens, output_tokens=finish.output_tokens)
     )

@@ -9,11 +9,11 @@ from .._model.chunks import Attachment, Chunk, CustomBlock
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.files import url_of
 from .._model.kinds import BLOCKS, FILE
-from .._model.kinds.base import checked_name
+from .._model.kinds.base import check_name
 from .._rules.numbering import is_content
 from .._rules.text import TextBlock
-from .._util.errors import MIB, PipelineError, over_limit, require_positive
-from .._util.unicode import mend
+from .._util.errors import MIB, PipelineError, limit_error, require_positive
+from .._util.unicode import fix_surrogates
 
 MAX_FILE = 20 * MIB  # so that it fits, as base64, in the event that decode_sse() takes by default
 
@@ -28,9 +28,9 @@ class FileStage(NumberedStage):
             self.numbering.relay(item)
             return
         if isinstance(item.data, bytes | bytearray) and len(item.data or str(item.url)) > self._limit:
-            raise over_limit("A file", "max_file", self._limit, "file_block()")
-        url = mend(url_of(item))
-        start = ContentBlockStart(0, FILE.name, name=mend(item.name), media_type=item.media_type)
+            raise limit_error("A file", "max_file", self._limit, "file_block()")
+        url = fix_surrogates(url_of(item))
+        start = ContentBlockStart(0, FILE.name, name=fix_surrogates(item.name), media_type=item.media_type)
         self.numbering.send_whole(start, url, item.native)
 
 
@@ -46,9 +46,12 @@ class CustomStage(NumberedStage):
             return
         if self._block is None or self._kind != (item.type, item.name):
             self.on_input_end(None)
-            if checked_name("This CustomBlock's type", item.type) in BLOCKS or not isinstance(item.name, str):
+            if check_name("This CustomBlock's type", item.type) in BLOCKS or not isinstance(item.name, str):
                 raise PipelineError("A CustomBlock needs a type that is none of ours, and a str for its name.")
-            self._block, self._kind = TextBlock(self.numbering, item.type, mend(item.name)), (item.type, item.name)
+            self._block, self._kind = (
+                TextBlock(self.numbering, item.type, fix_surrogates(item.name)),
+                (item.type, item.name),
+            )
         self._block.write(item.text)
 
     def on_input_end(self, error: Exception | None) -> None:

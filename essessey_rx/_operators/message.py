@@ -8,7 +8,7 @@ from typing import Any
 
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._model.chunks import CUT_OFF, EndBlock, Finish, Note, RichOutput, is_fit_to_run
+from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, RichOutput, is_runnable
 from .._model.events import (
     FAILED,
     ContentBlockDelta,
@@ -83,12 +83,12 @@ class _MessageStage(NumberedStage):
 
     def _end_call(self, *, incomplete: bool = False) -> None:
         if self._call and not incomplete:
-            self._unanswered[self._call[0]] = is_fit_to_run(self._call[1].getvalue())
+            self._unanswered[self._call[0]] = is_runnable(self._call[1].getvalue())
         self._call = None
 
     def on_input_end(self, error: Exception | None) -> None:
         self._end_call()
-        if error is None and self._tally.stop_reason not in CUT_OFF and not all(self._unanswered.values()):
+        if error is None and self._tally.stop_reason not in CUT_OFF_REASONS and not all(self._unanswered.values()):
             raise ProtocolError(
                 "The model finished, but a tool call's arguments are not a JSON object. "
                 "Ask again, or answer the call with a ToolResult that has is_error=True."
@@ -98,7 +98,7 @@ class _MessageStage(NumberedStage):
         super().on_close(error)
         tally = self._tally
         if error is None:
-            wants_tools = self._unanswered and tally.stop_reason not in CUT_OFF
+            wants_tools = self._unanswered and tally.stop_reason not in CUT_OFF_REASONS
             reason = "tool_use" if wants_tools else tally.stop_reason or "end_turn"
             self.send(MessageDelta(reason, tally.output_tokens or 0, tally.input_tokens))
             self.send(MessageStop())

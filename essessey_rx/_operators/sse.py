@@ -7,7 +7,7 @@ from typing import Any
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._formats._base.dialect import Dialect
-from .._formats.table import dialect_named
+from .._formats.table import get_dialect
 from .._framing.sse import MAX_EVENT, Frames, Parser
 from .._model.events import Event
 from .._sending.channel import Channel
@@ -71,6 +71,6 @@ def decode_sse(*, max_event: int = MAX_EVENT) -> Operator[Event]:
 
 def encode_sse(dialect: str | type[Dialect] = "essessey", *, on_turn: OnTurn = None) -> Operator[bytes]:
     """Turn protocol events into SSE frames. `on_turn` gets the Turn at the end, whole or partial."""
-    dialect_named(dialect)
+    get_dialect(dialect)
     require_plain(on_turn)
     return Operator(Step("encode_sse", partial(_Encoder, dialect, on_turn)))

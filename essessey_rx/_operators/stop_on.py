@@ -11,7 +11,7 @@ from reactivex.disposable import CompositeDisposable, Disposable
 
 from .._engine.pipeline import Passing, Pipeline, Step, on_loop
 from .._engine.scheduler import RunScheduler
-from .._model.chunks import STOPPED, Finish, ToolCallDelta
+from .._model.chunks import STOPPED_BY_USER, Finish, ToolCallDelta
 from .._rules.cutting import Unfinished
 from .._util.errors import PipelineError
 
@@ -89,7 +89,7 @@ def _has_fired(signal: _Signal) -> bool:
     return isinstance(signal, asyncio.Event) and signal.is_set()
 
 
-def stop_on(signal: _Signal, reason: str = STOPPED) -> Passing[ToolCallDelta | Finish]:
+def stop_on(signal: _Signal, reason: str = STOPPED_BY_USER) -> Passing[ToolCallDelta | Finish]:
     """End the answer with `reason` when an Observable gives an item, an Event is set or an awaitable is done.
 
     a    b    -                 c

@@ -3,10 +3,10 @@
 import re
 from io import StringIO
 
-from .._model.chunks import absent_arguments
-from .._util.errors import over_limit
+from .._model.chunks import default_arguments
+from .._util.errors import limit_error
 from .._util.json import parse_object
-from .._util.unicode import mend, rejoin
+from .._util.unicode import fix_surrogates, join_surrogates
 
 _MARKS = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 _LONGEST_BLANK = 64
@@ -25,14 +25,14 @@ class Arguments:
 
     def add(self, text: str) -> str:
         """Take a fragment, and give what can be sent now."""
-        text, self._half = rejoin(self._half, text)
+        text, self._half = join_surrogates(self._half, text)
         self._size += len(text)
         if self._size > self._max_size:
-            raise over_limit("A tool call's JSON", "max_arguments", self._max_size, "tool_call()")
+            raise limit_error("A tool call's JSON", "max_arguments", self._max_size, "tool_call()")
         if self._lead is not None:
             text = self._lead + text
             if text.strip() == "null":
-                text = absent_arguments(cut_off=False)
+                text = default_arguments(cut_off=False)
             elif "null".startswith(text.strip()) and len(text) < _LONGEST_BLANK:
                 self._lead = text
                 return ""
@@ -49,10 +49,10 @@ class Arguments:
 
     def rest(self, *, cut_off: bool) -> str:
         """What is left to send at the end."""
-        rest = (self._lead or "") + mend(self._half)
+        rest = (self._lead or "") + fix_surrogates(self._half)
         blank = self._lead is not None and not rest.strip()
         self._lead, self._half = None, ""
-        return absent_arguments(cut_off=cut_off) or rest if blank else rest
+        return default_arguments(cut_off=cut_off) or rest if blank else rest
 
     def _scan(self, text: str) -> None:
         marks = _MARKS.findall(text, self._escaping)
@@ -66,7 +66,7 @@ class Arguments:
                 self._depth += 1
                 self.whole = False
                 if self._depth > self._max_depth:
-                    raise over_limit("The nesting of a tool call's JSON", "max_depth", self._max_depth, "tool_call()")
+                    raise limit_error("The nesting of a tool call's JSON", "max_depth", self._max_depth, "tool_call()")
             elif mark in "}]":
                 self._depth -= 1
                 self.whole = self._depth <= 0

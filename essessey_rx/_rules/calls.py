@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from .._model.chunks import ProviderData, ToolCall
-from .._util.errors import PipelineError, ProtocolError, over_limit
-from .._util.unicode import mend
+from .._util.errors import PipelineError, ProtocolError, limit_error
+from .._util.unicode import fix_surrogates
 from .arguments import Arguments
 
 
@@ -80,7 +80,7 @@ class Calls:
             announced = call.name if call and call.named_again else ""
             self._count += 1
             if self._count > self._max_calls:
-                raise over_limit("The number of tool calls", "max_calls", self._max_calls, "tool_call()")
+                raise limit_error("The number of tool calls", "max_calls", self._max_calls, "tool_call()")
             earlier, call, is_new = call, Call(Arguments(*self._limits), key[0], name=name or announced), True
             if earlier and earlier.whole and not earlier.ended and call.name == earlier.name:
                 id = id or earlier.given_id * earlier.id_again
@@ -160,4 +160,4 @@ def _label(what: str, value: object) -> str:
         return ""
     if not isinstance(value, str):
         raise PipelineError(f"A tool call's {what} must be a str, not {type(value).__name__}. Convert it.")
-    return mend(value)
+    return fix_surrogates(value)

@@ -3,7 +3,15 @@
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from .._model.chunks import CUT_OFF, STOPPED, Finish, ToolCall, ToolCallDelta, ToolResult, arguments_text
+from .._model.chunks import (
+    CUT_OFF_REASONS,
+    STOPPED_BY_USER,
+    Finish,
+    ToolCall,
+    ToolCallDelta,
+    ToolResult,
+    arguments_text,
+)
 from .._model.events import ContentBlockStart, ContentBlockStop
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .calls import Call, Calls
@@ -49,7 +57,7 @@ class Unfinished:
             if not (call.whole and spare_whole_calls):
                 yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
         # Under any other reason, message() would ask the client to run a call that the server may have begun.
-        yield Finish(reason if spare_whole_calls or whole_calls <= 0 or reason in CUT_OFF else STOPPED)
+        yield Finish(reason if spare_whole_calls or whole_calls <= 0 or reason in CUT_OFF_REASONS else STOPPED_BY_USER)
 
     def _fragment(self, delta: ToolCallDelta) -> None:
         self._calls = self._calls or Calls(_NO_LIMIT, _NO_LIMIT, Limits().max_calls)

@@ -11,10 +11,10 @@ from .._model.events import (
     Event,
     Ping,
     Write,
-    start_of,
-    stop_of,
+    start_event,
+    stop_event,
 )
-from .._util.errors import PipelineError, not_open
+from .._util.errors import PipelineError, not_open_error
 
 _NO_CONTENT = Finish | Note | RichOutput | Ping
 
@@ -62,14 +62,14 @@ class Numbering:
     def _start(self, start: ContentBlockStart, passing: int | None) -> None:
         if self.is_open:
             self.close()
-        self.send(start if start.index == self.index else start_of(start, self.index))
+        self.send(start if start.index == self.index else start_event(start, self.index))
         self.write, self.is_open, self.passing = self._out.text_writer(self.index, start.type), True, passing
 
     def close(self, *, incomplete: bool = False) -> None:
         if self.is_open:
             self.is_open, self.passing = False, None
             self.index += 1
-            self.send(stop_of(self.index - 1, incomplete))
+            self.send(stop_event(self.index - 1, incomplete))
 
     def relay(self, item: Any) -> None:
         """Pass an item on, renumbered if it belongs to a block."""
@@ -81,7 +81,7 @@ class Numbering:
         elif kind is not ContentBlockDelta and kind is not ContentBlockStop:
             self.send(item)
         elif item.index != self.passing:
-            raise not_open(item.index)
+            raise not_open_error(item.index)
         elif kind is ContentBlockDelta:
             self.write(item.text)
         else:

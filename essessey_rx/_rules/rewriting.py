@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, Protocol, TypeAlias
 
 from .._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     SIGNATURE,
     WHOLE_BLOCK,
     Chunk,
@@ -21,7 +21,7 @@ from .._model.chunks import (
 from .._model.events import ContentBlockStart
 from .._model.kinds import TEXT, THINKING
 from .._util.errors import PipelineError
-from .._util.unicode import mend, rejoin
+from .._util.unicode import fix_surrogates, join_surrogates
 from .numbering import is_content
 from .unclaimed import too_late
 
@@ -71,14 +71,14 @@ class Rewriting:
 
     def feed(self, item: Any) -> Iterator[Any]:
         if isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
-            text, self._half = rejoin(self._half, item if isinstance(item, str) else item.text)
+            text, self._half = join_surrogates(self._half, item if isinstance(item, str) else item.text)
             if text:
                 yield self._write(text)
         elif isinstance(item, ContentBlockStart) and item.type == BLOCK_TYPES[self._takes]:
             raise too_late(item.type)
         elif is_content(item) or (isinstance(item, Finish) and item.stop_reason):
             yield from self.flush()
-            if self._stop_reason and isinstance(item, Finish) and item.stop_reason not in CUT_OFF:
+            if self._stop_reason and isinstance(item, Finish) and item.stop_reason not in CUT_OFF_REASONS:
                 item = replace(item, stop_reason=self._stop_reason)
             yield _AsItCame([item])
         elif isinstance(item, Citation | ProviderData) and self._rewriter is not None:
@@ -94,7 +94,7 @@ class Rewriting:
     def flush(self) -> Iterator[Any]:
         if self._half:
             half, self._half = self._half, ""
-            yield self._write(mend(half))
+            yield self._write(fix_surrogates(half))
         if self._rewriter is not None:
             rewriter, self._rewriter = self._rewriter, None
             yield rewriter.flush()

@@ -5,8 +5,8 @@ from io import StringIO
 from typing import Protocol
 
 from .._model.kinds import TEXT
-from .._util.errors import MIB, PipelineError, over_limit, require_positive
-from .._util.unicode import mend, rejoin
+from .._util.errors import MIB, PipelineError, limit_error, require_positive
+from .._util.unicode import fix_surrogates, join_surrogates
 from .numbering import Numbering
 from .rewriting import refuse_async
 
@@ -22,7 +22,7 @@ class TextBlock:
 
     def write(self, text: str) -> None:
         if type(text) is not str or not text.isascii() or self._half:
-            text, self._half = rejoin(self._half, text)
+            text, self._half = join_surrogates(self._half, text)
         if text:
             if not self.started:
                 self.start()
@@ -36,7 +36,7 @@ class TextBlock:
         """Send all that is held back, as no more text is coming."""
         if self._half:
             half, self._half = self._half, ""
-            self.write(mend(half))
+            self.write(fix_surrogates(half))
 
     def close(self) -> None:
         if self._half:
@@ -70,7 +70,7 @@ class RewrittenBlock:
     def write(self, text: str) -> None:
         if self._failed:
             raise PipelineError("An earlier write to this block failed. Call close() before writing again.")
-        text, self._half = rejoin(self._half, text)
+        text, self._half = join_surrogates(self._half, text)
         if text:
             self._failed = True
             if self._rewriter is None:
@@ -82,7 +82,7 @@ class RewrittenBlock:
         try:
             if self._half and not self._failed:
                 half, self._half = self._half, ""
-                self.write(mend(half))
+                self.write(fix_surrogates(half))
             if self._rewriter is not None and not self._failed:
                 self._put(self._rewriter.flush())
         finally:
@@ -143,7 +143,7 @@ class _Lines:
     def _add(self, piece: str) -> None:
         self._size += self._line.write(piece)
         if self._size > self._limit:
-            raise over_limit("A line", "max_line", self._limit, "line_block() or LineStreamer")
+            raise limit_error("A line", "max_line", self._limit, "line_block() or LineStreamer")
 
     def _take(self) -> str:
         line = self._line.getvalue()

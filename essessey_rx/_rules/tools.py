@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     Approval,
     Citation,
     DataPart,
@@ -23,14 +23,14 @@ from .._model.chunks import (
     ToolCallDelta,
     ToolProgress,
     ToolResult,
-    absent_arguments,
     arguments_text,
+    default_arguments,
 )
 from .._model.events import ContentBlockStart
 from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
-from .._util.errors import MIB, PipelineError, ProtocolError, over_limit
+from .._util.errors import MIB, PipelineError, ProtocolError, limit_error
 from .._util.json import JsonText, content_text
-from .._util.unicode import mend
+from .._util.unicode import fix_surrogates
 from .calls import Call, Calls
 from .held import ITEM_COST, cost_of
 from .numbering import Numbering, is_content
@@ -81,7 +81,7 @@ class ToolBlocks:
             self._result(item)
         elif isinstance(item, Finish):
             if item.stop_reason:
-                self._end_calls(item.response, cut_off=item.stop_reason in CUT_OFF)
+                self._end_calls(item.response, cut_off=item.stop_reason in CUT_OFF_REASONS)
                 self._advance()
             self._numbering.send(item)
         elif isinstance(item, Note | RichOutput):
@@ -92,7 +92,7 @@ class ToolBlocks:
             self._hold(item)
         self._advance()
         if self._held > self._max_held:
-            raise over_limit("What waits behind an unfinished tool call", "max_held", self._max_held, "tool_call()")
+            raise limit_error("What waits behind an unfinished tool call", "max_held", self._max_held, "tool_call()")
 
     def finish(self, *, cut_off: bool) -> None:
         self._end_calls(None, cut_off=cut_off)
@@ -131,8 +131,8 @@ class ToolBlocks:
         if not chunk.name:
             raise PipelineError("A ToolCall has no name. Give it the name of the tool.")
         if chunk.provider_executed:
-            start = ContentBlockStart(0, PROVIDER_CALL.name, mend(chunk.id), mend(chunk.name))
-            text = mend(arguments_text(chunk.arguments)) or absent_arguments(cut_off=False)
+            start = ContentBlockStart(0, PROVIDER_CALL.name, fix_surrogates(chunk.id), fix_surrogates(chunk.name))
+            text = fix_surrogates(arguments_text(chunk.arguments)) or default_arguments(cut_off=False)
             self._running[start.id] = None
             self._hold(_Whole(start, text, chunk.native))
             return

@@ -8,7 +8,7 @@ from typing import Any
 from .._formats._base.dialect import Dialect
 from .._formats._base.wire import Wire
 from .._formats.essessey.read_stream import UNREADABLE, items_in
-from .._formats.table import dialect_named
+from .._formats.table import get_dialect
 from .._framing.sse import frame_sender
 from .._model.chunks import SIGNATURE, Note, ProviderData, RichOutput
 from .._model.events import (
@@ -24,11 +24,10 @@ from .._model.events import (
     MessageStart,
     ProtocolEvent,
     Write,
-    checked_delta,
+    check_delta,
 )
 from .._model.kinds import NOTES
-from .._util.json import dumps, loads
-from .._util.json_node import known
+from .._util.json import dumps, loads, without_none
 from .._util.log import debug_method
 from .sinks import MultiSink, Sink, drain_of, keep_up_of, require_sink
 
@@ -47,7 +46,7 @@ class Channel:
         require_sink(sink)
         self._wire = Wire(sink.emit, frame_sender(sink))
         self._detoured: list[tuple[Event, bytes]] = []  # each with what `dumps` makes of it if it comes back unchanged
-        self._dialect = dialect_named(dialect)()
+        self._dialect = get_dialect(dialect)()
         self._dialect.wire = Wire(partial(self._take_detour, detour)) if detour else self._wire
         self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
         self._keep_up = keep_up_of(sink)
@@ -75,7 +74,7 @@ class Channel:
                 await wait()
             except Exception as error:
                 self._wire.note_failure(error)
-                name_event(error, "buffered events")
+                add_event_note(error, "buffered events")
                 raise
 
     def send(self, item: Sendable) -> None:
@@ -99,13 +98,13 @@ class Channel:
                     return
         except Exception as error:
             fields = _describe(item)
-            name_event(error, fields["event_type"], fields.get("index"))
+            add_event_note(error, fields["event_type"], fields.get("index"))
             raise
         if self._debug:
             self._debug(_SENT, **_describe(item))
 
     def text_writer(self, index: int, type: str) -> Write:
-        """`send` for the deltas of one block. The caller hands what it raises to `name_event`."""
+        """`send` for the deltas of one block. The caller hands what it raises to `add_event_note`."""
         send, debug = self._dialect.text_writer(index, type), self._debug
         if debug is None:
             return send
@@ -120,9 +119,9 @@ class Channel:
         if self._by_hand is None or self._by_hand[0] != (index, type):
             self._by_hand = (index, type), self.text_writer(index, type)
         try:
-            self._by_hand[1](checked_delta(text))
+            self._by_hand[1](check_delta(text))
         except Exception as error:
-            name_event(error, DELTA, index)
+            add_event_note(error, DELTA, index)
             raise
 
     def publish(self, name: str, data: object) -> None:
@@ -133,11 +132,11 @@ class Channel:
             return
         self._by_hand, item = None, _understood(name, data)
         index = data.get("index") if isinstance(data, Mapping) else None
-        fields = _describe(item) if item else known(event_type=name, index=index if type(index) is int else None)
+        fields = _describe(item) if item else without_none(event_type=name, index=index if type(index) is int else None)
         try:
             self._wire.emit(Event(name if self._dialect.names_events else UNNAMED, dumps(data)))
         except Exception as error:
-            name_event(error, name, fields.get("index"))
+            add_event_note(error, name, fields.get("index"))
             raise
         self._count(item)
         if self._debug:
@@ -162,7 +161,7 @@ class Channel:
             self.next_index = 0
 
 
-def name_event(error: Exception, event_type: str, index: int | None = None) -> None:
+def add_event_note(error: Exception, event_type: str, index: int | None = None) -> None:
     error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
 
 

@@ -11,7 +11,7 @@ from .._model.events import (
     MessageStart,
     MessageStop,
     Ping,
-    checked_delta,
+    check_delta,
 )
 from .._model.kinds import TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from .._util.errors import PipelineError
@@ -90,13 +90,13 @@ class Publisher:
         self._channel.send(ContentBlockStop(index))
 
     def send_tool_use_block(self, index: int, tool_use_id: str, name: str, input_json: str) -> None:
-        checked_delta(input_json)
+        check_delta(input_json)
         self.send_tool_use_start(index, tool_use_id, name)
         self.send_tool_input_delta(index, input_json)
         self.send_content_block_stop(index)
 
     def send_tool_result_block(self, index: int, tool_use_id: str, result_text: str, is_error: bool = False) -> None:
-        checked_delta(result_text)
+        check_delta(result_text)
         self.send_tool_result_start(index, tool_use_id, is_error)
         self.send_tool_result_delta(index, result_text)
         self.send_content_block_stop(index)

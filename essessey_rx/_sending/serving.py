@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 from .._engine.loops import resolve
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
-from .._formats.table import dialect_named
+from .._formats.table import get_dialect
 from .._model.events import Event
 from .._util.errors import EssesseyError, PipelineError
 from .channel import Channel
@@ -96,7 +96,7 @@ class ShuttingDownError(StoreError):
 
 def stored_dialect(name: str) -> type[Dialect]:
     try:
-        return dialect_named(name)
+        return get_dialect(name)
     except PipelineError:
         raise StoreError(
             f"The stream is in the dialect {name!r}, which this process does not know. "

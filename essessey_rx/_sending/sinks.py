@@ -12,7 +12,7 @@ from .._engine.loops import Drain
 from .._framing.sse import Frames
 from .._model import html
 from .._model.events import Event
-from .._util.errors import MIB, PipelineError, over_limit, require_positive
+from .._util.errors import MIB, PipelineError, limit_error, require_positive
 
 T = TypeVar("T")
 MAX_BUFFER = 256 * MIB
@@ -32,7 +32,7 @@ def drain_of(sink: object) -> Drain | None:
     return getattr(sink, "drain", None)
 
 
-class Confirming:
+class FlushingSink:
     """A sink whose `drain` costs more than backpressure needs. A run waits for `keep_up` between items instead."""
 
     def __init__(self, keep_up: Drain | None) -> None:
@@ -43,7 +43,7 @@ def keep_up_of(sink: object) -> Drain | None:
     """What to wait for between items. `drain_of` is for the end."""
     drain = drain_of(sink)
     is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")  # a subclass's own drain may do more
-    return sink._keep_up if isinstance(sink, Confirming) and is_ours else drain
+    return sink._keep_up if isinstance(sink, FlushingSink) and is_ours else drain
 
 
 def require_sink(sink: object) -> None:
@@ -95,7 +95,7 @@ def _write_all(file: io.RawIOBase, data: bytes) -> None:
         data = data[written:]
 
 
-class MultiSink(Confirming):
+class MultiSink(FlushingSink):
     """Gives each event to every sink. When one fails the rest are still served, and then its error is raised."""
 
     def __init__(self, *sinks: Sink) -> None:
@@ -149,7 +149,7 @@ class MessageSink(Generic[T]):
     def emit(self, event: Event) -> None:
         size = len(event.data)
         if self._size + size > self._limit:
-            raise over_limit("What waits for `await pub.drain()`", "max_buffer", self._limit, type(self).__name__)
+            raise limit_error("What waits for `await pub.drain()`", "max_buffer", self._limit, type(self).__name__)
         self._waiting.append((self._encode(event), size))
         self._size += size
 

@@ -22,15 +22,15 @@ from .._model.events import (
     MessageStop,
     Ping,
     Write,
-    start_of,
-    stop_of,
+    start_event,
+    stop_event,
 )
 from .._model.kinds import NOTES
 from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._rules.unclaimed import refuse_content
-from .._util.errors import PipelineError, broken_rule, not_open
-from .channel import Channel, name_event
+from .._util.errors import PipelineError, not_open_error, rule_error
+from .channel import Channel, add_event_note
 
 OnTurn = Callable[[Turn], object] | None
 
@@ -56,7 +56,7 @@ class Writer(Stage):
             self._open_block(item)
         elif kind is ContentBlockDelta or kind is ContentBlockStop:
             if item.index not in self._open:
-                raise not_open(item.index)
+                raise not_open_error(item.index)
             if kind is ContentBlockDelta:
                 self._open[item.index](item.text)
             else:
@@ -72,7 +72,7 @@ class Writer(Stage):
             self._channel.send(item)
         elif kind in NOTES:
             if self._transcript.ending or self._transcript.ended:
-                raise broken_rule(5, "a note follows the end of the message")
+                raise rule_error(5, "a note follows the end of the message")
             self._transcript.add(note := NOTES[kind].checked(item))
             self._channel.send(note)
         elif isinstance(item, Finish):
@@ -85,7 +85,7 @@ class Writer(Stage):
 
     def on_input_end(self, error: Exception | None) -> None:
         if error is None and self._transcript.started and not self._transcript.ended:
-            raise broken_rule(5, "it ends inside the message. Put operators that cut it short before message()")
+            raise rule_error(5, "it ends inside the message. Put operators that cut it short before message()")
 
     def on_close(self, error: Exception | None) -> None:
         if self._channel.sink_error is None:
@@ -127,7 +127,7 @@ class Writer(Stage):
     def _open_block(self, start: ContentBlockStart) -> None:
         # Others may have sent blocks on this channel since our last.
         index = self._transcript.next_index = self._channel.next_index
-        ours = start if start.index == index else start_of(start, index)
+        ours = start if start.index == index else start_event(start, index)
         self._transcript.check_start(index)
         try:
             self._channel.send(ours)
@@ -144,7 +144,7 @@ class Writer(Stage):
                     send(text)
                     keep(text)
                 except Exception as error:
-                    name_event(error, DELTA, index)
+                    add_event_note(error, DELTA, index)
                     self.close(error)
 
         self._open[start.index] = write
@@ -153,7 +153,7 @@ class Writer(Stage):
         if block := self._transcript.open:
             self._open.clear()
             self._transcript.close_block(incomplete=incomplete)
-            self._channel.send(stop_of(block.index, incomplete))
+            self._channel.send(stop_event(block.index, incomplete))
 
     def _end(self, ending: MessageDelta | MessageError) -> None:
         try:

@@ -33,16 +33,16 @@ class LimitError(EssesseyError):
     """Input went past a stated limit."""
 
 
-def over_limit(what: str, name: str, limit: int, owner: str) -> LimitError:
+def limit_error(what: str, name: str, limit: int, owner: str) -> LimitError:
     return LimitError(f"{what} went past {name}={limit}. If that is expected, pass a larger {name} to {owner}.")
 
 
-def broken_rule(number: int, how: str) -> ProtocolError:
+def rule_error(number: int, how: str) -> ProtocolError:
     return ProtocolError(f"The stream breaks rule {number}: {how}.")
 
 
-def not_open(index: int) -> ProtocolError:
-    return broken_rule(
+def not_open_error(index: int) -> ProtocolError:
+    return rule_error(
         2,
         f"a delta or stop came for block {index}, which is not open. Send its start first. "
         "Merge or filter chunks before the block operators; after them, keep each block whole",

@@ -11,7 +11,7 @@ from uuid import UUID
 import orjson
 
 from .errors import PipelineError
-from .unicode import mend
+from .unicode import fix_surrogates
 
 _DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
@@ -47,9 +47,9 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 _decode = json.JSONDecoder(parse_constant=_refuse).decode
 
 
-def exact_text(value: Any) -> str:
+def json_text(value: Any) -> str:
     try:
-        return mend(_encode(value))
+        return fix_surrogates(_encode(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise PipelineError(f"Cannot write this value as JSON: {error}. Convert it first.") from error
 
@@ -59,20 +59,20 @@ def dumps(value: Any) -> bytes:
         # The slice is a copy, which drops the 4 KiB that orjson leaves attached to each result.
         return orjson.dumps(value, _plain, orjson.OPT_APPEND_NEWLINE)[:-1]
     except TypeError:
-        return exact_text(value).encode()
+        return json_text(value).encode()
 
 
 def content_text(value: Any) -> str:
-    return mend(value) if isinstance(value, str) else JsonText(dumps(value).decode())
+    return fix_surrogates(value) if isinstance(value, str) else JsonText(dumps(value).decode())
 
 
-def plain_json(value: Any) -> Any:
-    return loads(exact_text(value))
+def to_json_value(value: Any) -> Any:
+    return loads(json_text(value))
 
 
-def as_written(text: str) -> orjson.Fragment:
+def raw_json(text: str) -> orjson.Fragment:
     """Valid JSON, to be sent with its numbers' own digits. A line break in it is only white space."""
-    return orjson.Fragment(mend(text).replace("\r", " ").replace("\n", " "))
+    return orjson.Fragment(fix_surrogates(text).replace("\r", " ").replace("\n", " "))
 
 
 def loads(data: str | bytes) -> Any:
@@ -83,7 +83,7 @@ def loads(data: str | bytes) -> Any:
         raise ValueError("nested too deeply") from None
 
 
-def loads_quickly(data: bytes) -> Any:
+def loads_fast(data: bytes) -> Any:
     """`loads`, through orjson where that gives the same."""
     if _LARGE_INTEGER not in data.translate(_DIGITS_AS_ZERO):
         try:
@@ -100,3 +100,8 @@ def parse_object(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def without_none(**values: Any) -> dict[str, Any]:
+    """Clients refuse null in an optional field."""
+    return {name: value for name, value in values.items() if value is not None}

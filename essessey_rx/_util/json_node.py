@@ -6,77 +6,72 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from .errors import ProtocolError
-from .unicode import mend
+from .unicode import fix_surrogates
 
 T = TypeVar("T")
 _WORDS = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
 _ONLY_IN_FLIGHT = ("call",)
 
 
-class Node:
+class JsonNode:
     """A value and its place. An absent key reads as null."""
 
     __slots__ = ("_key", "_parent", "value")
 
-    def __init__(self, value: Any, key: str | int, parent: "Node | str") -> None:
+    def __init__(self, value: Any, key: str | int, parent: "JsonNode | str") -> None:
         """The root's `parent` is the advice that ends each error."""
         self.value, self._key, self._parent = value, key, parent
 
-    def __getitem__(self, key: str) -> "Node":
-        return Node(None if self.value is None else self.of(Mapping).get(key), key, self)
+    def __getitem__(self, key: str) -> "JsonNode":
+        return JsonNode(None if self.value is None else self.expect(Mapping).get(key), key, self)
 
-    def __iter__(self) -> Iterator["Node"]:
-        return (Node(value, position, self) for position, value in enumerate(self.of(list, [])))
+    def __iter__(self) -> Iterator["JsonNode"]:
+        return (JsonNode(value, position, self) for position, value in enumerate(self.expect(list, [])))
 
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def of(self, kind: Any, default: Any = MISSING) -> Any:
+    def expect(self, kind: Any, default: Any = MISSING) -> Any:
         if self.value is None and default is not MISSING:
             return default
         if not isinstance(self.value, kind) or (kind is int and isinstance(self.value, bool)):
-            raise self.fault(f"must be {_WORDS[kind]}")
-        return mend(self.value) if kind is str else self.value
+            raise self.error(f"must be {_WORDS[kind]}")
+        return fix_surrogates(self.value) if kind is str else self.value
 
     def text(self, default: Any = MISSING) -> str:
-        return self.of(str, default)  # type: ignore[no-any-return]
+        return self.expect(str, default)  # type: ignore[no-any-return]
 
     @property
     def place(self) -> str:
-        if not isinstance(self._parent, Node):
+        if not isinstance(self._parent, JsonNode):
             return str(self._key)
         return self._parent.place + (f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}")
 
-    def fault(self, problem: str, fix: str = "") -> ProtocolError:
+    def error(self, problem: str, fix: str = "") -> ProtocolError:
         root = self
-        while isinstance(root._parent, Node):
+        while isinstance(root._parent, JsonNode):
             root = root._parent
         return ProtocolError(f"{self.place} {problem}. {fix or root._parent}")
 
     def build(self, cls: type[T], *, whole: bool = False) -> T:
-        """A dataclass, from what `fields_of` gave. With `whole`, no field may be absent."""
+        """A dataclass, from what `stored_fields` gave. With `whole`, no field may be absent."""
         values: dict[str, Any] = {}
         for field in fields(cls):  # type: ignore[arg-type]
-            if field.name in self.of(Mapping) and field.name not in _ONLY_IN_FLIGHT:
+            if field.name in self.expect(Mapping) and field.name not in _ONLY_IN_FLIGHT:
                 values[field.name] = self[field.name].typed(field.type)
             elif field.default is MISSING or (whole and field.name not in _ONLY_IN_FLIGHT):
-                raise self[field.name].fault("is missing")
+                raise self[field.name].error("is missing")
         return cls(**values)
 
     def typed(self, annotation: Any) -> Any:
         if annotation is Any:
             return self.value
         if isinstance(annotation, UnionType):
-            return self.of(next(kind for kind in get_args(annotation) if kind is not NoneType), None)
+            return self.expect(next(kind for kind in get_args(annotation) if kind is not NoneType), None)
         if get_origin(annotation) is tuple:
             return tuple(element.text() for element in self)
-        return self.of(get_origin(annotation) or annotation)
+        return self.expect(get_origin(annotation) or annotation)
 
 
-def fields_of(value: Any) -> dict[str, Any]:
+def stored_fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in _ONLY_IN_FLIGHT}
-
-
-def known(**values: Any) -> dict[str, Any]:
-    """Clients refuse null in an optional field."""
-    return {name: value for name, value in values.items() if value is not None}

@@ -7,14 +7,14 @@ from .errors import PipelineError
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def mend(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Join surrogate pairs, and put U+FFFD for each half that stands alone."""
     if _SURROGATE.search(text):
         return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return text
 
 
-def rejoin(half: str, text: str) -> tuple[str, str]:
+def join_surrogates(half: str, text: str) -> tuple[str, str]:
     """Go on from the half that the last chunk left. Gives the whole characters, and the half now left."""
     if not isinstance(text, str):
         raise PipelineError(f"A chunk's text must be a str, not {type(text).__name__}. Convert it, or leave it out.")
@@ -22,5 +22,5 @@ def rejoin(half: str, text: str) -> tuple[str, str]:
     if text.isprintable():  # so it has no surrogate
         return text, ""
     if "\ud800" <= text[-1:] <= "\udbff":
-        return mend(text[:-1]), text[-1]
-    return mend(text), ""
+        return fix_surrogates(text[:-1]), text[-1]
+    return fix_surrogates(text), ""

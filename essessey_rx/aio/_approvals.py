@@ -4,7 +4,7 @@ import hmac
 import json
 from typing import Any
 
-from .._model.chunks import Approval, ToolCall, is_fit_to_run
+from .._model.chunks import Approval, ToolCall, is_runnable
 from .._model.kinds import TOOL_RESULT
 from .._model.turn import Turn
 from .._util.errors import ProtocolError
@@ -39,7 +39,7 @@ def open_calls(turn: Turn, secret: bytes | None) -> list[tuple[ToolCall, Approva
     for call in turn.tool_calls:
         if call.id not in answered:
             answered.add(call.id)  # so that a call posted twice runs once
-            genuine = approval_id(secret, call) if secret and posted and is_fit_to_run(str(call.arguments)) else None
+            genuine = approval_id(secret, call) if secret and posted and is_runnable(str(call.arguments)) else None
             # A dict compares hashes first, so the time of this tells nothing of how close a guess was.
             calls.append((call, posted.pop(genuine, None) if genuine else None))
     if any(note.approved is not None for note in posted.values()):

@@ -12,7 +12,7 @@ from .._model.chunks import Chunk, EndBlock, Finish, RichOutput
 from .._model.usage import Tally
 from .._rules.held import cost_of
 from .._rules.numbering import is_content
-from .._util.errors import MIB, PipelineError, over_limit, require_positive
+from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.log import log_failure
 
 _When = Callable[[Exception], bool | Awaitable[bool]] | None
@@ -34,7 +34,7 @@ class _Candidate:
             self.opening.append(item := self.reader.take())
             self._cost += cost_of(item)
             if self._cost > self._max_held:
-                raise over_limit("What a source gave before any content", "max_held", self._max_held, self._owner)
+                raise limit_error("What a source gave before any content", "max_held", self._max_held, self._owner)
         return False
 
     def new_reports(self) -> list[Finish]:

@@ -10,7 +10,7 @@ from typing import Any
 from .._engine.pipeline import Pipeline, Source
 from .._engine.readers import Combination, Reader, Readers
 from .._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     Approval,
     Chunk,
     DataPart,
@@ -81,7 +81,7 @@ class _Message:
         item = speaker.release()
         if isinstance(item, Finish):
             self._last_reason = item.stop_reason
-            if item.stop_reason in CUT_OFF:
+            if item.stop_reason in CUT_OFF_REASONS:
                 self._cut_off_reason = item.stop_reason
         elif isinstance(item, ToolCallDelta) and item.response is None:
             item = replace(item, response=speaker.token)
@@ -99,7 +99,7 @@ class _Message:
 
     def ending(self) -> Iterator[Finish]:
         """If any source was cut off, the message is: it may hold half a call."""
-        if self._cut_off_reason and self._last_reason not in CUT_OFF:
+        if self._cut_off_reason and self._last_reason not in CUT_OFF_REASONS:
             yield Finish(self._cut_off_reason)
 
     def _own_id(self, speaker: _Speaker, id: str, *, is_call: bool) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     NOT_RUN,
     Approval,
     Chunk,
@@ -17,7 +17,7 @@ from .._model.chunks import (
     RichOutput,
     ToolCall,
     ToolResult,
-    denial,
+    denial_text,
 )
 from .._model.conversation import Chat, Round, round_of
 from .._model.turn import Turn
@@ -84,7 +84,7 @@ class _Rounds:
                         yield chunk
             turn, total = answer.turn(), answer.total
             calls = turn.tool_calls
-            if turn.stop_reason in CUT_OFF or not (calls or turn.stop_reason in _PAUSES):
+            if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSES):
                 yield Finish(turn.stop_reason or "end_turn")
                 return
             # Ends the calls now, so that the client need not wait for a result to see the last one close.
@@ -121,7 +121,7 @@ class _Rounds:
                 work.calls.append(failed(call, NOT_RUN))
             else:
                 work.before.append(replace(approval, call_id=call.id))
-                work.calls.append(call if approval.approved else failed(call, denial(approval.reason)))
+                work.calls.append(call if approval.approved else failed(call, denial_text(approval.reason)))
         return work
 
 

@@ -16,7 +16,7 @@ from .._model.kinds import NOTES
 from .._operators.message import error_text
 from .._util.errors import PipelineError, ProtocolError
 from .._util.json import content_text
-from .._util.unicode import mend
+from .._util.unicode import fix_surrogates
 from ._binding import asking, bound
 from ._tool import Tool
 
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 def failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
-    return Outcome(ToolResult(call.id, mend(for_model or text), True), ToolResult(call.id, text, True))
+    return Outcome(ToolResult(call.id, fix_surrogates(for_model or text), True), ToolResult(call.id, text, True))
 
 
 class Toolbox:

@@ -7,11 +7,11 @@ from typing import Any
 from .._formats.ag_ui import read_request as _ag_ui
 from .._formats.vercel import read_request as _vercel
 from .._model.conversation import Chat
-from .._util.errors import MIB, LimitError, PipelineError, ProtocolError, over_limit, require_positive
+from .._util.errors import MIB, LimitError, PipelineError, ProtocolError, limit_error, require_positive
 from .._util.json import loads
-from .._util.json_node import Node
+from .._util.json_node import JsonNode
 
-_READERS: dict[str, Callable[[Node, bool], Chat]] = {"vercel": _vercel.read, "ag-ui": _ag_ui.read}
+_READERS: dict[str, Callable[[JsonNode, bool], Chat]] = {"vercel": _vercel.read, "ag-ui": _ag_ui.read}
 
 
 class _BodyTooLargeError(LimitError, ProtocolError):
@@ -39,9 +39,9 @@ def read_chat(
         except ValueError as error:
             raise ProtocolError(f"The body is not JSON: {error}. Post what the {dialect} client does.") from None
     _check_values(value, max_body, max_depth)
-    root = Node(value, "body", f"Post what the {dialect} client does.")
-    root.of(Mapping)
-    root["messages"].of(list)
+    root = JsonNode(value, "body", f"Post what the {dialect} client does.")
+    root.expect(Mapping)
+    root["messages"].expect(list)
     return _READERS[dialect](root, allow_system)
 
 
@@ -65,4 +65,4 @@ def _check_values(body: object, max_body: int, max_depth: int) -> None:
 
 
 def _too_large(what: str, name: str, limit: int) -> ProtocolError:
-    return _BodyTooLargeError(*over_limit(what, name, limit, "read_chat()").args)
+    return _BodyTooLargeError(*limit_error(what, name, limit, "read_chat()").args)

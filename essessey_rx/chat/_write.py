@@ -8,7 +8,7 @@ from .._formats._base.provider import PROVIDERS, USERS_PROVIDERS
 from .._formats.ag_ui import read_request as _ag_ui
 from .._formats.vercel import read_request as _vercel
 from .._util.errors import EssesseyError, PipelineError, ProtocolError
-from .._util.json import plain_json
+from .._util.json import to_json_value
 
 _CLIENTS: dict[str, Callable[[History], list[Message]]] = {
     "vercel": _vercel.write_messages,
@@ -27,7 +27,7 @@ def to_messages(history: History, format: str) -> list[Any]:
     history = list(history)
     try:
         if format in _CLIENTS:
-            return plain_json(_CLIENTS[format](history))  # type: ignore[no-any-return]
+            return to_json_value(_CLIENTS[format](history))  # type: ignore[no-any-return]
         return providers[format].write_messages(history)
     except EssesseyError:
         raise

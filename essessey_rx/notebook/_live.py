@@ -10,7 +10,7 @@ from .._formats.essessey.read_stream import items_in
 from .._formats.essessey.reassemble import Reader
 from .._model.chunks import ToolProgress
 from .._model.events import Event
-from .._model.kinds import NOTES, kind_named
+from .._model.kinds import NOTES, block_kind
 from .._sending.sinks import Sink
 from .._util.errors import require_positive
 from .._util.json import loads
@@ -54,7 +54,7 @@ class _Live:
 
     def _cards(self) -> HTML:
         turn = self._reader.transcript.turn()
-        answered = {block.id for block in turn.blocks if kind_named(block.type).is_result}
+        answered = {block.id for block in turn.blocks if block_kind(block.type).is_result}
         turn.parts += [note for id, note in self._progress.items() if id not in answered]
         return HTML(turn._repr_html_())  # type: ignore[no-untyped-call]
 

@@ -13,7 +13,7 @@ from .._model.events import (
     MessageDelta,
     MessageError,
 )
-from .._model.kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, kind_named, label
+from .._model.kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, block_kind, block_label
 from .._util.errors import PipelineError
 
 HOVER = 160  # characters
@@ -33,15 +33,15 @@ class Mark:
     chunk: type | None = None
 
     @staticmethod
-    def of(item: object) -> "Mark":
+    def expect(item: object) -> "Mark":
         item = Text(item) if isinstance(item, str) else item
         match item:
             case ContentBlockStart():
-                kind, index = kind_named(item.type), item.index
+                kind, index = block_kind(item.type), item.index
                 words = f"[{index} {kind.short_name or _short(item.type)}"
-                return Mark("start", kind.colour, words, f"block {index} starts", label(item), index)
+                return Mark("start", kind.colour, words, f"block {index} starts", block_label(item), index)
             case ContentBlockDelta():
-                colour, text = kind_named(item.type).colour, str(item.text)
+                colour, text = block_kind(item.type).colour, str(item.text)
                 return Mark("delta", colour, _short(text), f"delta of block {item.index}", text, item.index)
             case ContentBlockStop():
                 return Mark("stop", "", f"{item.index}]", f"block {item.index} stops", "", item.index)

@@ -10,7 +10,7 @@ from typing import Any, Self
 from .._engine.pipeline import Source, as_pipeline
 from .._engine.plan import WATCHER, plan_of
 from .._marbles.notation import COMPLETED, Row, Signal, write_row
-from .._util.errors import EssesseyError, PipelineError, over_limit, require_positive
+from .._util.errors import EssesseyError, PipelineError, limit_error, require_positive
 from ._tape import Tape
 
 _UNFINISHED = "This recording has not yet read its async source to the end. Await it first."
@@ -167,5 +167,5 @@ class recording:
 
     def _add(self, at: float, item: Any) -> None:
         if len(self._tape.items) >= self._max_items:
-            raise over_limit("A recording", "max_items", self._max_items, "recording()")
+            raise limit_error("A recording", "max_items", self._max_items, "recording()")
         self._tape.items.append((at, item))

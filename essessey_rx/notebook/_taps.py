@@ -21,7 +21,7 @@ class _Tap(Stage):
         self._trace, self._row = trace, row
 
     def handle(self, item: Any) -> None:
-        self._trace.add(self._row, Mark.of(item))
+        self._trace.add(self._row, Mark.expect(item))
         self.send(item)
 
     def on_close(self, error: Exception | None) -> None:

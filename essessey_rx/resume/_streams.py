@@ -8,10 +8,10 @@ from secrets import token_hex
 from time import monotonic
 from typing import Any
 
-from .._engine.closing import close_unread, to_its_end
+from .._engine.closing import await_shielded, close_unread
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
-from .._formats.table import dialect_named
+from .._formats.table import get_dialect
 from .._model.events import FAILED, Event
 from .._sending.publisher import Publisher
 from .._sending.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
@@ -64,7 +64,7 @@ class Streams:
                 claim = await self._claim(held, stream_id, _name_of(dialect))
             except BaseException:
                 try:
-                    await to_its_end(close_unread(pipeline))
+                    await await_shielded(close_unread(pipeline))
                 except Exception as error:
                     log_failure("closing the source failed", error)
                 raise
@@ -227,8 +227,8 @@ class Streams:
 
 
 def _name_of(dialect: str | type[Dialect]) -> str:
-    wanted = dialect_named(dialect)
-    if dialect_named(wanted.name) is not wanted:
+    wanted = get_dialect(dialect)
+    if get_dialect(wanted.name) is not wanted:
         raise PipelineError(f"Readers find a dialect by name, and {wanted.name!r} is another's. Give yours its own.")
     return wanted().name  # made here, so that one that cannot be made fails before the id is taken
 

@@ -9,10 +9,10 @@ from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .._engine.closing import to_its_end
+from .._engine.closing import await_shielded
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
-from .._formats.table import dialect_named
+from .._formats.table import get_dialect
 from .._framing.sse import Frames
 from .._sending.run import Job
 from .._sending.serving import (
@@ -56,7 +56,7 @@ class SSEResponse(Response):
         background: BackgroundTask | None = None,
     ) -> None:
         require_positive(keep_alive=keep_alive, send_timeout=send_timeout)
-        self._dialect, self._on_turn = dialect_named(dialect), on_turn
+        self._dialect, self._on_turn = get_dialect(dialect), on_turn
         if on_turn and isinstance(content, Follower):
             raise PipelineError("A reader of a stream has no Turn. Pass on_turn to Streams.start().")
         self._content = content if isinstance(content, Follower) else as_pipeline(content)
@@ -103,7 +103,7 @@ class SSEResponse(Response):
             # Middleware that cancels through anyio would cancel each of these waits anew.
             with anyio.CancelScope(shield=True):
                 job.stop()
-                await to_its_end(self._clean_up(client, job))
+                await await_shielded(self._clean_up(client, job))
 
     async def _clean_up(self, client: "_Client", job: Job) -> None:
         await client.close()

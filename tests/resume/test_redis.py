@@ -8,7 +8,7 @@ import pytest
 from redis.asyncio import Redis
 
 from essessey_rx import *
-from essessey_rx._formats.table import dialect_named
+from essessey_rx._formats.table import get_dialect
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
 from tests.helpers import TURN, SdkStream, send, stream, types, until
@@ -51,19 +51,19 @@ async def test_a_redis_restart_in_mid_stream_loses_nothing(server, redis):
 
 
 @pytest.mark.parametrize("fault", ["emptied", "evicted", "killed", "frozen"])
-async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, fault):
+async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, error):
     streams, turns = Streams(RedisStore(redis), timeout=2), []
     await streams.start("s", (source := SdkStream(["a"])) | OPERATORS, on_turn=turns.append)
     async with http_client(streams) as client:
         await read(streams, count=4)
         response = asyncio.create_task(client.get("/s"))
         await until(lambda: streams._feeds)
-        if fault in ("emptied", "evicted"):
-            await redis.delete(*await redis.keys("*" if fault == "emptied" else "*:events"))
+        if error in ("emptied", "evicted"):
+            await redis.delete(*await redis.keys("*" if error == "emptied" else "*:events"))
         else:
-            server.child.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+            server.child.send_signal(signal.SIGKILL if error == "killed" else signal.SIGSTOP)
         assert types((await response).content | decode_sse())[-2:] == ["content_block_delta", "error"]
-        assert (await client.get("/s")).status_code == (404 if fault in ("emptied", "evicted") else 503)
+        assert (await client.get("/s")).status_code == (404 if error in ("emptied", "evicted") else 503)
     await until(lambda: turns)
     assert (type(turns[0].exception), source.closed) == (StoreError, 1)
 
@@ -248,7 +248,7 @@ async def test_a_stream_that_a_full_redis_keeps_refusing_says_so(redis):
     await streams.aclose()
 
 
-class Shouting(dialect_named("essessey")):
+class Shouting(get_dialect("essessey")):
     name = "shouting"
     headers: ClassVar = {"x-voice": "loud"}
 

@@ -11,7 +11,7 @@ from fastapi import FastAPI, Response
 from redis.asyncio import Redis
 
 from essessey_rx import *
-from essessey_rx._formats.table import dialect_named
+from essessey_rx._formats.table import get_dialect
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
 from essessey_rx.web._response import SSEResponse
@@ -328,7 +328,7 @@ async def test_an_event_larger_than_a_page_arrives_live_and_late(make):
 
 
 async def test_a_dialect_that_readers_would_take_for_another_is_refused():
-    class Nameless(dialect_named("vercel")):
+    class Nameless(get_dialect("vercel")):
         pass
 
     with pytest.raises(PipelineError, match="name"):
@@ -336,7 +336,7 @@ async def test_a_dialect_that_readers_would_take_for_another_is_refused():
 
 
 async def test_a_dialect_that_cannot_be_made_leaves_the_id_free_and_the_source_closed():
-    class Unmade(dialect_named("essessey")):
+    class Unmade(get_dialect("essessey")):
         name = "unmade"
 
         def __init__(self):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from io import StringIO
 
 from ..._model.chunks import Note, ProviderData
-from ..._model.events import Block, ContentBlockStart, ContentBlockStop, Write, block_of
-from ..._model.kinds import CUSTOM, BlockKind, Payload, kind_named
+from ..._model.events import Block, ContentBlockStart, ContentBlockStop, Write, block_from_start
+from ..._model.kinds import CUSTOM, BlockKind, Payload, block_kind
 from ..._model.notes import carried, is_needed_back
-from ..._util.errors import not_open
-from ..._util.json import plain_json
+from ..._util.errors import not_open_error
+from ..._util.json import to_json_value
 from .dialect import Stenciled
 
 
@@ -49,7 +49,7 @@ class Blockwise(Stenciled):
             self.send(payload)
 
     def on_block_start(self, event: ContentBlockStart) -> None:
-        kind, block = kind_named(event.type), block_of(event)
+        kind, block = block_kind(event.type), block_from_start(event)
         block.is_json &= self.rich
         current = Open(block, kind, None if kind.is_prose else StringIO())
         self.on_opened(current)
@@ -57,7 +57,7 @@ class Blockwise(Stenciled):
 
     def text_writer(self, index: int, type: str) -> Write:
         if (current := self.open_blocks.get(index)) is None:
-            raise not_open(index)
+            raise not_open_error(index)
         delta, gathered = self.delta_of(current), current.text
         if delta is None:
             return (gathered or StringIO()).write
@@ -66,7 +66,7 @@ class Blockwise(Stenciled):
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
         if (current := self.open_blocks.pop(event.index, None)) is None:
-            raise not_open(event.index)
+            raise not_open_error(event.index)
         if current.text:
             current.block.text = current.text.getvalue()
         current.block.is_error |= event.incomplete
@@ -77,7 +77,7 @@ class Blockwise(Stenciled):
         if not isinstance(note, ProviderData):
             self.on_client_note(note, current)
         elif self.rich and is_needed_back(note):
-            data = plain_json(carried(note))  # refused now, or it would cost the block its stop
+            data = to_json_value(carried(note))  # refused now, or it would cost the block its stop
             if current is None or current.kind is CUSTOM or data.get("call", current.block.id) != current.block.id:
                 self.on_loose_data(data)
                 return

@@ -9,7 +9,7 @@ from typing import Any
 from ..._model.events import DONE, Event
 from ..._model.files import base64_text
 from ..._util.errors import ProviderError
-from ..._util.json import loads_quickly, plain_json
+from ..._util.json import loads_fast, to_json_value
 
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
@@ -75,14 +75,14 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(element) for element in value]
     if isinstance(value, Enum | date):
-        return plain_json(value)
+        return to_json_value(value)
     return base64_text(value) if isinstance(value, bytes) else value
 
 
 def items_in(event: Event, number: int) -> Sequence[Fields | None]:
     """Nearly always one. None stands for `[DONE]`."""
     try:
-        value = loads_quickly(event.data)
+        value = loads_fast(event.data)
     except ValueError:
         value = event.data.decode(errors="replace")
     if type(value) is dict and (event.event != "error" or value.get("error")):

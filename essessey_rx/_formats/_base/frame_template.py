@@ -8,7 +8,7 @@ import orjson
 
 from ..._framing.sse import frame
 from ..._model.events import Event, Write
-from ..._util.unicode import mend
+from ..._util.unicode import fix_surrogates
 
 # OpenAI and Anthropic end each frame with padding of a random length, to hide that of its text.
 _PADDING = rb'(?:,"obfuscation":"\w*+")? *+\} *+'
@@ -31,7 +31,12 @@ def likenesses_of(event: Event, text: str, write: Write) -> tuple[Likeness, Like
     elsewhere in another spelling.
     """
     data = event.data
-    if len(data) > _LONGEST or mend(text) != text or not event.event.isprintable() or len(data.splitlines()) > 1:
+    if (
+        len(data) > _LONGEST
+        or fix_surrogates(text) != text
+        or not event.event.isprintable()
+        or len(data.splitlines()) > 1
+    ):
         return None
     head, quoted, rest = data.partition(orjson.dumps(text))
     end = _DATA_END.search(rest, max(0, len(rest) - _MOST_PADDING))

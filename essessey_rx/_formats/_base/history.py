@@ -17,17 +17,17 @@ from ..._model.chunks import (
     Attachment,
     ProviderData,
     ToolResult,
-    absent_arguments,
-    is_fit_to_run,
+    default_arguments,
+    is_runnable,
 )
 from ..._model.conversation import Round, User, turn_of
 from ..._model.events import Block
-from ..._model.files import attachment_at
+from ..._model.files import attachment_from_url
 from ..._model.kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE
 from ..._model.turn import Turn
 from ..._rules.calls import UniqueIds
 from ..._util.errors import PipelineError
-from ..._util.json import JsonText, parse_object, plain_json
+from ..._util.json import JsonText, parse_object, to_json_value
 
 History = Iterable[User | Turn | Round]
 Message = dict[str, Any]
@@ -102,7 +102,7 @@ class Reply:
 
 def file_in(piece: Piece) -> Attachment:
     assert piece.block
-    return attachment_at(piece.text, piece.block.media_type, piece.block.name)
+    return attachment_from_url(piece.text, piece.block.media_type, piece.block.name)
 
 
 def add_content(messages: list[Message], role: str, content: list[Message]) -> None:
@@ -127,7 +127,7 @@ def plain_part(part: str | Attachment) -> str | Attachment:
     """A file with its bytes out of any data URL and its type as providers spell it, or words if none takes it."""
     if isinstance(part, str):
         return part
-    file = attachment_at(part.url, part.media_type, part.name) if part.url else part
+    file = attachment_from_url(part.url, part.media_type, part.name) if part.url else part
     kind = media_type_of(file)
     if kind.endswith(("/*", "/octet-stream")):
         kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
@@ -172,7 +172,7 @@ def stretches(
 
 def plain_messages(messages: list[Message]) -> list[Message]:
     """A copy that shares nothing with the history, and holds no half of a character."""
-    return plain_json(messages)  # type: ignore[no-any-return]
+    return to_json_value(messages)  # type: ignore[no-any-return]
 
 
 def as_turn(item: object) -> Turn:
@@ -226,8 +226,8 @@ class _Builder:
             self._all.append(reply := Reply())
             self._reply = reply
         if piece.block and piece.type == TOOL_USE.name:
-            is_whole = is_fit_to_run(piece.text)
-            arguments = piece.text if is_whole else absent_arguments(cut_off=False)
+            is_whole = is_runnable(piece.text)
+            arguments = piece.text if is_whole else default_arguments(cut_off=False)
             call = Call(self._id_for(piece.block.id), piece.block.name, arguments, piece)
             self._reply.calls[len(self._reply.pieces)] = call
             if self._unanswered.get(piece.block.id, [None])[0] is not self._reply:  # an earlier reply's is past hope

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     Attachment,
     Citation,
     EndBlock,
@@ -19,8 +19,7 @@ from ..._model.chunks import (
 )
 from ..._model.files import base64_bytes
 from ..._model.notes import citation_in
-from ..._util.json import plain_json
-from ..._util.json_node import known
+from ..._util.json import to_json_value, without_none
 from .fields import fields, number_of, plain, text_of
 from .output import Output
 from .provider import Provider
@@ -33,7 +32,7 @@ _NO_BLOCK = object()
 
 def as_json(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A copy that shares nothing with the history, and has only what JSON can carry."""
-    return plain_json(messages)  # type: ignore[no-any-return]
+    return to_json_value(messages)  # type: ignore[no-any-return]
 
 
 class Prose:
@@ -80,7 +79,7 @@ class Ours(Provider):
     def start_message(self, id: object) -> None:
         """A start may be said twice, and a message may follow a finished one. It may not replace one under way."""
         if self.stop_reason and self.has_blocks and not (id and id == self._message_id):
-            was_cut = self.stop_reason in CUT_OFF
+            was_cut = self.stop_reason in CUT_OFF_REASONS
             self._settle_bare_call(incomplete=was_cut)
             self._output.called &= not was_cut
             self._output.next_response()
@@ -115,8 +114,8 @@ class Ours(Provider):
     def usage(self, output_tokens: Any, input_tokens: Any, /, **exact: Any) -> None:
         """The two counts as the provider gives them, and any field of TokenUsage that is more, or differs."""
         if output_tokens is not None or input_tokens is not None:
-            counts = {"output_tokens": output_tokens, "input_tokens": input_tokens} | known(**exact)
-            numbers: dict[str, Any] = {name: number_of(count) for name, count in known(**counts).items()}
+            counts = {"output_tokens": output_tokens, "input_tokens": input_tokens} | without_none(**exact)
+            numbers: dict[str, Any] = {name: number_of(count) for name, count in without_none(**counts).items()}
             self._output.usage = replace(self._output.usage or TokenUsage(), **numbers)
             self._output.finish(None, self.model, number_of(output_tokens), number_of(input_tokens))
 

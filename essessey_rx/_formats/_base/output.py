@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._model.chunks import Finish, TokenUsage, ToolCallDelta
 from ..._model.events import Write
-from ..._util.errors import over_limit
+from ..._util.errors import limit_error
 
 NO_ARGUMENTS = "{}"
 _MOST_WRITTEN = 1024  # calls whose fragments may take turns
@@ -95,4 +95,4 @@ class Output:
     def hold(self, size: int, what: str) -> None:
         self._held += size
         if self._held > self._max_held:
-            raise over_limit(what, "max_held", self._max_held, self._owner)
+            raise limit_error(what, "max_held", self._max_held, self._owner)

@@ -6,42 +6,42 @@ from typing import Any
 
 from ..._model.chunks import Attachment, Citation, ProviderData
 from ..._model.events import Block
-from ..._model.files import attachment_at, url_of
-from ..._model.kinds import kind_named
+from ..._model.files import attachment_from_url, url_of
+from ..._model.kinds import block_kind
 from ..._model.turn import Part, Turn
 from ..._util.errors import PipelineError
-from ..._util.json import exact_text
-from ..._util.json_node import Node
-from ..._util.unicode import mend
+from ..._util.json import json_text
+from ..._util.json_node import JsonNode
+from ..._util.unicode import fix_surrogates
 from .references import is_public, self_contained
 
 _LONGEST_ID = 2000  # in AG-UI a turn's id is in that of each of its blocks
 
 
 class TurnBuilder:
-    def __init__(self, id: Node) -> None:
+    def __init__(self, id: JsonNode) -> None:
         self._id, self._count = message_id_in(id), 0
         self._parts: list[Part] = []
         self._calls: dict[str, int] = {}
 
-    def add(self, part: Part, kept: Node | None = None) -> None:
+    def add(self, part: Part, kept: JsonNode | None = None) -> None:
         """`kept` is what we gave the client to keep with a block."""
         if isinstance(part, Block):
             part.index, self._count = self._count, self._count + 1
-            if kind_named(part.type).is_call:
+            if block_kind(part.type).is_call:
                 self._calls[part.id] = part.index
         self._parts.append(part)
         if kept is not None and isinstance(part, Block):
             self.add_data(kept, part.index)
 
-    def add_prose(self, type: str, text: str, kept: Node, citations: tuple[Citation, ...] = ()) -> None:
+    def add_prose(self, type: str, text: str, kept: JsonNode, citations: tuple[Citation, ...] = ()) -> None:
         index = self._count if text else None
         if text:
             self.add(Block(0, type, text))
         self.add_data(kept, index)
         self._parts += [replace(citation, block=index) for citation in citations]
 
-    def add_data(self, kept: Node, index: int | None = None) -> None:
+    def add_data(self, kept: JsonNode, index: int | None = None) -> None:
         for entry in kept["data"]:
             block = self._calls.get(entry["call"].text()) if entry["call"] else index
             kind, format = entry["kind"].text(), entry["format"].text()
@@ -54,44 +54,46 @@ class TurnBuilder:
 
 def result_block(type: str, id: str, output: Any, is_error: bool = False) -> Block:
     is_text = isinstance(output, str)
-    return Block(0, type, mend(output) if is_text else exact_text(output), id, "", is_error, is_json=not is_text)
+    return Block(
+        0, type, fix_surrogates(output) if is_text else json_text(output), id, "", is_error, is_json=not is_text
+    )
 
 
-def message_id_in(node: Node) -> str:
+def message_id_in(node: JsonNode) -> str:
     if len(id := node.text("")) > _LONGEST_ID:
-        raise node.fault(f"is longer than {_LONGEST_ID} characters")
+        raise node.error(f"is longer than {_LONGEST_ID} characters")
     return id
 
 
-def name_in(node: Node) -> str:
+def name_in(node: JsonNode) -> str:
     if not (name := node.text()):
-        raise node.fault("is empty")
+        raise node.error("is empty")
     return name
 
 
-def file_at(place: Node, url: str, media_type: str, name: str) -> Attachment:
+def file_at(place: JsonNode, url: str, media_type: str, name: str) -> Attachment:
     if not is_public(url):
-        raise place.fault("must be a data URL, or an http or https URL that is not of a provider's stored file")
+        raise place.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:
-        file = attachment_at(url, media_type, name)
+        file = attachment_from_url(url, media_type, name)
         file.media_type = file.media_type or "application/octet-stream"
         url_of(replace(file, data=b""))
     except (ValueError, PipelineError):
-        raise place.fault("is damaged, or its media type is") from None
+        raise place.error("is damaged, or its media type is") from None
     return file
 
 
-def system_text(message: Node, text: str, allow_system: bool) -> str:
+def system_text(message: JsonNode, text: str, allow_system: bool) -> str:
     if not allow_system:
-        raise message["role"].fault("is that of a system message", "To let clients give those, pass allow_system=True.")
+        raise message["role"].error("is that of a system message", "To let clients give those, pass allow_system=True.")
     return text
 
 
-def declared_tools(tools: Node) -> list[dict[str, Any]]:
+def declared_tools(tools: JsonNode) -> list[dict[str, Any]]:
     """A list of tools, or as some `useChat` front ends send them, an object by name."""
     if isinstance(tools.value, Mapping):
         # The names are the client's, so an error gives a tool's position.
-        listed = Node([*tools.value.values()], "tools", "Declare each tool as an object.")
+        listed = JsonNode([*tools.value.values()], "tools", "Declare each tool as an object.")
         named = list(zip(tools.value, listed, strict=True))
     else:
         named = [(name_in(tool["name"]), tool) for tool in tools]
@@ -99,11 +101,11 @@ def declared_tools(tools: Node) -> list[dict[str, Any]]:
         {
             "name": name,
             "description": tool["description"].text(""),
-            "parameters": dict(tool["parameters"].of(Mapping, {})),
+            "parameters": dict(tool["parameters"].expect(Mapping, {})),
         }
         for name, tool in named
     ]
 
 
-def rest_of(body: Node, *read: str) -> dict[str, Any]:
+def rest_of(body: JsonNode, *read: str) -> dict[str, Any]:
     return {key: value for key, value in body.value.items() if key not in read}

@@ -15,8 +15,8 @@ from ..._model.events import (
     MessageError,
     MessageStart,
     MessageStop,
-    checked_delta,
-    start_of,
+    check_delta,
+    start_event,
 )
 from ..._model.kinds import TOOL_RESULT, TOOL_USE
 from ..._model.turn import Turn
@@ -60,8 +60,8 @@ def replay(turn: Turn, dialect: Dialect, id: str) -> Iterator[Any]:
 
 
 def _send_block(dialect: Dialect, block: Block, notes: list[Note]) -> None:
-    dialect.on_block_start(start_of(block, block.index))
-    dialect.text_writer(block.index, block.type)(checked_delta(block.text))
+    dialect.on_block_start(start_event(block, block.index))
+    dialect.text_writer(block.index, block.type)(check_delta(block.text))
     for note in notes:
         dialect.on_note(note)
     dialect.on_block_stop(ContentBlockStop(block.index))

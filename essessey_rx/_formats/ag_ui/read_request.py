@@ -13,12 +13,12 @@ from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.files import base64_text
 from ..._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
-from ..._model.kinds.base import OURS
+from ..._model.kinds.base import LIBRARY_KEY
 from ..._model.turn import Turn
 from ..._rules.calls import UniqueIds
 from ..._util.errors import PipelineError
-from ..._util.json import exact_text, loads, parse_object
-from ..._util.json_node import Node, known
+from ..._util.json import json_text, loads, parse_object, without_none
+from ..._util.json_node import JsonNode
 from .._base.history import History, Message, as_turn, in_words
 from .._base.posted import TurnBuilder, declared_tools, file_at, message_id_in, name_in, rest_of, system_text
 from .._base.replay import replay
@@ -27,10 +27,10 @@ from .write_stream import AgUi
 _OF_THE_TURN = ("assistant", "reasoning", "tool", "activity")
 _MEDIA = ("image", "audio", "video")
 # What we kept with a piece of a turn, the id of the call that it is or answers, and how to add it.
-_Piece = tuple[Node, str, Callable[[], None]]
+_Piece = tuple[JsonNode, str, Callable[[], None]]
 
 
-def read(body: Node, allow_system: bool) -> Chat:
+def read(body: JsonNode, allow_system: bool) -> Chat:
     chat = Chat(history=[], thread_id=body["threadId"].text(""), tools=declared_tools(body["tools"]))
     chat.extra = rest_of(body, "threadId", "messages", "tools", "resume")
     instructions = []
@@ -47,16 +47,16 @@ def read(body: Node, allow_system: bool) -> Chat:
             elif message["role"].text() in ("system", "developer"):
                 instructions.append(system_text(message, message["content"].text(), allow_system))
             else:
-                raise message["role"].fault("is not a role of AG-UI's")
+                raise message["role"].error("is not a role of AG-UI's")
     if answers := [_answer(entry) for entry in body["resume"]]:
         if (last := next((item for item in reversed(chat.history) if isinstance(item, Turn)), None)) is None:
-            raise body["resume"].fault("answers an interrupt, but the messages hold no call")
+            raise body["resume"].error("answers an interrupt, but the messages hold no call")
         last.parts = [*last.parts, *answers]
     chat.system = "\n\n".join(instructions)
     return chat
 
 
-def _continued(messages: list[Node]) -> str | None:
+def _continued(messages: list[JsonNode]) -> str | None:
     """The next run's messages get this id and a number, which must not be those of an earlier try."""
     ids = [message_id_in(message["id"]) for message in messages]
     last = next(
@@ -65,25 +65,25 @@ def _continued(messages: list[Node]) -> str | None:
     return last if last and not any(id.startswith(f"{last}-") for id in ids) else None
 
 
-def _answer(entry: Node) -> Approval:
+def _answer(entry: JsonNode) -> Approval:
     """It does not say which call it is for. Only the holder of the secret can tell."""
     id, status, payload = entry["interruptId"].text(), entry["status"].text(), entry["payload"]
     if status == "cancelled":
         return Approval(id, "", False)
     if status != "resolved":
-        raise entry["status"].fault("must be resolved or cancelled")
+        raise entry["status"].error("must be resolved or cancelled")
     if isinstance(payload.value, bool):
         return Approval(id, "", payload.value)
-    return Approval(id, "", payload["approved"].of(bool), payload["reason"].text(""))
+    return Approval(id, "", payload["approved"].expect(bool), payload["reason"].text(""))
 
 
-def _user(message: Node) -> User:
+def _user(message: JsonNode) -> User:
     content = message["content"]
     parts = [content.text()] if not isinstance(content.value, list) else [_user_part(part) for part in content]
     return User(*parts, id=message["id"].text(""))
 
 
-def _user_part(part: Node) -> str | Attachment:
+def _user_part(part: JsonNode) -> str | Attachment:
     if (type := part["type"].text()) == "text":
         return part["text"].text()
     if type == "binary":  # as clients before 1.0 post files
@@ -95,19 +95,19 @@ def _user_part(part: Node) -> str | Attachment:
         is_url = bool(part["url"])
     elif type in (*_MEDIA, "document"):
         if part["source"]["type"].text() not in ("data", "url"):
-            raise part["source"]["type"].fault("must be data or url")  # a provider's file id could be anyone's
+            raise part["source"]["type"].error("must be data or url")  # a provider's file id could be anyone's
         source, is_url = part["source"]["value"], part["source"]["type"].text() == "url"
         media_type = part["source"]["mimeType"].text("") or (f"{type}/*" if type in _MEDIA else "")
         name = part["metadata"]["filename"].text("") if isinstance(part["metadata"].value, Mapping) else ""
     else:
-        raise part["type"].fault("is not that of text or a file")
+        raise part["type"].error("is not that of text or a file")
     return file_at(source, source.text() if is_url else f"data:;base64,{source.text()}", media_type, name)
 
 
-def _turn(messages: list[Node]) -> Turn:
+def _turn(messages: list[JsonNode]) -> Turn:
     """The client moves calls and results next to one another. The places that we marked put them back."""
     first = next(iter(messages[0]["toolCalls"]), messages[0]) if not messages[0]["metadata"] else messages[0]
-    builder = TurnBuilder(first["metadata"][OURS]["run"] or messages[0]["id"])
+    builder = TurnBuilder(first["metadata"][LIBRARY_KEY]["run"] or messages[0]["id"])
     runs: dict[str, int] = {}
     run_of_call: dict[str, int] = {}
     placed: list[tuple[tuple[int, float], Callable[[], None]]] = []
@@ -115,7 +115,7 @@ def _turn(messages: list[Node]) -> Turn:
     for kept, call, add in (piece for message in messages for piece in _pieces(message, builder)):
         place = latest  # a piece that was stopped, or was not rich, has no mark
         if kept["place"]:
-            place = runs.setdefault(kept["run"].text(), len(runs)), kept["place"].of(int)
+            place = runs.setdefault(kept["run"].text(), len(runs)), kept["place"].expect(int)
             run_of_call.setdefault(call, place[0])
         elif call and call in run_of_call:  # a result from the client follows all of its call's run
             place = run_of_call[call], inf
@@ -126,17 +126,17 @@ def _turn(messages: list[Node]) -> Turn:
     return builder.turn()
 
 
-def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
-    role, kept = message["role"].text(), message["metadata"][OURS]
-    if role == "tool" and kept["isRunning"].of(bool, False):
+def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
+    role, kept = message["role"].text(), message["metadata"][LIBRARY_KEY]
+    if role == "tool" and kept["isRunning"].expect(bool, False):
         return  # no result, but what keeps the client from running the provider's call
     if role == "tool":
         id, error = name_in(message["toolCallId"]), message["error"].text("")
         parts = _user(message).parts if message["content"] else []
         text = "\n".join(filter(None, [*(part if isinstance(part, str) else in_words(part) for part in parts), error]))
-        kind = PROVIDER_RESULT if kept["providerExecuted"].of(bool, False) else TOOL_RESULT
-        block = Block(0, kind.name, text, id, "", bool(error) or kept["isError"].of(bool, False))
-        block.is_json = kept["isJson"].of(bool, False) and _is_json(text)
+        kind = PROVIDER_RESULT if kept["providerExecuted"].expect(bool, False) else TOOL_RESULT
+        block = Block(0, kind.name, text, id, "", bool(error) or kept["isError"].expect(bool, False))
+        block.is_json = kept["isJson"].expect(bool, False) and _is_json(text)
         yield kept, id, partial(builder.add, block, kept)
     elif role != "activity":
         citations = tuple(citation.build(Citation) for citation in message["metadata"]["citations"])
@@ -144,8 +144,8 @@ def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
         if message["content"].text("") or kept or citations:
             yield kept, "", partial(builder.add_prose, prose.name, message["content"].text(""), kept, citations)
         for call in message["toolCalls"]:
-            kept, function = call["metadata"][OURS], call["function"]
-            type = (PROVIDER_CALL if kept["providerExecuted"].of(bool, False) else TOOL_USE).name
+            kept, function = call["metadata"][LIBRARY_KEY], call["function"]
+            type = (PROVIDER_CALL if kept["providerExecuted"].expect(bool, False) else TOOL_USE).name
             arguments = function["arguments"].text("")
             arguments = arguments if parse_object(arguments) is None or _is_json(arguments) else ""
             block = Block(0, type, arguments, name_in(call["id"]), name_in(function["name"]))
@@ -157,7 +157,7 @@ def _pieces(message: Node, builder: TurnBuilder) -> Iterator[_Piece]:
 def _is_json(text: str) -> bool:
     """The limits on a body do not reach into its strings, whose JSON may be too deep or too large to write again."""
     try:
-        return bool(orjson.dumps(orjson.loads(exact_text(loads(text)))))
+        return bool(orjson.dumps(orjson.loads(json_text(loads(text)))))
     except (ValueError, TypeError, PipelineError):
         return False
 
@@ -185,7 +185,7 @@ def _part(part: str | Attachment) -> Message:
         "value": part.url or base64_text(part.data),
         "mimeType": part.media_type,
     }
-    return known(
+    return without_none(
         type=kind if kind in _MEDIA else "document",
         source=source,
         metadata={"filename": part.name} if part.name else None,
@@ -225,7 +225,7 @@ class _Writer:
                 **{name: payload[name] for name in ("toolCallId", "content")},
             }
             call, parent = self._calls[payload["toolCallId"]]
-            if not payload.get("metadata", {}).get(OURS, {}).get("isRunning"):
+            if not payload.get("metadata", {}).get(LIBRARY_KEY, {}).get("isRunning"):
                 del self._calls[payload["toolCallId"]]
             call.get("metadata", {}).pop("interrupt", None)
             self.groups[parent].append(target)

@@ -6,13 +6,22 @@ rich, go in the `metadata` of messages.
 
 from secrets import token_hex
 
-from ..._model.chunks import CUT_OFF, NOT_RUN, STOPPED, Approval, Citation, MessageMetadata, Note, TokenUsage
+from ..._model.chunks import (
+    CUT_OFF_REASONS,
+    NOT_RUN,
+    STOPPED_BY_USER,
+    Approval,
+    Citation,
+    MessageMetadata,
+    Note,
+    TokenUsage,
+)
 from ..._model.events import Block, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import NOTES, TEXT, THINKING, TOOL_RESULT, TOOL_USE, Payload
-from ..._model.kinds.base import OURS
+from ..._model.kinds.base import LIBRARY_KEY
 from ..._model.notes import cited
-from ..._model.usage import by_model, in_and_out
-from ..._util.json_node import known
+from ..._model.usage import by_model, total_tokens
+from ..._util.json import without_none
 from .._base.buffered_dialect import Blockwise, Open
 
 _USUAL_ENDINGS = ("end_turn", "tool_use", "stop_sequence")
@@ -58,7 +67,7 @@ class AgUi(Blockwise):
         elif kind.is_call:
             # A round's calls share one assistant message, as providers want them sent back.
             self._parent = self._parent or own
-            if self.rich or kind.by_provider:
+            if self.rich or kind.provider_executed:
                 self._unanswered[block.id] = kind is TOOL_USE
             self._has_client_call |= self.rich and kind is TOOL_USE
         elif kind is TOOL_RESULT or (kind.is_result and not self._has_client_call):
@@ -83,27 +92,27 @@ class AgUi(Blockwise):
             self._call_off(block.id)
 
     def _kept(self, current: Open) -> Payload:
-        if not (self.rich or current.kind.by_provider):
+        if not (self.rich or current.kind.provider_executed):
             return {}
         self._places += 1
         block = current.block
-        flags = {"providerExecuted": current.kind.by_provider, "isError": block.is_error, "isJson": block.is_json}
-        kept = {"run": self._run, "place": self._places, **known(data=current.data or None)}
-        return {OURS: kept | {flag: True for flag, is_set in flags.items() if is_set}}
+        flags = {"providerExecuted": current.kind.provider_executed, "isError": block.is_error, "isJson": block.is_json}
+        kept = {"run": self._run, "place": self._places, **without_none(data=current.data or None)}
+        return {LIBRARY_KEY: kept | {flag: True for flag, is_set in flags.items() if is_set}}
 
     def _call_off(self, id: str) -> None:
         """The client takes a call with no result for one that it is to run."""
-        by_provider = not self._unanswered.pop(id, True)
+        provider_executed = not self._unanswered.pop(id, True)
         result = {"messageId": f"{self._run}-{id}-cut", "toolCallId": id, "content": NOT_RUN}
-        flags = known(isError=True, providerExecuted=by_provider or None)
-        self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {OURS: flags}})
+        flags = without_none(isError=True, providerExecuted=provider_executed or None)
+        self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {LIBRARY_KEY: flags}})
 
     def _leave_to_provider(self) -> None:
         """The client takes an empty list of pending calls for no list, so even a call that goes on needs a result."""
         for id in self._unanswered:
             result = {"messageId": f"{self._run}-{id}-running", "toolCallId": id, "content": ""}
             flags = {"providerExecuted": True, "isRunning": True}
-            self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {OURS: flags}})
+            self.send({"type": "TOOL_CALL_RESULT", **result, "metadata": {LIBRARY_KEY: flags}})
         self._unanswered = {}
 
     def on_loose_data(self, data: Payload) -> None:
@@ -133,11 +142,11 @@ class AgUi(Blockwise):
             self._call_off(id)
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._tie_up(cut_off=event.stop_reason in CUT_OFF)
+        self._tie_up(cut_off=event.stop_reason in CUT_OFF_REASONS)
         outcome: Payload | None = None
         if self._interrupts:
             outcome = {"type": "interrupt", "interrupts": self._interrupts}
-        elif self.rich and event.stop_reason == STOPPED:
+        elif self.rich and event.stop_reason == STOPPED_BY_USER:
             outcome = {"type": "cancelled"}
         elif pending := [id for id, is_the_clients in self._unanswered.items() if is_the_clients]:
             outcome = {"type": "success", "pendingToolCallIds": pending}
@@ -145,7 +154,7 @@ class AgUi(Blockwise):
             self._leave_to_provider()
         # AG-UI has no stop reason, and a turn that was cut off must not look whole.
         result = None if event.stop_reason in _USUAL_ENDINGS else {"stopReason": event.stop_reason}
-        self._ending = known(result=result, outcome=outcome) | self._totals(event.usages)
+        self._ending = without_none(result=result, outcome=outcome) | self._totals(event.usages)
 
     def on_message_stop(self, event: MessageStop) -> None:
         self.send({"type": "RUN_FINISHED", "threadId": self._thread, "runId": self._run, **self._ending})
@@ -156,20 +165,20 @@ class AgUi(Blockwise):
             self._ending = {"outcome": {"type": "cancelled"}, **self._totals(event.usages)}
             self.on_message_stop(MessageStop())
         else:
-            error = known(message=event.message, code="abort" if event.aborted else None)
+            error = without_none(message=event.message, code="abort" if event.aborted else None)
             self.send({"type": "RUN_ERROR", **error, **self._totals(event.usages)})
 
     def _totals(self, usages: tuple[TokenUsage, ...]) -> Payload:
         counts = [_counts(usage) for usage in by_model(usages)] if self.rich else []
-        return known(usage=counts or None, metadata=self._metadata or None)
+        return without_none(usage=counts or None, metadata=self._metadata or None)
 
 
 def _counts(usage: TokenUsage) -> Payload:
-    return known(
+    return without_none(
         model=usage.model,
         inputTokens=usage.input_tokens,
         outputTokens=usage.output_tokens,
-        totalTokens=in_and_out(usage),
+        totalTokens=total_tokens(usage),
         reasoningTokens=usage.reasoning_tokens,
         cachedInputTokens=usage.cache_read_tokens,
         cacheWriteInputTokens=usage.cache_write_tokens,

@@ -7,7 +7,7 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
 from ..._util.json import parse_object
 from .._base.fields import Fields, fields, flag_of, list_of, plain, sum_of, text_of
 from .._base.history import History, Message
@@ -80,7 +80,7 @@ class _Anthropic(Ours):
             self.name_model(message.get("model"))
             if self._output.usage is None:  # so it is a new response
                 self._counts, self._last_call = {}, None
-            content, is_cut = list_of(message.get("content")), text_of(message.get("stop_reason")) in CUT_OFF
+            content, is_cut = list_of(message.get("content")), text_of(message.get("stop_reason")) in CUT_OFF_REASONS
             for position, block in enumerate(content, 1):
                 self._start(("given", position), block)
                 # What there is of a call that was cut off comes as a smaller, valid object.

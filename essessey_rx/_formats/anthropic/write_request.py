@@ -3,7 +3,7 @@
 from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ToolResult
 from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.history import (
     Call,
     History,
@@ -68,7 +68,7 @@ def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Mes
         more = {name: value for data in piece.of_kind("tool_call") for name, value in data.items()}
         blocks.append(more | {"type": "tool_use", "id": call.id, "name": call.name_within(128), "input": call.input})
     elif piece.type == TEXT.name:
-        blocks.append(known(type="text", text=piece.text, citations=piece.of_kind("citation") or None))
+        blocks.append(without_none(type="text", text=piece.text, citations=piece.of_kind("citation") or None))
     thinking = piece.text if piece.type == THINKING.name else ""
     for data in piece.data:
         kind = data.data["type"] if data.kind == WHOLE_BLOCK else ""
@@ -105,7 +105,7 @@ def _paired(blocks: list[Message], started: set[str], running: set[str]) -> list
 
 def _result(call: Message, result: ToolResult) -> Message:
     content = result.content if result.content.strip() else "(nothing)"
-    marks = known(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
+    marks = without_none(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
     return {"type": "tool_result", "tool_use_id": call["id"], "content": content, **marks}
 
 
@@ -121,5 +121,5 @@ def _user_block(part: str | Attachment) -> Message:
     if kind in _IMAGES:
         return {"type": "image", "source": source}
     if kind == "application/pdf":
-        return known(type="document", source=source, title=part.name or None)
+        return without_none(type="document", source=source, title=part.name or None)
     return {"type": "text", "text": in_words(part)}

@@ -6,7 +6,7 @@ out blocks, and numbers them itself.
 
 from io import StringIO
 
-from ..._model.chunks import SIGNATURE, STOPPED, WHOLE_BLOCK, Approval, Citation, Note, ProviderData
+from ..._model.chunks import SIGNATURE, STOPPED_BY_USER, WHOLE_BLOCK, Approval, Citation, Note, ProviderData
 from ..._model.events import (
     Block,
     ContentBlockStart,
@@ -15,14 +15,13 @@ from ..._model.events import (
     MessageError,
     MessageStart,
     Write,
-    block_of,
+    block_from_start,
 )
-from ..._model.kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, kind_named
-from ..._model.kinds.base import OURS, block_event
+from ..._model.kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, block_kind
+from ..._model.kinds.base import LIBRARY_KEY, block_event
 from ..._model.notes import citation_in
-from ..._model.usage import total
-from ..._util.json import parse_object, plain_json
-from ..._util.json_node import known
+from ..._model.usage import sum_usage
+from ..._util.json import parse_object, to_json_value, without_none
 from ..essessey.write_stream import Essessey, delta_payload, start_payload, stop_payload
 
 
@@ -48,7 +47,7 @@ class Anthropic(Essessey):
         super().on_message_start(event)
 
     def on_block_start(self, event: ContentBlockStart) -> None:
-        kind, block = kind_named(event.type), block_of(event)
+        kind, block = block_kind(event.type), block_from_start(event)
         block.is_json &= self.rich
         self._open, self._native, self._gathered = block, {}, None
         self._next = event.index + self._shift
@@ -61,7 +60,7 @@ class Anthropic(Essessey):
     def text_writer(self, index: int, type: str) -> Write:
         if self._gathered and self._open and self._open.index == index:
             return self._gathered.write
-        kind = kind_named(type)
+        kind = block_kind(type)
         return self.stencil(delta_payload(index + self._shift, kind.anthropic_delta(type) or kind.essessey_delta(type)))
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
@@ -74,19 +73,19 @@ class Anthropic(Essessey):
         if self.rich:
             self._send_as_anthropic_would(block)
         else:
-            self._send_whole(kind_named(block.type).anthropic_start(block))
+            self._send_whole(block_kind(block.type).anthropic_start(block))
 
     def _send_as_anthropic_would(self, block: Block) -> None:
-        kind = kind_named(block.type)
+        kind = block_kind(block.type)
         if kind is TOOL_USE and not block.is_error:
             self._waiting[block.id] = block, self._native
-        elif kind.by_provider and self._native:
+        elif kind.provider_executed and self._native:
             self._send_whole(self._native)
         elif kind is PROVIDER_CALL:
             self._send_as_mcp_call(block, "provider")
         elif kind.is_result and (block.id in self._waiting or block.id in self._mcp_calls):
             if waiting := self._waiting.pop(block.id, None):
-                self._send_as_mcp_call(waiting[0], OURS)
+                self._send_as_mcp_call(waiting[0], LIBRARY_KEY)
             self._mcp_calls.discard(block.id)
             content = [{"type": "text", "text": block.text}]
             result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
@@ -141,7 +140,7 @@ class Anthropic(Essessey):
             self.send(delta_payload(block.index + self._shift, {"type": "citations_delta", "citation": note.data}))
             self._cited = citation_in(note.data)
         elif is_theirs and block and self._gathered and note.kind == _native_kind(block):
-            self._native = dict(plain_json(note.data))
+            self._native = dict(to_json_value(note.data))
         elif is_theirs and note.kind == WHOLE_BLOCK and block is None:
             self._send_whole(note.data)
         else:
@@ -153,7 +152,7 @@ class Anthropic(Essessey):
         self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._send_waiting_calls(to_run=event.stop_reason != STOPPED)
+        self._send_waiting_calls(to_run=event.stop_reason != STOPPED_BY_USER)
         super().on_message_delta(event)
 
     def on_error(self, event: MessageError) -> None:
@@ -162,19 +161,19 @@ class Anthropic(Essessey):
 
     def usage(self, event: MessageDelta) -> Payload:
         if not (self.rich and event.usages):
-            return known(output_tokens=event.output_tokens, input_tokens=event.input_tokens)
-        usage = total(event.usages)
+            return without_none(output_tokens=event.output_tokens, input_tokens=event.input_tokens)
+        usage = sum_usage(event.usages)
         cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-        return known(
+        return without_none(
             output_tokens=usage.output_tokens or 0,
             input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),  # Anthropic counts them apart
             cache_read_input_tokens=usage.cache_read_tokens,
             cache_creation_input_tokens=usage.cache_write_tokens,
-            output_tokens_details=known(thinking_tokens=usage.reasoning_tokens) or None,
+            output_tokens_details=without_none(thinking_tokens=usage.reasoning_tokens) or None,
         )
 
 
 def _native_kind(block: Block) -> str | None:
     """The kind of ProviderData that holds Anthropic's own form of such a block."""
-    kind = kind_named(block.type)
-    return WHOLE_BLOCK if kind.by_provider else "tool_call" if kind is TOOL_USE else None
+    kind = block_kind(block.type)
+    return WHOLE_BLOCK if kind.provider_executed else "tool_call" if kind is TOOL_USE else None

@@ -8,7 +8,7 @@ from typing import Any
 from ..._engine.pipeline import Operator
 from ..._framing.aws_event_stream import EventStream
 from ..._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     SIGNATURE,
     WHOLE_BLOCK,
     Attachment,
@@ -24,8 +24,7 @@ from ..._model.files import base64_bytes, base64_text
 from ..._model.kinds import TEXT, THINKING
 from ..._rules.calls import UniqueIds
 from ..._util.errors import PipelineError
-from ..._util.json import JsonText, parse_object
-from ..._util.json_node import known
+from ..._util.json import JsonText, parse_object, without_none
 from .._base.fields import Fields, fields, list_of, number_of, plain, sum_of, text_of
 from .._base.history import (
     Call,
@@ -126,7 +125,7 @@ class _Bedrock(Ours):
             is_clients = self._start(index, block).is_clients
             for delta in _deltas_of(block):
                 self._delta(index, delta)
-            if is_clients and index == len(content) and text_of(response.get("stopReason")) in CUT_OFF:
+            if is_clients and index == len(content) and text_of(response.get("stopReason")) in CUT_OFF_REASONS:
                 self.send_call(index, incomplete=True)  # what there is of it comes as a smaller, valid object
             self._stop(index)
         self._finish(response)
@@ -344,7 +343,9 @@ def _result(call: Call, result: ToolResult) -> Message:
     value = parse_object(result.content) if isinstance(result.content, JsonText) else None
     text = result.content if result.content.strip() else "(nothing)"
     content = {"text": text} if value is None else {"json": value}
-    return {"toolResult": known(toolUseId=call.id, content=[content], status="error" if result.is_error else None)}
+    return {
+        "toolResult": without_none(toolUseId=call.id, content=[content], status="error" if result.is_error else None)
+    }
 
 
 def _user_block(part: str | Attachment, names: UniqueIds) -> Message:

@@ -15,12 +15,12 @@ from ..._model.events import (
     MessageStop,
     Ping,
 )
-from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_USE, kind_named
-from ..._model.kinds.base import OURS
+from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_USE, block_kind
+from ..._model.kinds.base import LIBRARY_KEY
 from ..._model.notes import citation_in
 from ..._util.errors import ProtocolError
-from ..._util.json import exact_text
-from ..._util.json_node import Node
+from ..._util.json import json_text
+from ..._util.json_node import JsonNode
 
 UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, ProtocolError)
 _ANTHROPIC = "anthropic"
@@ -42,7 +42,9 @@ def items_in(payload: Any) -> list[Any]:
         case "message_delta":
             usage, reason = payload.get("usage") or {}, str(payload["delta"]["stop_reason"] or "")
             tokens = int(usage.get("output_tokens") or 0)
-            return [MessageDelta(reason, tokens, _node(usage)["input_tokens"].of(int, None), usages=_usages(payload))]
+            return [
+                MessageDelta(reason, tokens, _node(usage)["input_tokens"].expect(int, None), usages=_usages(payload))
+            ]
         case "message_stop":
             return [MessageStop()]
         case "error":
@@ -52,12 +54,12 @@ def items_in(payload: Any) -> list[Any]:
     return [Ping()]
 
 
-def _node(value: Any) -> Node:
-    return Node(value, "event", "")
+def _node(value: Any) -> JsonNode:
+    return JsonNode(value, "event", "")
 
 
 def _index(payload: Mapping[str, Any]) -> int:
-    return _node(payload)["index"].of(int)  # type: ignore[no-any-return]
+    return _node(payload)["index"].expect(int)  # type: ignore[no-any-return]
 
 
 def _extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
@@ -67,7 +69,7 @@ def _extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
             return [_node(payload)["block"].build(Block)]
         note: Any = _node(payload).build(_NOTE_TYPES[name])
         if isinstance(note, ProviderData):
-            note.call = _node(payload)["call"].of(str, None)
+            note.call = _node(payload)["call"].expect(str, None)
         return [NOTES[type(note)].checked(note)] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
     except UNREADABLE:
         return [Ping()]
@@ -80,7 +82,7 @@ def _usages(payload: Mapping[str, Any]) -> tuple[TokenUsage, ...]:
 def _start(index: int, block: Mapping[str, Any]) -> list[Any]:
     type = theirs = str(block["type"])
     if type.endswith("_tool_use") and "id" in block:
-        type = (TOOL_USE if block.get("server_name") == OURS else PROVIDER_CALL).name
+        type = (TOOL_USE if block.get("server_name") == LIBRARY_KEY else PROVIDER_CALL).name
     elif type.endswith("_tool_result") and "tool_use_id" in block:
         type = PROVIDER_RESULT.name
     id, name = str(block.get("id") or block.get("tool_use_id") or ""), str(block.get("name") or "")
@@ -89,12 +91,12 @@ def _start(index: int, block: Mapping[str, Any]) -> list[Any]:
     items: list[Any] = [start]
     content = _text(block) or block.get("url") or block.get("content") or block.get("input")
     if theirs == "mcp_tool_use" and type == TOOL_USE.name:
-        content = exact_text(block["input"])
+        content = json_text(block["input"])
     elif theirs == "mcp_tool_result" and isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
     if content:
-        start.is_json |= kind_named(type).is_result and not isinstance(content, str)
-        items.append(ContentBlockDelta(index, "", content if isinstance(content, str) else exact_text(content)))
+        start.is_json |= block_kind(type).is_result and not isinstance(content, str)
+        items.append(ContentBlockDelta(index, "", content if isinstance(content, str) else json_text(content)))
     if theirs in ("redacted_thinking", "compaction") or (type != theirs and not theirs.startswith("mcp_")):
         items.append(ProviderData(WHOLE_BLOCK, dict(block), format=_ANTHROPIC))
     return items

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..._model.chunks import EndBlock, Finish, Note, RichOutput, absent_arguments
+from ..._model.chunks import EndBlock, Finish, Note, RichOutput, default_arguments
 from ..._model.events import (
     Block,
     BlockEvent,
@@ -12,12 +12,12 @@ from ..._model.events import (
     ContentBlockStart,
     ContentBlockStop,
     ProtocolEvent,
-    start_of,
+    start_event,
 )
-from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, kind_named
+from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, block_kind
 from ..._model.transcript import Transcript
 from ..._model.turn import Turn
-from ..._util.errors import PipelineError, ProtocolError, broken_rule
+from ..._util.errors import PipelineError, ProtocolError, rule_error
 from ..._util.json import loads
 from .read_stream import UNREADABLE, items_in
 
@@ -40,9 +40,9 @@ def reassemble(events: Iterable[Any], *, partial: bool = False) -> Turn:
         raise ProtocolError("No event is of the essessey or anthropic dialect. Convert the stream to one of them.")
     if not (partial or transcript.ended):
         if transcript.open:
-            raise broken_rule(2, f"it ends while block {transcript.open.index} is open")
+            raise rule_error(2, f"it ends while block {transcript.open.index} is open")
         if transcript.started or transcript.ending:
-            raise broken_rule(5, "it ends without message_stop or error")
+            raise rule_error(5, "it ends without message_stop or error")
     _check_result_order(turn.blocks)
     return turn
 
@@ -75,18 +75,18 @@ class Reader:
             item = replace(item, type=TOOL_RESULT.name)
         elif isinstance(item, Block):
             index, self._unnumbered = transcript.next_index or 0, self._unnumbered + 1
-            for event in start_of(item, index), ContentBlockDelta(index, "", item.text), ContentBlockStop(index):
+            for event in start_event(item, index), ContentBlockDelta(index, "", item.text), ContentBlockStop(index):
                 transcript.add(event)
             return
         if self._unnumbered and isinstance(item, BlockEvent):
             item = replace(item, index=item.index + self._unnumbered)
         if isinstance(item, ContentBlockStop) and block and block.type == PROVIDER_CALL.name:
-            transcript.text.write("" if transcript.text.tell() else absent_arguments(cut_off=item.incomplete))
+            transcript.text.write("" if transcript.text.tell() else default_arguments(cut_off=item.incomplete))
         transcript.add(NOTES[type(item)].checked(item) if type(item) in NOTES else item)
         if isinstance(item, ContentBlockStop) and block and not self._has_content:
-            raise broken_rule(3, f"{block.type} block {block.index} has no content")
+            raise rule_error(3, f"{block.type} block {block.index} has no content")
         if isinstance(item, ContentBlockStart | ContentBlockDelta):
-            self._has_content = isinstance(item, ContentBlockDelta) or not kind_named(item.type).is_prose
+            self._has_content = isinstance(item, ContentBlockDelta) or not block_kind(item.type).is_prose
 
 
 def _payload(item: Any) -> Any:
@@ -106,5 +106,5 @@ def _check_result_order(blocks: list[Block]) -> None:
             last_answered = -1
         elif block.id in calls:
             if calls[block.id] < last_answered:
-                raise broken_rule(4, f"the result in block {block.index} is out of call order")
+                raise rule_error(4, f"the result in block {block.index} is out of call order")
             last_answered = calls[block.id]

@@ -15,12 +15,12 @@ from ..._model.events import (
     MessageStop,
     Ping,
     Write,
-    block_of,
+    block_from_start,
 )
-from ..._model.kinds import TEXT, THINKING, Payload, kind_named
+from ..._model.kinds import TEXT, THINKING, Payload, block_kind
 from ..._model.notes import as_event, is_needed_back
 from ..._util.json import dumps
-from ..._util.json_node import fields_of
+from ..._util.json_node import stored_fields
 from .._base.dialect import Stenciled
 
 _PROSE = (TEXT.name, THINKING.name)
@@ -50,9 +50,9 @@ class Essessey(Stenciled):
         if event.type in _PROSE:
             self.wire.emit(Event("content_block_start", _prose_start(event.index, event.type)))
             return
-        block = block_of(event)
+        block = block_from_start(event)
         block.is_json &= self.rich
-        self.send(start_payload(event.index, kind_named(event.type).essessey_start(block)))
+        self.send(start_payload(event.index, block_kind(event.type).essessey_start(block)))
 
     def text_writer(self, index: int, type: str) -> Write:
         return self.wire.stencil(Event(DELTA, _empty_delta(index, type)))
@@ -76,7 +76,7 @@ class Essessey(Stenciled):
         return {"output_tokens": event.output_tokens}
 
     def _usages(self, usages: tuple[TokenUsage, ...]) -> Payload:
-        return {"usages": [fields_of(usage) for usage in usages]} if self.rich and usages else {}
+        return {"usages": [stored_fields(usage) for usage in usages]} if self.rich and usages else {}
 
     def on_message_stop(self, event: MessageStop) -> None:
         self.send({"type": "message_stop"})
@@ -89,12 +89,12 @@ class Essessey(Stenciled):
 # These are the same in every stream, and encoding them is much of what a short one costs.
 @lru_cache(maxsize=256, typed=True)
 def _prose_start(index: int, type: str) -> bytes:
-    return dumps(start_payload(index, kind_named(type).essessey_start(Block(index, type, ""))))
+    return dumps(start_payload(index, block_kind(type).essessey_start(Block(index, type, ""))))
 
 
 @lru_cache(maxsize=256, typed=True)
 def _empty_delta(index: int, type: str) -> bytes:
-    return dumps(delta_payload(index, kind_named(type).essessey_delta(type)))
+    return dumps(delta_payload(index, block_kind(type).essessey_delta(type)))
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -6,8 +6,7 @@ from ..._model.chunks import Attachment, ToolResult
 from ..._model.conversation import User
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
-from ..._util.json import JsonText, loads
-from ..._util.json_node import known
+from ..._util.json import JsonText, loads, without_none
 from .._base.history import (
     Call,
     History,
@@ -65,13 +64,13 @@ def _parts(piece: Piece, call: Call | None, is_geminis: bool) -> list[Message]:
     text = piece.text if piece.type == TEXT.name or (is_thought and is_geminis) else ""
     own: Message = {}
     if call:
-        own = {"functionCall": known(id=_id(call), name=_name(call), args=call.input)}
+        own = {"functionCall": without_none(id=_id(call), name=_name(call), args=call.input)}
     elif piece.type == FILE.name:
         own = _user_part(plain_part(file_in(piece)))
     parts, said = [own] if own else [], 0
     for given in piece.of_kind("part"):
         given = {camel_case(name): value for name, value in given.items()}
-        marks, whole = (known(**{name: given.get(name) for name in names}) for names in (_MARKS, _GO_BACK))
+        marks, whole = (without_none(**{name: given.get(name) for name in names}) for names in (_MARKS, _GO_BACK))
         if given.keys() & own.keys() - {"text"}:
             own.update(marks)
         elif whole or "thoughtSignature" in marks:
@@ -91,7 +90,7 @@ def _place_in(text: str, said: int, signed: str | None) -> tuple[int, int]:
 
 
 def _unsigned(text: str, is_thought: bool) -> list[Message]:
-    return [known(text=text, thought=is_thought or None)] if text else []
+    return [without_none(text=text, thought=is_thought or None)] if text else []
 
 
 def _name(call: Call) -> str:
@@ -105,7 +104,7 @@ def _id(call: Call) -> str | None:
 def _response(call: Call, result: ToolResult) -> Message:
     value = loads(result.content) if isinstance(result.content, JsonText) else result.content
     response = {"error" if result.is_error else "output": value}
-    return {"functionResponse": known(id=_id(call), name=_name(call), response=response)}
+    return {"functionResponse": without_none(id=_id(call), name=_name(call), response=response)}
 
 
 def _user_part(part: str | Attachment) -> Message:

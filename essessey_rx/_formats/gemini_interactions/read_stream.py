@@ -10,7 +10,7 @@ from ..._model.chunks import SIGNATURE, Attachment, Chunk, Text, Thinking, ToolR
 from ..._model.conversation import User
 from ..._model.files import base64_bytes, base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.fields import Fields, fields, flag_of, list_of, number_of, plain, sum_of, text_of
 from .._base.history import Call, History, Message, Piece, Reply, exchanges, file_in, in_words, media_type_of
 from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours, as_json
@@ -177,12 +177,12 @@ class _Interactions(Ours):
             self.end_block()
             self.data("content", dict(content))
         for annotation in map(_read, list_of(content.get("annotations"))):
-            self.data("citation", known(**annotation))
+            self.data("citation", without_none(**annotation))
             title = annotation.get("title") or annotation.get("file_name") or annotation.get("name")
             self.cite({"url": annotation.get("url") or annotation.get("document_uri"), "title": title})
 
     def _merge(self, step: _Step, more: Fields) -> None:
-        given = {name: value for name, value in plain(known(**more)).items() if value or name not in step.whole}
+        given = {name: value for name, value in plain(without_none(**more)).items() if value or name not in step.whole}
         self._grow(step, len(str(given)))
         step.whole |= given | {"type": step.type}
 
@@ -263,14 +263,16 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
     steps: list[Message] = []
     if call:
         signature = next((text_of(data["signature"]) for data in piece.of_kind("tool_call")), None)
-        steps.append(known(type="function_call", id=call.id, name=call.name, arguments=call.input, signature=signature))
+        steps.append(
+            without_none(type="function_call", id=call.id, name=call.name, arguments=call.input, signature=signature)
+        )
     elif piece.type in (TEXT.name, FILE.name):
         said = piece.text if piece.type == TEXT.name else file_in(piece)
         steps.append({"type": "model_output", "content": [_content(said)]})
     summary = [{"type": "text", "text": piece.text}] if piece.type == THINKING.name else None
     for data in piece.data:
         if data.kind == SIGNATURE and data.data:  # a thought with none is refused
-            steps.append(known(type="thought", signature=text_of(data.data), summary=summary))
+            steps.append(without_none(type="thought", signature=text_of(data.data), summary=summary))
             summary = None
         elif data.kind == _STEP and _RUN_STEP.fullmatch(data.data["type"]):
             steps.append(data.data)
@@ -279,7 +281,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
 
 def _result(call: Call, result: ToolResult) -> Message:
     content = [{"type": "text", "text": result.content or "(nothing)"}]
-    return known(
+    return without_none(
         type="function_result", call_id=call.id, name=call.name, result=content, is_error=result.is_error or None
     )
 
@@ -292,4 +294,4 @@ def _content(part: str | Attachment) -> Message:
     if kind not in _MEDIA or media_type.startswith(("image/svg", "document/")):
         return {"type": "text", "text": in_words(part)}
     where = {"uri": part.url} if part.url else {"data": base64_text(part.data)}
-    return known(type=kind, mime_type=None if media_type.endswith("*") else media_type, **where)
+    return without_none(type=kind, mime_type=None if media_type.endswith("*") else media_type, **where)

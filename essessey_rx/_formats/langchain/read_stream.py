@@ -9,7 +9,7 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, fields, list_of, number_of, text_of
 from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours
@@ -56,7 +56,7 @@ def _whole_calls(message: Fields) -> list[Fields]:
     calls = [{**call, "args": call.get("args") or {}} for call in list_of(message.get("tool_calls"))]
     invalid = [{**call, "incomplete": not call.get("args")} for call in list_of(message.get("invalid_tool_calls"))]
     words = _reasons_in(fields(message.get("response_metadata"))) if calls and not invalid else []
-    if any(_REASONS.get(word.lower()) in CUT_OFF for word in words):
+    if any(_REASONS.get(word.lower()) in CUT_OFF_REASONS for word in words):
         calls[-1]["incomplete"] = True
     return [{**call, "index": position} for position, call in enumerate(calls + invalid)]
 

@@ -8,7 +8,7 @@ from ..._model.chunks import Attachment, Chunk, Text, Thinking
 from ..._model.conversation import User
 from ..._model.files import base64_text
 from ..._model.kinds import TEXT, THINKING
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.fields import Fields, fields, flag_of, list_of, plain, text_of
 from .._base.history import History, Message, Reply, exchanges, in_words
 from .._base.ours import Ours, as_json
@@ -92,7 +92,7 @@ def _assistant(reply: Reply) -> list[Message]:
     )
     is_ollamas = any(piece.of_kind(_OWN_THINKING) for piece in reply.pieces)
     calls = [{"id": call.id, "function": {"name": call.name, "arguments": call.input}} for call in reply.calls.values()]
-    more = known(thinking=(is_ollamas and thinking) or None, tool_calls=calls or None)
+    more = without_none(thinking=(is_ollamas and thinking) or None, tool_calls=calls or None)
     return [{"role": "assistant", "content": text, **more}] if text or calls else []
 
 
@@ -103,4 +103,4 @@ def _user(user: User) -> Message:
             images.append(base64_text(part.data))
         else:
             texts.append(part if isinstance(part, str) else in_words(part))
-    return known(role="user", content="\n\n".join(texts), images=images or None)
+    return without_none(role="user", content="\n\n".join(texts), images=images or None)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._model.chunks import SIGNATURE, Chunk, Text, Thinking
-from ..._model.files import attachment_at
+from ..._model.files import attachment_from_url
 from .._base.fields import Fields, fields, list_of, number_of, text_of
 from .._base.history import History, Message
 from .._base.ours import Ours, Prose, SteadyId, as_json
@@ -261,7 +261,7 @@ class _Chat(Ours):
 
     def _image(self, kind: str, part: Any) -> None:
         if self.rich and (url := text_of(fields(fields(part).get("image_url")).get("url"))):
-            self.send(attachment_at(url, "" if url.startswith("data:") else "image/*"))
+            self.send(attachment_from_url(url, "" if url.startswith("data:") else "image/*"))
         else:
             self.end_block()
             self.data(kind, part)

@@ -7,7 +7,7 @@ from ..._model.chunks import Attachment
 from ..._model.conversation import User
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.history import Call, History, Message, Reply, exchanges, in_words, media_type_of, plain_messages
 
 _GOOD_ID = re.compile(r".{1,40}")
@@ -48,7 +48,7 @@ def _assistant(reply: Reply) -> list[Message]:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
             message["content"] = [thought, *[{"type": "text", "text": text}] * bool(text)]
     thoughts = _joined(reply, "thinking_block", ("thinking",))
-    more = known(
+    more = without_none(
         tool_calls=[_call(call) for call in reply.calls.values()] or None,
         reasoning_details=_joined(reply, "reasoning_detail", ("text", "summary")) or None,
         thinking_blocks=[each for each in thoughts if each.get("signature") or each.get("data")] or None,
@@ -60,7 +60,7 @@ def _assistant(reply: Reply) -> list[Message]:
 def _call(call: Call) -> Message:
     extra = next((data.get("extra_content") for data in reversed(call.piece.of_kind("tool_call"))), None)
     function = {"name": call.plain_name, "arguments": call.arguments}
-    return known(id=call.id, type="function", function=function, extra_content=extra)
+    return without_none(id=call.id, type="function", function=function, extra_content=extra)
 
 
 def _joined(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Message]:

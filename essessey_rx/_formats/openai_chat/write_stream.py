@@ -2,16 +2,16 @@
 
 from time import time
 
-from ..._model.chunks import CUT_OFF, STOPPED, Approval, Citation, Note, TokenUsage, absent_arguments
+from ..._model.chunks import CUT_OFF_REASONS, STOPPED_BY_USER, Approval, Citation, Note, TokenUsage, default_arguments
 from ..._model.events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import FILE, TOOL_USE, Payload
-from ..._model.kinds.base import OURS, block_event
+from ..._model.kinds.base import LIBRARY_KEY, block_event
 from ..._model.notes import as_event
-from ..._model.usage import total
-from ..._util.json_node import known
+from ..._model.usage import sum_usage
+from ..._util.json import without_none
 from .._base.buffered_dialect import Blockwise, Open
 
-_UNFINISHED = CUT_OFF | {"max_rounds", "pause_turn"}
+_UNFINISHED = CUT_OFF_REASONS | {"max_rounds", "pause_turn"}
 
 
 class OpenAiChat(Blockwise):
@@ -34,7 +34,7 @@ class OpenAiChat(Blockwise):
         return {**self._head, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
 
     def _send_extra(self, payload: Payload) -> None:
-        self.send({**self._chunk({}), OURS: payload})
+        self.send({**self._chunk({}), LIBRARY_KEY: payload})
 
     def on_message_start(self, event: MessageStart) -> None:
         self._reset(event)
@@ -89,23 +89,23 @@ class OpenAiChat(Blockwise):
         self._send_extra(as_event(note))
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        if event.stop_reason == STOPPED:
+        if event.stop_reason == STOPPED_BY_USER:
             self._withhold_all()
-        cut_off, calls = event.stop_reason in CUT_OFF, list(self._waiting.values())
+        cut_off, calls = event.stop_reason in CUT_OFF_REASONS, list(self._waiting.values())
         self._waiting = {}
         for index, call in enumerate(calls):
-            function = {"name": call.block.name, "arguments": call.block.text or absent_arguments(cut_off=cut_off)}
+            function = {"name": call.block.name, "arguments": call.block.text or default_arguments(cut_off=cut_off)}
             # Gemini's server wants `extra_content` back, which clients that know it keep.
             theirs = [data["data"] for data in call.data if (data["format"], data["kind"]) == (self.name, "tool_call")]
-            more = known(extra_content=theirs[-1].get("extra_content")) if theirs else {}
+            more = without_none(extra_content=theirs[-1].get("extra_content")) if theirs else {}
             fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
             self.send(self._chunk({"tool_calls": [fragment]}))
             self._send_data_of(call)
         self._send_annotations()
         reason = "length" if event.stop_reason in _UNFINISHED else "tool_calls" if calls else "stop"
         chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
-        usage = total(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
-        self.send(chunk | known(model=usage.model, usage=_counts(usage)))
+        usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
+        self.send(chunk | without_none(model=usage.model, usage=_counts(usage)))
 
     def _send_annotations(self) -> None:
         """All at once: the SDKs do not add up a list whose entries have no index."""
@@ -120,18 +120,18 @@ class OpenAiChat(Blockwise):
         self._withhold_all()
         self._send_annotations()
         error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
-        self.send(known(error=error, usage=_counts(total(event.usages))))
+        self.send(without_none(error=error, usage=_counts(sum_usage(event.usages))))
         self.send(DONE)
 
 
 def _counts(usage: TokenUsage) -> Payload | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    cached = known(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
-    return known(
+    cached = without_none(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
+    return without_none(
         prompt_tokens=usage.input_tokens or 0,
         completion_tokens=usage.output_tokens or 0,
         total_tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0),
         prompt_tokens_details=cached or None,
-        completion_tokens_details=known(reasoning_tokens=usage.reasoning_tokens) or None,
+        completion_tokens_details=without_none(reasoning_tokens=usage.reasoning_tokens) or None,
     )

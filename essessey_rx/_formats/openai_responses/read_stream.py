@@ -10,7 +10,7 @@ from typing import Any
 from ..._engine.pipeline import Operator
 from ..._model.chunks import Chunk, Text, Thinking, arguments_text
 from ..._model.notes import for_client
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.fields import Fields, fields, list_of, number_of, plain, text_of
 from .._base.history import History, Message
 from .._base.ours import Ours, Prose, as_json
@@ -190,7 +190,7 @@ class _Responses(Ours):
         id = item.get("call_id") or item.get("id") or self.made_up_id(self._output.sent)
         failed = text_of(item.get("status")) in ("failed", "incomplete")
         if kind in _RUN:
-            asked, given = (known(**{name: item.get(name) for name in names}) for names in _RUN[kind])
+            asked, given = (without_none(**{name: item.get(name) for name in names}) for names in _RUN[kind])
             image = item.get("result")
             self.ran(id, kind.removesuffix("_call"), asked, None if image else native)
             self.got(id, given, failed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..._model.chunks import Attachment
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
-from ..._util.json_node import known
+from ..._util.json import without_none
 from .._base.history import (
     Call,
     History,
@@ -96,7 +96,7 @@ class _Writer:
             calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in _CALLS}
             for call, result in reply.results:
                 output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": result.content}
-                self.items.append(output | known(caller=calls[call.id].get("caller")))
+                self.items.append(output | without_none(caller=calls[call.id].get("caller")))
 
     def _add(self, slots: list[_Slot]) -> list[Message]:
         first, is_unbroken = len(self.items), True
@@ -131,7 +131,7 @@ class _Writer:
 
 
 def _call(item: Message, call: Call) -> Message:
-    kept = known(**{name: item.get(name) for name in ("id", "status", "namespace", "caller", "async")})
+    kept = without_none(**{name: item.get(name) for name in ("id", "status", "namespace", "caller", "async")})
     kept |= {"call_id": call.id, "name": call.name_within(128)}
     if item.get("type") == "custom_tool_call":
         kept.pop("status", None)
@@ -140,7 +140,7 @@ def _call(item: Message, call: Call) -> Message:
 
 
 def _message(item: Message, text: str) -> Message:
-    phase = known(phase=item.get("phase"))
+    phase = without_none(phase=item.get("phase"))
     # llama.cpp needs the type even where OpenAI does not.
     if not item.get("id"):
         return {"type": "message", "role": "assistant", "content": text, **phase} if text else {}
@@ -154,7 +154,7 @@ def _message(item: Message, text: str) -> Message:
 def _reasoning(item: Message, texts: list[str]) -> Message:
     """A client has the texts blank. Where it has both so, they were the summary's."""
     names = ("type", "id", "status", "summary", "content", "encrypted_content")
-    kept: Message = {"summary": []} | known(**{name: item.get(name) for name in names})
+    kept: Message = {"summary": []} | without_none(**{name: item.get(name) for name in names})
     blank = next((name for name in ("summary", "content") if item.get(name, ...) is None), None)
     if blank and not (item.get("summary") or item.get("content")):
         if not (texts or item.get("encrypted_content")):

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, denial
+from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, denial_text
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.files import url_of
-from ..._model.kinds import FILE, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE, kind_named
-from ..._model.kinds.base import OURS
+from ..._model.kinds import FILE, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE, block_kind
+from ..._model.kinds.base import LIBRARY_KEY
 from ..._model.turn import Turn
 from ..._rules.calls import UniqueIds
-from ..._util.json import exact_text, parse_object
-from ..._util.json_node import Node, known
-from ..._util.unicode import mend
+from ..._util.json import json_text, parse_object, without_none
+from ..._util.json_node import JsonNode
+from ..._util.unicode import fix_surrogates
 from .._base.history import History, Message, as_turn
 from .._base.posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, result_block, system_text
 from .._base.replay import replay
@@ -23,14 +23,14 @@ _PROSE = {"text": TEXT.name, "reasoning": THINKING.name}
 _WAITING = ("input-streaming", "input-available", "approval-requested", "approval-responded")
 
 
-def read(body: Node, allow_system: bool) -> Chat:
+def read(body: JsonNode, allow_system: bool) -> Chat:
     chat = Chat(history=[], thread_id=body["id"].text(""), tools=declared_tools(body["tools"]))
     chat.extra = rest_of(body, "id", "messages", "tools")
     instructions = []
     regenerated = body["messageId"].text("") if body["trigger"].text("") == "regenerate-message" else ""
     for message in body["messages"]:
         role, id = message["role"].text(), message["id"].text("")
-        message["parts"].of(list)
+        message["parts"].expect(list)
         if role == "assistant":
             if id and id == regenerated:  # the client cuts it off itself, but a transport may post all that it has
                 break
@@ -42,36 +42,36 @@ def read(body: Node, allow_system: bool) -> Chat:
         elif role == "system":
             instructions.append(system_text(message, _user(message).text, allow_system))
         else:
-            raise message["role"].fault("must be user, assistant or system")
+            raise message["role"].error("must be user, assistant or system")
     if chat.history and isinstance(last := chat.history[-1], Turn) and not regenerated:
         chat.message_id = last.id or None
     chat.system = "\n\n".join(instructions)
     return chat
 
 
-def _user(message: Node) -> User:
+def _user(message: JsonNode) -> User:
     parts: list[str | Attachment] = []
     for part in message["parts"]:
         if (type := part["type"].text()) in ("text", "file"):
             parts.append(part["text"].text() if type == "text" else _file(part))
         elif not type.startswith("data-"):  # which is for the page, and the AI SDK too keeps from the model
-            raise part["type"].fault("must be text or file")
+            raise part["type"].error("must be text or file")
     return User(*parts, id=message["id"].text(""))
 
 
-def _file(part: Node) -> Attachment:
-    name = part["filename"].text("") or part["providerMetadata"][OURS]["name"].text("")
+def _file(part: JsonNode) -> Attachment:
+    name = part["filename"].text("") or part["providerMetadata"][LIBRARY_KEY]["name"].text("")
     return file_at(part["url"], part["url"].text(), part["mediaType"].text(""), name)
 
 
 class _Reader:
     """A part holds a call with its result. Results go after their step, or for the provider's where we marked them."""
 
-    def __init__(self, message: Node) -> None:
+    def __init__(self, message: JsonNode) -> None:
         self._builder = TurnBuilder(message["id"])
-        self._results: list[tuple[Block, Node]] = []
-        ours = [part["data"] for part in message["parts"] if part["type"].text() == f"data-{OURS}"]
-        self._marked: dict[str, tuple[Block, Node] | None] = {
+        self._results: list[tuple[Block, JsonNode]] = []
+        ours = [part["data"] for part in message["parts"] if part["type"].text() == f"data-{LIBRARY_KEY}"]
+        self._marked: dict[str, tuple[Block, JsonNode] | None] = {
             data["result"].text(): None for data in ours if data["result"]
         }
         for part in message["parts"]:
@@ -81,10 +81,10 @@ class _Reader:
             self._builder.add(MessageMetadata(metadata))
         self.turn = self._builder.turn()
 
-    def _read(self, part: Node, type: str) -> None:
+    def _read(self, part: JsonNode, type: str) -> None:
         builder = self._builder
         if type in _PROSE:
-            builder.add_prose(_PROSE[type], part["text"].text(), part["providerMetadata"][OURS])
+            builder.add_prose(_PROSE[type], part["text"].text(), part["providerMetadata"][LIBRARY_KEY])
         elif type == "step-start":
             self._end_step()
         elif type.startswith("tool-") or type == "dynamic-tool":
@@ -92,52 +92,53 @@ class _Reader:
         elif type == "file":
             file = _file(part)
             block = Block(0, FILE.name, url_of(file), name=file.name, media_type=file.media_type)
-            builder.add(block, part["providerMetadata"][OURS])
+            builder.add(block, part["providerMetadata"][LIBRARY_KEY])
         elif type in ("source-url", "source-document"):
             builder.add(Citation(part["url"].text(""), part["title"].text("")))
-        elif type == f"data-{OURS}":
+        elif type == f"data-{LIBRARY_KEY}":
             builder.add_data(part["data"])
             if result := self._marked.pop(part["data"]["result"].text(""), None):
                 builder.add(*result)
         elif type.startswith("data-"):
-            builder.add(DataPart(type.removeprefix("data-"), part["data"].value, part["id"].of(str, None)))
+            builder.add(DataPart(type.removeprefix("data-"), part["data"].value, part["id"].expect(str, None)))
         else:
-            raise part["type"].fault("is not that of a part which this server sends")
+            raise part["type"].error("is not that of a part which this server sends")
 
-    def _tool(self, part: Node, name: str) -> None:
+    def _tool(self, part: JsonNode, name: str) -> None:
         id, state = name_in(part["toolCallId"]), part["state"].text()
         if not name:
-            raise part["type"].fault("names no tool")
-        by_provider, approval = part["providerExecuted"].of(bool, False), part["approval"]
+            raise part["type"].error("names no tool")
+        provider_executed, approval = part["providerExecuted"].expect(bool, False), part["approval"]
         given, raw = part["input"].value, part["rawInput"].value
         # While it streams, `input` is the client's guess at what the whole will be.
         if isinstance(given, Mapping) and state != "input-streaming":
-            arguments = exact_text(given)
+            arguments = json_text(given)
         else:
             arguments = next(
-                (mend(text) for text in (raw, given) if isinstance(text, str) and parse_object(text) is None), ""
+                (fix_surrogates(text) for text in (raw, given) if isinstance(text, str) and parse_object(text) is None),
+                "",
             )
-        kept = part["callProviderMetadata"][OURS]
-        result_kept = part["resultProviderMetadata"][OURS]
-        if not (kept or by_provider):  # that of a call which the client refused is with its result
+        kept = part["callProviderMetadata"][LIBRARY_KEY]
+        result_kept = part["resultProviderMetadata"][LIBRARY_KEY]
+        if not (kept or provider_executed):  # that of a call which the client refused is with its result
             kept, result_kept = result_kept, kept
-        self._builder.add(Block(0, (PROVIDER_CALL if by_provider else TOOL_USE).name, arguments, id, name), kept)
+        self._builder.add(Block(0, (PROVIDER_CALL if provider_executed else TOOL_USE).name, arguments, id, name), kept)
         reason = approval["reason"].text("")
         if approval:
-            approved = None if state == "approval-requested" else approval["approved"].of(bool, None)
+            approved = None if state == "approval-requested" else approval["approved"].expect(bool, None)
             self._builder.add(Approval(approval["id"].text(), id, approved, reason))
-        type = (PROVIDER_RESULT if by_provider else TOOL_RESULT).name
-        if state in _WAITING or part["preliminary"].of(bool, False):
+        type = (PROVIDER_RESULT if provider_executed else TOOL_RESULT).name
+        if state in _WAITING or part["preliminary"].expect(bool, False):
             return
         if state == "output-available":
             result = result_block(type, id, part["output"].value)
         elif state in ("output-error", "output-denied"):
             result = result_block(
-                type, id, part["errorText"].text("") if state == "output-error" else denial(reason), True
+                type, id, part["errorText"].text("") if state == "output-error" else denial_text(reason), True
             )
         else:
-            raise part["state"].fault("is not a state of a tool call")
-        if not by_provider:
+            raise part["state"].error("is not a state of a tool call")
+        if not provider_executed:
             self._results.append((result, result_kept))
         elif id in self._marked:
             self._marked[id] = result, result_kept
@@ -170,7 +171,7 @@ def write_messages(history: History) -> list[Message]:
 def _part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    return known(type="file", mediaType=part.media_type, url=url_of(part), filename=part.name or None)
+    return without_none(type="file", mediaType=part.media_type, url=url_of(part), filename=part.name or None)
 
 
 class _Writer:
@@ -185,12 +186,12 @@ class _Writer:
         """A result can only be in the message of its call."""
         if turn.id in ("", self._message["id"]):
             return True
-        calls = {block.id for block in turn.blocks if kind_named(block.type).is_call}
+        calls = {block.id for block in turn.blocks if block_kind(block.type).is_call}
         return any(block.id in self._by_id and block.id not in calls for block in turn.blocks)
 
     def apply(self, payload: Any) -> None:
         if isinstance(payload, Approval):
-            answer = known(id=payload.id, approved=payload.approved, reason=payload.reason or None)
+            answer = without_none(id=payload.id, approved=payload.approved, reason=payload.reason or None)
             state = "approval-requested" if payload.approved is None else "approval-responded"
             self._by_id.get(payload.call_id, {}).update(state=state, approval=answer)
             return
@@ -214,7 +215,7 @@ class _Writer:
             self._prose = {"type": kind, "text": "", "state": "done"}
             self._parts.append(self._prose)
         self._prose["text"] += payload.get("delta", "")
-        self._prose.update(known(providerMetadata=payload.get("providerMetadata")))
+        self._prose.update(without_none(providerMetadata=payload.get("providerMetadata")))
 
     def _apply_to_tool(self, phase: str, payload: Message) -> None:
         id = payload["toolCallId"]
@@ -224,8 +225,8 @@ class _Writer:
         part, metadata = self._by_id.get(id, {}), payload.get("providerMetadata")
         part.update({name: payload[name] for name in ("providerExecuted", "output", "errorText") if name in payload})
         if phase == "input-available":
-            part.update(known(state=phase, input=payload["input"], callProviderMetadata=metadata))
+            part.update(without_none(state=phase, input=payload["input"], callProviderMetadata=metadata))
         elif phase == "input-error":
-            part.update(known(state="output-error", rawInput=payload["input"], resultProviderMetadata=metadata))
+            part.update(without_none(state="output-error", rawInput=payload["input"], resultProviderMetadata=metadata))
         elif phase.startswith("output"):
-            part.update(known(state=phase, resultProviderMetadata=metadata))
+            part.update(without_none(state=phase, resultProviderMetadata=metadata))

@@ -4,21 +4,20 @@ from functools import lru_cache
 from typing import ClassVar
 
 from ..._model.chunks import (
-    CUT_OFF,
+    CUT_OFF_REASONS,
     Approval,
     Citation,
     MessageMetadata,
     Note,
     TokenUsage,
     ToolProgress,
-    absent_arguments,
+    default_arguments,
 )
 from ..._model.events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
-from ..._model.kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload, kind_named
-from ..._model.kinds.base import OURS
-from ..._model.usage import in_and_out, total
-from ..._util.json import dumps
-from ..._util.json_node import known
+from ..._model.kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload, block_kind
+from ..._model.kinds.base import LIBRARY_KEY
+from ..._model.usage import sum_usage, total_tokens
+from ..._util.json import dumps, without_none
 from .._base.buffered_dialect import Blockwise, Open
 
 _START_STEP, _FINISH_STEP = dumps({"type": "start-step"}), dumps({"type": "finish-step"})
@@ -64,7 +63,7 @@ class Vercel(Blockwise):
             self._step_after_results()
         if current.kind is PROVIDER_RESULT and not (self._last and self._last.id == block.id):
             # The client puts a result in its call's part, but the provider wants it back in its own place.
-            self.send({"type": f"data-{OURS}", "data": {"result": block.id}})
+            self.send({"type": f"data-{LIBRARY_KEY}", "data": {"result": block.id}})
         if current.kind.is_prose:
             self.send(_prose_edges(block.index, block.type)[0])
         else:
@@ -88,19 +87,19 @@ class Vercel(Blockwise):
     def _send_stop(self, current: Open) -> None:
         [payload] = current.kind.vercel_stop(current.block)
         if current.data or current.kind is FILE:
-            kept = known(data=current.data or None, name=current.block.name if current.kind is FILE else None)
-            payload |= {"providerMetadata": {OURS: kept}} if any(kept.values()) else {}
+            kept = without_none(data=current.data or None, name=current.block.name if current.kind is FILE else None)
+            payload |= {"providerMetadata": {LIBRARY_KEY: kept}} if any(kept.values()) else {}
         self.send(payload)
 
     def _settle_empty_calls(self, *, cut_off: bool) -> None:
         calls, self._empty_calls = self._empty_calls, []
         for call in calls:
-            call.block.text = absent_arguments(cut_off=cut_off)
+            call.block.text = default_arguments(cut_off=cut_off)
             self._send_stop(call)
 
     def on_loose_data(self, data: Payload) -> None:
         if "call" in data or self.open_blocks:
-            self.send({"type": f"data-{OURS}", "data": {"data": [data]}})
+            self.send({"type": f"data-{LIBRARY_KEY}", "data": {"data": [data]}})
             return
         # It is nearly always reasoning that cannot be read, which the AI SDK too keeps in an empty part.
         self._step_after_results()
@@ -123,7 +122,7 @@ class Vercel(Blockwise):
         self.send_all(payloads)
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF)
+        self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF_REASONS)
         self.send(_FINISH_STEP)
         self.send(
             {"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other"), **self._usage(event.usages)}
@@ -143,20 +142,22 @@ class Vercel(Blockwise):
         """In the shape of the AI SDK's LanguageModelUsage."""
         if not (self.rich and usages):
             return {}
-        usage = total(usages)
-        counts = known(
+        usage = sum_usage(usages)
+        counts = without_none(
             inputTokens=usage.input_tokens,
-            inputTokenDetails=known(cacheReadTokens=usage.cache_read_tokens, cacheWriteTokens=usage.cache_write_tokens),
+            inputTokenDetails=without_none(
+                cacheReadTokens=usage.cache_read_tokens, cacheWriteTokens=usage.cache_write_tokens
+            ),
             outputTokens=usage.output_tokens,
-            outputTokenDetails=known(reasoningTokens=usage.reasoning_tokens),
-            totalTokens=in_and_out(usage),
+            outputTokenDetails=without_none(reasoningTokens=usage.reasoning_tokens),
+            totalTokens=total_tokens(usage),
         )
-        ours = known(usage=counts, model=usage.model)
+        ours = without_none(usage=counts, model=usage.model)
         return {"messageMetadata": {key: value for key, value in ours.items() if key not in self._users_keys}}
 
 
 @lru_cache(maxsize=256, typed=True)
 def _prose_edges(index: int, type: str) -> list[bytes]:
     """Its start and its stop, which are the same in every stream."""
-    kind, block = kind_named(type), Block(index, type, "")
+    kind, block = block_kind(type), Block(index, type, "")
     return [dumps(payload) for payload in kind.vercel_start(block) + kind.vercel_stop(block)]

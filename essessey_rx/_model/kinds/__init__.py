@@ -25,8 +25,8 @@ __all__ = [
     "BlockKind",
     "NoteKind",
     "Payload",
-    "kind_named",
-    "label",
+    "block_kind",
+    "block_label",
 ]
 
 CUSTOM = BlockKind()
@@ -41,10 +41,10 @@ SIGNS: dict[type, str] = {
 }
 
 
-def kind_named(type: str) -> BlockKind:
+def block_kind(type: str) -> BlockKind:
     return BLOCKS.get(type, CUSTOM)
 
 
-def label(block: Block | ContentBlockStart) -> str:
+def block_label(block: Block | ContentBlockStart) -> str:
     words = [block.type, block.media_type, block.name, block.id and f"({block.id})", "failed" * block.is_error]
     return " ".join(filter(None, words))

@@ -4,7 +4,7 @@ import re
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ..._util.errors import PipelineError
-from ..._util.json_node import fields_of
+from ..._util.json_node import stored_fields
 from ..chunks import CustomBlock
 from ..events import Block
 
@@ -12,20 +12,22 @@ N = TypeVar("N")
 Payload = dict[str, Any]
 RED, GREY = "#ef4444", "#8b949e"
 # The key, and the name of the data part, under which we keep things of our own in a client's messages.
-OURS = "essessey"
+LIBRARY_KEY = "essessey"
 _NAME = re.compile(r"[^\s\x00-\x1f\x7f]{1,200}")
 
 
-def checked_name(what: str, name: object) -> str:
+def check_name(what: str, name: object) -> str:
     """It becomes part of a type on the wire."""
-    if not (isinstance(name, str) and _NAME.fullmatch(name) and name.isprintable()) or name == OURS:
-        raise PipelineError(f"{what} cannot be sent. Use 1 to 200 characters with no space, other than {OURS!r}.")
+    if not (isinstance(name, str) and _NAME.fullmatch(name) and name.isprintable()) or name == LIBRARY_KEY:
+        raise PipelineError(
+            f"{what} cannot be sent. Use 1 to 200 characters with no space, other than {LIBRARY_KEY!r}."
+        )
     return name
 
 
 def block_event(block: Block) -> Payload:
     """For a dialect that has no place for the block."""
-    return {"type": "block", "block": fields_of(block)}
+    return {"type": "block", "block": stored_fields(block)}
 
 
 class BlockKind:
@@ -40,7 +42,7 @@ class BlockKind:
     colour = "#0891b2"
     operator = "custom_block()"
     chunks: ClassVar[dict[type, str]] = {CustomBlock: "["}  # each with its sign
-    is_prose = is_call = is_result = by_provider = False
+    is_prose = is_call = is_result = provider_executed = False
 
     def describe(self, block: Block) -> str:
         return block.text
@@ -64,7 +66,7 @@ class BlockKind:
         return None
 
     def vercel_stop(self, block: Block) -> list[Payload]:
-        return [{"type": f"data-{checked_name('This block type', block.type)}", "data": self.whole(block)}]
+        return [{"type": f"data-{check_name('This block type', block.type)}", "data": self.whole(block)}]
 
     def ag_ui_start(self, block: Block, own: str, parent: str) -> list[Payload]:
         return []

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from ..._util.json import as_written
-from ..._util.unicode import mend
-from ..chunks import NOT_RUN, ToolCall, ToolCallDelta, ToolResult, is_fit_to_run
+from ..._util.json import raw_json
+from ..._util.unicode import fix_surrogates
+from ..chunks import NOT_RUN, ToolCall, ToolCallDelta, ToolResult, is_runnable
 from ..events import Block
 from .base import BlockKind, Payload
 
@@ -13,7 +13,10 @@ class _Tool(BlockKind):
     operator = "tool_call()"
 
     def vercel_call(self, block: Block) -> Payload:
-        return {"toolCallId": mend(block.id), **({"providerExecuted": True} if self.by_provider else {})}
+        return {
+            "toolCallId": fix_surrogates(block.id),
+            **({"providerExecuted": True} if self.provider_executed else {}),
+        }
 
 
 class _Call(_Tool):
@@ -33,9 +36,9 @@ class _Call(_Tool):
         return {"type": "tool-input-delta", "toolCallId": block.id, "inputTextDelta": ""}
 
     def vercel_stop(self, block: Block) -> list[Payload]:
-        call = {**self.vercel_call(block), "toolName": mend(block.name)}
-        if is_fit_to_run(block.text, incomplete=block.is_error):
-            return [{"type": "tool-input-available", **call, "input": as_written(block.text)}]
+        call = {**self.vercel_call(block), "toolName": fix_surrogates(block.name)}
+        if is_runnable(block.text, incomplete=block.is_error):
+            return [{"type": "tool-input-available", **call, "input": raw_json(block.text)}]
         problem = NOT_RUN if block.is_error else "The arguments are not a whole JSON object."
         return [{"type": "tool-input-error", **call, "input": block.text, "errorText": problem}]
 
@@ -71,7 +74,7 @@ class _Result(_Tool):
     def vercel_stop(self, block: Block) -> list[Payload]:
         if block.is_error:
             return [{"type": "tool-output-error", **self.vercel_call(block), "errorText": block.text}]
-        output = as_written(block.text) if block.is_json else block.text
+        output = raw_json(block.text) if block.is_json else block.text
         return [{"type": "tool-output-available", **self.vercel_call(block), "output": output}]
 
     def ag_ui_stop(self, block: Block, own: str) -> list[Payload]:
@@ -79,12 +82,12 @@ class _Result(_Tool):
 
 
 class _ProviderCall(_Call):
-    name, short_name, by_provider = "server_tool_use", "ran", True
+    name, short_name, provider_executed = "server_tool_use", "ran", True
     chunks: ClassVar[dict[type, str]] = {}
 
 
 class _ProviderResult(_Result):
-    name, by_provider = "server_tool_result", True
+    name, provider_executed = "server_tool_result", True
     chunks: ClassVar[dict[type, str]] = {}
 
 
