@@ -6,7 +6,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx._formats.table import DIALECTS
-from essessey_rx._formats.vercel.write_stream import Vercel
+from essessey_rx._formats.vercel.write_stream import VercelDialect
 from tests.helpers import TURN, payloads, send, types
 
 
@@ -66,16 +66,16 @@ def test_a_payload_by_hand_that_is_no_event_of_ours_is_sent_all_the_same(data, l
 
 
 @pytest.mark.parametrize("error", [PipelineError, KeyError])
-@pytest.mark.parametrize("hook", ["on_opened", "delta_of", "on_closed"])
+@pytest.mark.parametrize("hook", ["on_block_open", "delta_template", "on_block_close"])
 @pytest.mark.parametrize("wrapped", [message(), message() | coalesce(1)], ids=["fused", "apart"])
 def test_a_block_that_the_dialect_refuses_still_leaves_one_ending(hook, error, wrapped):
     def refuse(self, current):
         if current.block.type == "chart":
             raise error
-        return getattr(Vercel, hook)(self, current)
+        return getattr(VercelDialect, hook)(self, current)
 
     turn, events = send(
-        ["Hi", CustomBlock("chart", "1"), "more"] | blocks() | wrapped, type("Picky", (Vercel,), {hook: refuse})
+        ["Hi", CustomBlock("chart", "1"), "more"] | blocks() | wrapped, type("Picky", (VercelDialect,), {hook: refuse})
     )
     assert (type(turn.exception), turn.text, types(events).count("error")) == (error, "Hi", 1)
     assert types(events)[-2:] == ["error", "[DONE]"]

@@ -5,7 +5,8 @@ from textwrap import indent
 
 from .._model.chunks import ProviderData
 from .._model.events import Block
-from .._model.kinds import NOTES, block_kind, block_label
+from .._model.kinds import NOTES, block_label, describe_block
+from .._model.notes import describe_note
 from .._model.turn import Turn
 
 # Model text must not steer the terminal.
@@ -20,9 +21,9 @@ def print_turn(turn: Turn) -> None:
     lines = []
     for part in turn.parts:
         if isinstance(part, Block):
-            lines += [f"[{part.index}] {block_label(part)}", indent(block_kind(part.type).describe(part), "    ")]
+            lines += [f"[{part.index}] {block_label(part)}", indent(describe_block(part), "    ")]
         elif not isinstance(part, ProviderData):  # which is for the provider to read
-            lines.append(f"{NOTES[type(part)].name}: {' '.join(NOTES[type(part)].describe(part).split())}")
+            lines.append(f"{NOTES[type(part)].name}: {' '.join(describe_note(part).split())}")
     if turn.error is not None:
         lines.append(f"error: {turn.error}")
     elif turn.stop_reason:

@@ -4,15 +4,17 @@ from inspect import isabstract
 
 from .._util.errors import PipelineError
 from ._base.dialect import DEFINED, Dialect
-from .ag_ui.write_stream import AgUi
-from .anthropic.write_stream import Anthropic
-from .essessey.write_stream import Essessey
-from .openai_chat.write_stream import OpenAiChat
-from .vercel.write_stream import Vercel
+from .ag_ui.write_stream import AgUiDialect
+from .anthropic.write_stream import AnthropicDialect
+from .essessey.write_stream import EssesseyDialect
+from .openai_chat.write_stream import OpenAiChatDialect
+from .vercel.write_stream import VercelDialect
 
 __all__ = ["DIALECTS", "Dialect", "get_dialect"]
 
-DIALECTS: dict[str, type[Dialect]] = {ours.name: ours for ours in (Essessey, Anthropic, Vercel, AgUi, OpenAiChat)}
+DIALECTS: dict[str, type[Dialect]] = {
+    ours.name: ours for ours in (EssesseyDialect, AnthropicDialect, VercelDialect, AgUiDialect, OpenAiChatDialect)
+}
 
 
 def get_dialect(dialect: str | type[Dialect]) -> type[Dialect]:

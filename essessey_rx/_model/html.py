@@ -8,7 +8,8 @@ from .._util.unicode import fix_surrogates
 from .chunks import Approval, Citation, Note, ProviderData, TokenUsage, ToolProgress
 from .events import Block, Event
 from .files import is_web_url
-from .kinds import FILE, GREY, NOTES, RED, THINKING, block_kind, block_label
+from .kinds import FILE, GREY, NOTES, RED, THINKING, block_kind, block_label, describe_block
+from .notes import describe_note
 from .usage import sum_usage
 
 _MOST_ROWS, _MOST_CARDS, _MOST_CHARACTERS, _MOST_INLINE = 60, 200, 20_000, 4_000_000
@@ -58,7 +59,7 @@ def _linked(words: str, url: str) -> str:
 
 
 def _file(block: Block) -> str:
-    body = _code(_linked(FILE.describe(block), block.text))
+    body = _code(_linked(describe_block(block), block.text))
     if len(block.text) > _MOST_INLINE or not (inline := _INLINE.fullmatch(block.text)):
         return body
     if inline[1]:
@@ -71,15 +72,15 @@ def _note(note: Note) -> str:
     kind = NOTES[type(note)]
     if isinstance(note, ProviderData):  # long, and seldom meant for reading
         title = _code(f"<b>{kind.name}</b> · {text(str(note.kind), 200)}", f"display:inline;{_SMALL}")
-        return _folded(title, _code(text(kind.describe(note), 2000), _SMALL + _MONO))
-    words = _linked(kind.describe(note), note.url if isinstance(note, Citation) else "")
+        return _folded(title, _code(text(describe_note(note), 2000), _SMALL + _MONO))
+    words = _linked(describe_note(note), note.url if isinstance(note, Citation) else "")
     return _code(f"<b>{kind.name}</b> · {words}", _SMALL)
 
 
 def _card(block: Block, notes: Sequence[Note]) -> str:
     kind = block_kind(block.type)
     title = _code(f"<b>{block.index}</b> · {text(block_label(block), 200)}", f"display:inline;{_SMALL}")
-    body = _file(block) if kind is FILE else _code(text(kind.describe(block)), "" if kind.is_prose else _MONO)
+    body = _file(block) if kind is FILE else _code(text(describe_block(block)), "" if kind.is_prose else _MONO)
     body += "".join(map(_note, notes))
     return _box(RED if block.is_error else kind.colour, _folded(title, body) if kind is THINKING else title + body)
 

@@ -17,8 +17,8 @@ from .events import (
     block_from_start,
     ledger_of,
 )
-from .kinds import NOTES, TEXT, block_kind
-from .notes import note_size
+from .kinds import TEXT, block_kind
+from .notes import is_transient, note_size, replacement_key
 from .turn import Part, Turn
 from .usage import Tally
 
@@ -112,8 +112,8 @@ class Transcript:
             self.open = None
 
     def _note(self, note: Note) -> None:
-        kind, block = NOTES[type(note)], self.open
-        if not kind.is_kept(note):
+        block = self.open
+        if is_transient(note):
             return
         if isinstance(note, MessageMetadata):
             self._merge(note)
@@ -124,12 +124,12 @@ class Transcript:
         elif isinstance(note, Citation):
             note = replace(note, block=block.index if block and block.type == TEXT.name else None)
         position = len(self._parts)
-        if (identity := kind.identity(note)) is not None:
-            position = self._replaceable.get(identity, position)
+        if (key := replacement_key(note)) is not None:
+            position = self._replaceable.get(key, position)
         self._grow(note_size(note) - sum(map(note_size, self._parts[position : position + 1])))
         self._parts[position : position + 1] = [note]
-        if identity is not None:
-            self._replaceable[identity] = position
+        if key is not None:
+            self._replaceable[key] = position
 
     def _merge(self, note: MessageMetadata) -> None:
         values = self._values

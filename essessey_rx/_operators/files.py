@@ -8,8 +8,7 @@ from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import Attachment, Chunk, CustomBlock
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.files import url_of
-from .._model.kinds import BLOCKS, FILE
-from .._model.kinds.base import check_name
+from .._model.kinds import BLOCKS, FILE, check_name
 from .._rules.numbering import is_content
 from .._rules.text import TextBlock
 from .._util.errors import MIB, PipelineError, limit_error, require_positive

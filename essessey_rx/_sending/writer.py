@@ -26,6 +26,7 @@ from .._model.events import (
     stop_event,
 )
 from .._model.kinds import NOTES
+from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._rules.unclaimed import refuse_content
@@ -73,7 +74,7 @@ class Writer(Stage):
         elif kind in NOTES:
             if self._transcript.ending or self._transcript.ended:
                 raise rule_error(5, "a note follows the end of the message")
-            self._transcript.add(note := NOTES[kind].checked(item))
+            self._transcript.add(note := checked_note(item))
             self._channel.send(note)
         elif isinstance(item, Finish):
             self._transcript.add(item)

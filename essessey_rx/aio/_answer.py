@@ -12,6 +12,7 @@ from .._engine.stage import Chain
 from .._model.chunks import Finish, ProviderData, TokenUsage, ToolCall, ToolCallDelta, ToolResult
 from .._model.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
 from .._model.kinds import NOTES, TOOL_USE
+from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._model.usage import usage_in
@@ -89,8 +90,8 @@ class Answer:
         if self._chain.tail.error:
             raise self._chain.tail.error
 
-    def _keep(self, item: object) -> None:
-        self._transcript.add(NOTES[type(item)].checked(item) if type(item) in NOTES else item)
+    def _keep(self, item: Any) -> None:
+        self._transcript.add(checked_note(item) if type(item) in NOTES else item)
 
     def _with_totals(self, finish: Finish) -> Finish:
         usage = finish.usage

@@ -49,7 +49,7 @@ class _Work:
             async for item in items:
                 if isinstance(item, Outcome):
                     self.results.append(item.for_model)
-                yield item.for_client if isinstance(item, Outcome) else item
+                yield item.blank_repeats if isinstance(item, Outcome) else item
         for request in self.after:
             yield request
 

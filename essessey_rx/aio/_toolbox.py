@@ -12,7 +12,7 @@ from reactivex import Observable
 from .._engine.loops import Worker
 from .._engine.pipeline import as_pipeline
 from .._model.chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
-from .._model.kinds import NOTES
+from .._model.notes import checked_note
 from .._operators.message import error_text
 from .._util.errors import PipelineError, ProtocolError
 from .._util.json import content_text
@@ -25,7 +25,7 @@ _Tell = Callable[[Note], Awaitable[None]]
 
 class Outcome(NamedTuple):
     for_model: ToolResult
-    for_client: ToolResult
+    blank_repeats: ToolResult
 
 
 def failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
@@ -166,5 +166,5 @@ async def _last_of(generator: Any, id: str, tell: _Tell) -> Any:
                 if isinstance(last := value, ToolResult):
                     continue
                 value = ToolProgress(id, value)
-            await tell(NOTES[type(value)].checked(value))
+            await tell(checked_note(value))
     return last

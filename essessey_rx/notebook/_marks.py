@@ -14,6 +14,7 @@ from .._model.events import (
     MessageError,
 )
 from .._model.kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, block_kind, block_label
+from .._model.notes import describe_note
 from .._util.errors import PipelineError
 
 HOVER = 160  # characters
@@ -83,7 +84,7 @@ def _words(item: Any, chunk: type) -> tuple[str, str]:
     """What to write on a chunk's marble, and what to show on hovering."""
     if chunk in NOTES:
         with suppress(PipelineError):  # a value that is not JSON is for a later step to refuse
-            return (words := NOTES[chunk].describe(item)), words
+            return (words := describe_note(item)), words
     if chunk is Finish:
         return item.stop_reason or "usage", repr(item)
     name = getattr(item, "name", None) or getattr(item, "media_type", "")

@@ -6,63 +6,61 @@ from io import StringIO
 
 from ..._model.chunks import Note, ProviderData
 from ..._model.events import Block, ContentBlockStart, ContentBlockStop, Write, block_from_start
-from ..._model.kinds import CUSTOM, BlockKind, Payload, block_kind
-from ..._model.notes import carried, is_needed_back
+from ..._model.kinds import CUSTOM, BlockKind, block_kind
 from ..._util.errors import not_open_error
 from ..._util.json import to_json_value
-from .dialect import Stenciled
+from .dialect import StencilDialect
+from .payloads import Payload, is_needed_back, provider_data_payload
 
 
 @dataclass(slots=True)
-class Open:
+class OpenBlock:
     block: Block
     kind: BlockKind
-    text: StringIO | None  # prose is not gathered
+    text: StringIO | None  # prose is not buffered
     data: list[Payload] = field(default_factory=list)  # what its provider needs back
 
 
-class Blockwise(Stenciled):
+class BufferedDialect(StencilDialect):
     names_events = False
 
     def __init__(self) -> None:
-        self.open_blocks: dict[int, Open] = {}  # by hand, several may be
+        self.open_blocks: dict[int, OpenBlock] = {}  # a Publisher used by hand may have several open
 
     @abstractmethod
-    def on_opened(self, current: Open) -> None: ...
+    def on_block_open(self, current: OpenBlock) -> None: ...
 
     @abstractmethod
-    def delta_of(self, current: Open) -> Payload | None: ...
+    def delta_template(self, current: OpenBlock) -> Payload | None:
+        """A delta whose last value is the place for the text, or None if the block goes whole at its stop."""
 
     @abstractmethod
-    def on_closed(self, current: Open) -> None:
+    def on_block_close(self, current: OpenBlock) -> None:
         """Its block now has its text, unless that is prose."""
 
     @abstractmethod
-    def on_loose_data(self, data: Payload) -> None:
+    def on_standalone_data(self, data: Payload) -> None:
         """What the provider needs back, and no open block can carry."""
 
     @abstractmethod
-    def on_client_note(self, note: Note, current: Open | None) -> None: ...
-
-    def send_all(self, payloads: list[Payload]) -> None:
-        for payload in payloads:
-            self.send(payload)
+    def on_client_note(self, note: Note) -> None:
+        """Any note but ProviderData."""
 
     def on_block_start(self, event: ContentBlockStart) -> None:
         kind, block = block_kind(event.type), block_from_start(event)
         block.is_json &= self.rich
-        current = Open(block, kind, None if kind.is_prose else StringIO())
-        self.on_opened(current)
+        current = OpenBlock(block, kind, None if kind.is_prose else StringIO())
+        self.on_block_open(current)
         self.open_blocks[event.index] = current
 
     def text_writer(self, index: int, type: str) -> Write:
         if (current := self.open_blocks.get(index)) is None:
             raise not_open_error(index)
-        delta, gathered = self.delta_of(current), current.text
+        delta, buffer = self.delta_template(current), current.text
         if delta is None:
-            return (gathered or StringIO()).write
+            return (buffer or StringIO()).write
         send = self.stencil(delta)
-        return send if gathered is None else lambda text: (gathered.write(text), send(text))
+        return send if buffer is None else lambda text: (buffer.write(text), send(text))
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
         if (current := self.open_blocks.pop(event.index, None)) is None:
@@ -70,16 +68,16 @@ class Blockwise(Stenciled):
         if current.text:
             current.block.text = current.text.getvalue()
         current.block.is_error |= event.incomplete
-        self.on_closed(current)
+        self.on_block_close(current)
 
     def on_note(self, note: Note) -> None:
         current = next(reversed(self.open_blocks.values()), None)
         if not isinstance(note, ProviderData):
-            self.on_client_note(note, current)
+            self.on_client_note(note)
         elif self.rich and is_needed_back(note):
-            data = to_json_value(carried(note))  # refused now, or it would cost the block its stop
+            data = to_json_value(provider_data_payload(note))  # refused now, or it would cost the block its stop
             if current is None or current.kind is CUSTOM or data.get("call", current.block.id) != current.block.id:
-                self.on_loose_data(data)
+                self.on_standalone_data(data)
                 return
             data.pop("call", None)
             if data not in current.data[-1:]:  # a fragment for each token is the same once its text is blank

@@ -85,7 +85,7 @@ class Dialect(ABC):
         """The last event. It may come at any time, even first."""
 
 
-class Stenciled(Dialect):
+class StencilDialect(Dialect):
     """A dialect of ours: all its text goes through `text_writer`."""
 
     @abstractmethod

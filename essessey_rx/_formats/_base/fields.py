@@ -6,6 +6,7 @@ from datetime import date
 from enum import Enum
 from typing import Any
 
+from ..._model.chunks import Citation
 from ..._model.events import DONE, Event
 from ..._model.files import base64_text
 from ..._util.errors import ProviderError
@@ -98,3 +99,16 @@ def items_in(event: Event, number: int) -> Sequence[Fields | None]:
     if event.event in _PADDING_EVENTS or _PADDING.fullmatch(event.data):
         return ()
     raise ProviderError(f"Item {number} of the stream is not a JSON object. Pass a provider's response, unchanged.")
+
+
+def citation_from(source: Fields) -> Citation:
+    """Providers name these three things in many ways."""
+
+    def first(*names: str) -> str:
+        return next((value for name in names if isinstance(value := source.get(name), str) and value), "")
+
+    return Citation(
+        first("url", "uri") or first("source") * first("source").startswith("http"),
+        first("title", "document_title", "filename", "file_id", "source"),
+        first("cited_text", "quote", "content", "text"),
+    )

@@ -18,9 +18,8 @@ from ..._model.chunks import (
     arguments_text,
 )
 from ..._model.files import base64_bytes
-from ..._model.notes import citation_in
 from ..._util.json import to_json_value, without_none
-from .fields import fields, number_of, plain, text_of
+from .fields import citation_from, fields, number_of, plain, text_of
 from .output import Output
 from .provider import Provider
 from .provider_errors import spliced
@@ -162,7 +161,7 @@ class Ours(Provider):
         self.send(EndBlock())
 
     def cite(self, source: Any) -> None:
-        if self.rich and (citation := citation_in(fields(source))) != Citation():
+        if self.rich and (citation := citation_from(fields(source))) != Citation():
             self.send(citation)
 
     def add_audio(self, piece: object) -> None:

@@ -12,8 +12,7 @@ from ..._model.chunks import Approval, Attachment, Citation
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.files import base64_text
-from ..._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
-from ..._model.kinds.base import LIBRARY_KEY
+from ..._model.kinds import LIBRARY_KEY, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from ..._model.turn import Turn
 from ..._rules.calls import UniqueIds
 from ..._util.errors import PipelineError
@@ -22,7 +21,7 @@ from ..._util.json_node import JsonNode
 from .._base.history import History, Message, as_turn, in_words
 from .._base.posted import TurnBuilder, declared_tools, file_at, message_id_in, name_in, rest_of, system_text
 from .._base.replay import replay
-from .write_stream import AgUi
+from .write_stream import AgUiDialect
 
 _OF_THE_TURN = ("assistant", "reasoning", "tool", "activity")
 _MEDIA = ("image", "audio", "video")
@@ -171,7 +170,7 @@ def write_messages(history: History) -> list[Message]:
             writer.add({"id": item.id or f"user-{position}", "role": "user", "content": content})
         else:
             turn = as_turn(item)
-            for payload in replay(turn, AgUi(), runs.take(turn.id or f"assistant-{position}")):
+            for payload in replay(turn, AgUiDialect(), runs.take(turn.id or f"assistant-{position}")):
                 writer.apply(payload)
     return [message for group in writer.groups.values() for message in group]
 

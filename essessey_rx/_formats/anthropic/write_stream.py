@@ -17,15 +17,22 @@ from ..._model.events import (
     Write,
     block_from_start,
 )
-from ..._model.kinds import PROVIDER_CALL, TEXT, THINKING, TOOL_USE, Payload, block_kind
-from ..._model.kinds.base import LIBRARY_KEY, block_event
-from ..._model.notes import citation_in
+from ..._model.kinds import FILE, LIBRARY_KEY, PROVIDER_CALL, TEXT, THINKING, TOOL_USE, block_kind
 from ..._model.usage import sum_usage
 from ..._util.json import parse_object, to_json_value, without_none
-from ..essessey.write_stream import Essessey, delta_payload, start_payload, stop_payload
+from .._base.fields import citation_from
+from .._base.payloads import Payload, block_payload
+from ..essessey.write_stream import (
+    EssesseyDialect,
+    content_block,
+    delta_payload,
+    empty_delta,
+    start_payload,
+    stop_payload,
+)
 
 
-class Anthropic(Essessey):
+class AnthropicDialect(EssesseyDialect):
     name = "anthropic"
 
     def __init__(self) -> None:
@@ -33,12 +40,12 @@ class Anthropic(Essessey):
 
     def _reset(self) -> None:
         self._open: Block | None = None
-        self._gathered: StringIO | None = None  # the open block's text, if it goes whole at its stop
+        self._buffer: StringIO | None = None  # the open block's text, if it goes whole at its stop
         self._native: Payload = {}  # Anthropic's own form of the open block
-        self._cited: Citation | None = None  # what has just gone as a citations_delta
-        self._shift = self._next = 0  # our index less the given one, and our next
+        self._last_citation: Citation | None = None  # what has just gone as a citations_delta
+        self._index_offset = self._next_index = 0  # the index that we send less the event's, and the next that we send
         # Only its result, or the ending, tells whether a call is the client's to run.
-        self._waiting: dict[str, tuple[Block, Payload]] = {}
+        self._pending_calls: dict[str, tuple[Block, Payload]] = {}
         self._to_approve: set[str] = set()
         self._mcp_calls: set[str] = set()
 
@@ -49,49 +56,49 @@ class Anthropic(Essessey):
     def on_block_start(self, event: ContentBlockStart) -> None:
         kind, block = block_kind(event.type), block_from_start(event)
         block.is_json &= self.rich
-        self._open, self._native, self._gathered = block, {}, None
-        self._next = event.index + self._shift
-        if kind.anthropic_delta(event.type) is None or (self.rich and not kind.is_prose):
-            self._gathered = StringIO()
+        self._open, self._native, self._buffer = block, {}, None
+        self._next_index = event.index + self._index_offset
+        if kind.is_result or kind is FILE or (self.rich and not kind.is_prose):
+            self._buffer = StringIO()  # the SDKs would drop its deltas
         else:
-            self.send(start_payload(self._next, kind.anthropic_start(block)))
-            self._next += 1
+            self.send(start_payload(self._next_index, _content_block(block)))
+            self._next_index += 1
 
     def text_writer(self, index: int, type: str) -> Write:
-        if self._gathered and self._open and self._open.index == index:
-            return self._gathered.write
-        kind = block_kind(type)
-        return self.stencil(delta_payload(index + self._shift, kind.anthropic_delta(type) or kind.essessey_delta(type)))
+        if self._buffer and self._open and self._open.index == index:
+            return self._buffer.write
+        delta = {"type": "thinking_delta", "thinking": ""} if type == THINKING.name else empty_delta(type)
+        return self.stencil(delta_payload(index + self._index_offset, delta))
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
-        block, gathered, self._open, self._gathered = self._open, self._gathered, None, None
-        if not (block and gathered):
-            self.send(stop_payload(event.index + self._shift, incomplete=event.incomplete))
+        block, buffer, self._open, self._buffer = self._open, self._buffer, None, None
+        if not (block and buffer):
+            self.send(stop_payload(event.index + self._index_offset, incomplete=event.incomplete))
             return
-        self._shift -= 1
-        block.text, block.is_error = gathered.getvalue(), block.is_error or event.incomplete
+        self._index_offset -= 1
+        block.text, block.is_error = buffer.getvalue(), block.is_error or event.incomplete
         if self.rich:
-            self._send_as_anthropic_would(block)
+            self._send_as_native_block(block)
         else:
-            self._send_whole(block_kind(block.type).anthropic_start(block))
+            self._send_whole(_content_block(block))
 
-    def _send_as_anthropic_would(self, block: Block) -> None:
+    def _send_as_native_block(self, block: Block) -> None:
         kind = block_kind(block.type)
         if kind is TOOL_USE and not block.is_error:
-            self._waiting[block.id] = block, self._native
+            self._pending_calls[block.id] = block, self._native
         elif kind.provider_executed and self._native:
             self._send_whole(self._native)
         elif kind is PROVIDER_CALL:
             self._send_as_mcp_call(block, "provider")
-        elif kind.is_result and (block.id in self._waiting or block.id in self._mcp_calls):
-            if waiting := self._waiting.pop(block.id, None):
+        elif kind.is_result and (block.id in self._pending_calls or block.id in self._mcp_calls):
+            if waiting := self._pending_calls.pop(block.id, None):
                 self._send_as_mcp_call(waiting[0], LIBRARY_KEY)
             self._mcp_calls.discard(block.id)
             content = [{"type": "text", "text": block.text}]
             result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
             self._send_whole({"type": "mcp_tool_result", **result})
         else:
-            self.send_extra(block_event(block))
+            self.send_extra(block_payload(block))
 
     def _send_as_mcp_call(self, call: Block, server: str) -> None:
         """The one block for a tool of any name that is not the client's to run."""
@@ -99,49 +106,51 @@ class Anthropic(Essessey):
         named = {"id": call.id, "name": call.name, "server_name": server}
         self._send_whole({"type": "mcp_tool_use", **named, "input": parse_object(call.text) or {}})
 
-    def _send_waiting_calls(self, *, to_run: bool) -> None:
+    def _send_pending_calls(self, *, to_run: bool) -> None:
         """A client runs every tool_use block that it is sent."""
-        calls, self._waiting = self._waiting, {}
+        calls, self._pending_calls = self._pending_calls, {}
         for call, native in calls.values():
             if to_run and call.id not in self._to_approve:
-                delta = TOOL_USE.essessey_delta(call.type) | {"partial_json": call.text}
-                self._send_whole(native | TOOL_USE.anthropic_start(call), delta)
+                delta = empty_delta(call.type) | {"partial_json": call.text}
+                self._send_whole(native | _content_block(call), delta)
             else:
-                self.send_extra(block_event(call))
+                self.send_extra(block_payload(call))
 
     def _send_whole(self, block: Payload, delta: Payload | None = None) -> None:
-        index, self._next, self._shift = self._next, self._next + 1, self._shift + 1
+        index, self._next_index, self._index_offset = self._next_index, self._next_index + 1, self._index_offset + 1
         self.send(start_payload(index, block))
         if delta:
             self.send(delta_payload(index, delta))
         self.send(stop_payload(index))
 
     def on_note(self, note: Note) -> None:
-        cited, self._cited = self._cited, None
+        last_citation, self._last_citation = self._last_citation, None
         if isinstance(note, Approval):
             self._to_approve.add(note.call_id)
-        if note != cited and not (isinstance(note, ProviderData) and self._took(note)):
+        if note != last_citation and not (isinstance(note, ProviderData) and self._send_natively(note)):
             super().on_note(note)
 
-    def _took(self, note: ProviderData) -> bool:
-        """Give it Anthropic's own place for it, if there is one now."""
-        block, is_theirs = self._open, self.rich and note.format == self.name
-        if note.call is not None and is_theirs:  # its call is not the open block
+    def _send_natively(self, note: ProviderData) -> bool:
+        """Send it in Anthropic's own place for it, and say whether there was one."""
+        block, is_native = self._open, self.rich and note.format == self.name
+        if note.call is not None and is_native:  # its call is not the open block
             return False
         if note.kind == SIGNATURE:
             delta = {"type": "signature_delta", "signature": note.data}
             if block and block.type == THINKING.name:
-                self.send(delta_payload(block.index + self._shift, delta))
-            elif is_theirs and block is None:
-                self._send_whole(THINKING.anthropic_start(Block(0, THINKING.name, "")), delta)
+                self.send(delta_payload(block.index + self._index_offset, delta))
+            elif is_native and block is None:
+                self._send_whole(_content_block(Block(0, THINKING.name, "")), delta)
             else:
                 return False
-        elif is_theirs and note.kind == "citation" and block and block.type == TEXT.name:
-            self.send(delta_payload(block.index + self._shift, {"type": "citations_delta", "citation": note.data}))
-            self._cited = citation_in(note.data)
-        elif is_theirs and block and self._gathered and note.kind == _native_kind(block):
+        elif is_native and note.kind == "citation" and block and block.type == TEXT.name:
+            self.send(
+                delta_payload(block.index + self._index_offset, {"type": "citations_delta", "citation": note.data})
+            )
+            self._last_citation = citation_from(note.data)
+        elif is_native and block and self._buffer and note.kind == _native_kind(block):
             self._native = dict(to_json_value(note.data))
-        elif is_theirs and note.kind == WHOLE_BLOCK and block is None:
+        elif is_native and note.kind == WHOLE_BLOCK and block is None:
             self._send_whole(note.data)
         else:
             return False
@@ -152,11 +161,11 @@ class Anthropic(Essessey):
         self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._send_waiting_calls(to_run=event.stop_reason != STOPPED_BY_USER)
+        self._send_pending_calls(to_run=event.stop_reason != STOPPED_BY_USER)
         super().on_message_delta(event)
 
     def on_error(self, event: MessageError) -> None:
-        self._send_waiting_calls(to_run=False)
+        self._send_pending_calls(to_run=False)
         super().on_error(event)
 
     def usage(self, event: MessageDelta) -> Payload:
@@ -171,6 +180,18 @@ class Anthropic(Essessey):
             cache_creation_input_tokens=usage.cache_write_tokens,
             output_tokens_details=without_none(thinking_tokens=usage.reasoning_tokens) or None,
         )
+
+
+def _content_block(block: Block) -> Payload:
+    """What its start says of a block. That of a result or a file holds all of it."""
+    kind = block_kind(block.type)
+    if kind is TEXT:
+        return {"type": "text", "text": ""}
+    if kind is THINKING:
+        return {"type": "thinking", "thinking": "", "signature": ""}
+    if kind.is_result:
+        return content_block(block) | {"content": block.text}
+    return content_block(block) | {"url": block.text} if kind is FILE else content_block(block)
 
 
 def _native_kind(block: Block) -> str | None:

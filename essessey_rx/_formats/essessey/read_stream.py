@@ -15,12 +15,12 @@ from ..._model.events import (
     MessageStop,
     Ping,
 )
-from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_USE, block_kind
-from ..._model.kinds.base import LIBRARY_KEY
-from ..._model.notes import citation_in
+from ..._model.kinds import LIBRARY_KEY, NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_USE, block_kind
+from ..._model.notes import checked_note
 from ..._util.errors import ProtocolError
 from ..._util.json import json_text
 from ..._util.json_node import JsonNode
+from .._base.fields import citation_from
 
 UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, ProtocolError)
 _ANTHROPIC = "anthropic"
@@ -70,7 +70,7 @@ def _extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
         note: Any = _node(payload).build(_NOTE_TYPES[name])
         if isinstance(note, ProviderData):
             note.call = _node(payload)["call"].expect(str, None)
-        return [NOTES[type(note)].checked(note)] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
+        return [checked_note(note)] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
     except UNREADABLE:
         return [Ping()]
 
@@ -107,7 +107,7 @@ def _delta(index: int, delta: Mapping[str, Any]) -> list[Any]:
     if signature := delta.get("signature"):
         items.append(ProviderData(SIGNATURE, signature))
     elif citation := delta.get("citation"):
-        items += [ProviderData("citation", citation, format=_ANTHROPIC), citation_in(citation)]
+        items += [ProviderData("citation", citation, format=_ANTHROPIC), citation_from(citation)]
     return items
 
 

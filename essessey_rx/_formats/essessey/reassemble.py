@@ -15,6 +15,7 @@ from ..._model.events import (
     start_event,
 )
 from ..._model.kinds import NOTES, PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, block_kind
+from ..._model.notes import checked_note
 from ..._model.transcript import Transcript
 from ..._model.turn import Turn
 from ..._util.errors import PipelineError, ProtocolError, rule_error
@@ -82,7 +83,7 @@ class Reader:
             item = replace(item, index=item.index + self._unnumbered)
         if isinstance(item, ContentBlockStop) and block and block.type == PROVIDER_CALL.name:
             transcript.text.write("" if transcript.text.tell() else default_arguments(cut_off=item.incomplete))
-        transcript.add(NOTES[type(item)].checked(item) if type(item) in NOTES else item)
+        transcript.add(checked_note(item) if type(item) in NOTES else item)
         if isinstance(item, ContentBlockStop) and block and not self._has_content:
             raise rule_error(3, f"{block.type} block {block.index} has no content")
         if isinstance(item, ContentBlockStart | ContentBlockDelta):

@@ -1,14 +1,10 @@
 """What the Go library essessey sends, byte for byte, and our notes as events beside it."""
 
-from functools import lru_cache
-
 from ..._model.chunks import Note, ProviderData, TokenUsage
 from ..._model.events import (
-    DELTA,
     Block,
     ContentBlockStart,
     ContentBlockStop,
-    Event,
     MessageDelta,
     MessageError,
     MessageStart,
@@ -17,16 +13,14 @@ from ..._model.events import (
     Write,
     block_from_start,
 )
-from ..._model.kinds import TEXT, THINKING, Payload, block_kind
-from ..._model.notes import as_event, is_needed_back
-from ..._util.json import dumps
+from ..._model.kinds import FILE, block_kind
+from ..._util.json import without_none
 from ..._util.json_node import stored_fields
-from .._base.dialect import Stenciled
+from .._base.dialect import StencilDialect
+from .._base.payloads import Payload, is_needed_back, note_payload
 
-_PROSE = (TEXT.name, THINKING.name)
 
-
-class Essessey(Stenciled):
+class EssesseyDialect(StencilDialect):
     name = "essessey"
 
     def on_message_start(self, event: MessageStart) -> None:
@@ -47,22 +41,19 @@ class Essessey(Stenciled):
         self.send({"type": "ping"})
 
     def on_block_start(self, event: ContentBlockStart) -> None:
-        if event.type in _PROSE:
-            self.wire.emit(Event("content_block_start", _prose_start(event.index, event.type)))
-            return
         block = block_from_start(event)
         block.is_json &= self.rich
-        self.send(start_payload(event.index, block_kind(event.type).essessey_start(block)))
+        self.send(start_payload(event.index, content_block(block)))
 
     def text_writer(self, index: int, type: str) -> Write:
-        return self.wire.stencil(Event(DELTA, _empty_delta(index, type)))
+        return self.stencil(delta_payload(index, empty_delta(type)))
 
     def on_block_stop(self, event: ContentBlockStop) -> None:
-        self.wire.emit(Event("content_block_stop", _stop(event.index, event.incomplete)))
+        self.send(stop_payload(event.index, incomplete=event.incomplete))
 
     def on_note(self, note: Note) -> None:
         if not isinstance(note, ProviderData) or (self.rich and is_needed_back(note)):
-            self.send_extra(as_event(note))
+            self.send_extra(note_payload(note))
 
     def send_extra(self, payload: Payload) -> None:
         """An event that the Go library does not have."""
@@ -86,20 +77,26 @@ class Essessey(Stenciled):
         self.send({"type": "error", "error": error, **self._usages(event.usages)})
 
 
-# These are the same in every stream, and encoding them is much of what a short one costs.
-@lru_cache(maxsize=256, typed=True)
-def _prose_start(index: int, type: str) -> bytes:
-    return dumps(start_payload(index, block_kind(type).essessey_start(Block(index, type, ""))))
+def content_block(block: Block) -> Payload:
+    """What its start says of a block."""
+    kind = block_kind(block.type)
+    if kind.is_prose:
+        return {"type": kind.name}
+    if kind.is_call:
+        return {"type": kind.name, "id": block.id, "name": block.name, "input": {}}
+    if kind.is_result:
+        flags = {flag: True for flag in ("is_error", "is_json") if getattr(block, flag)}
+        return {"type": kind.name, "tool_use_id": block.id, **flags}
+    named = without_none(type=block.type, name=block.name or None)
+    return named | {"media_type": block.media_type} if kind is FILE else named
 
 
-@lru_cache(maxsize=256, typed=True)
-def _empty_delta(index: int, type: str) -> bytes:
-    return dumps(delta_payload(index, block_kind(type).essessey_delta(type)))
-
-
-@lru_cache(maxsize=256, typed=True)
-def _stop(index: int, incomplete: bool) -> bytes:
-    return dumps(stop_payload(index, incomplete=incomplete))
+def empty_delta(type: str) -> Payload:
+    """A delta of such a block. Its last value is the place for the text."""
+    kind = block_kind(type)
+    if kind.is_call:
+        return {"type": "input_json_delta", "partial_json": ""}
+    return {"type": "json_partial" if kind.is_result else f"{type}_delta", "text": ""}
 
 
 def start_payload(index: int, block: Payload) -> Payload:

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._model.chunks import Chunk, Text, Thinking
-from ..._model.notes import for_client
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, fields, flag_of, list_of, number_of, sum_of, text_of
 from .._base.history import History, Message
 from .._base.ours import Ours, SteadyId, as_json
+from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, first_not_finished, spliced
 from .json_path import PathBuilder
@@ -137,7 +137,7 @@ class _Gemini(Ours):
         elif response := _read(known.get("toolResponse")):
             self.got(response.get("id") or self._code_id(), response.get("response"), native=native)
         elif (file := _read(known.get("inlineData") or known.get("fileData"))) and not known.get("thought"):
-            native = for_client(self.native("part", part, "inlineData", "inline_data"))  # the block has the bytes
+            native = blank_repeats(self.native("part", part, "inlineData", "inline_data"))  # the block has the bytes
             self.file(file.get("mimeType"), file.get("data"), file.get("fileUri"), file.get("displayName"), native)
         else:
             return False

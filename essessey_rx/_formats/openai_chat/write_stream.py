@@ -4,17 +4,17 @@ from time import time
 
 from ..._model.chunks import CUT_OFF_REASONS, STOPPED_BY_USER, Approval, Citation, Note, TokenUsage, default_arguments
 from ..._model.events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
-from ..._model.kinds import FILE, TOOL_USE, Payload
-from ..._model.kinds.base import LIBRARY_KEY, block_event
-from ..._model.notes import as_event
+from ..._model.kinds import FILE, LIBRARY_KEY, TEXT, THINKING, TOOL_USE
 from ..._model.usage import sum_usage
 from ..._util.json import without_none
-from .._base.buffered_dialect import Blockwise, Open
+from .._base.buffered_dialect import BufferedDialect, OpenBlock
+from .._base.payloads import Payload, block_payload, note_payload
 
 _UNFINISHED = CUT_OFF_REASONS | {"max_rounds", "pause_turn"}
+_TEXT_FIELDS = {TEXT: "content", THINKING: "reasoning_content"}
 
 
-class OpenAiChat(Blockwise):
+class OpenAiChatDialect(BufferedDialect):
     name = "openai-chat"
     # With no blank line: some releases of the openai SDK take one after an `id:` for an event, and fail to parse it.
     keep_alive = b": keep-alive\n"
@@ -24,14 +24,19 @@ class OpenAiChat(Blockwise):
         self._reset(MessageStart(""))
 
     def _reset(self, start: MessageStart) -> None:
-        self._head = {"id": start.id, "object": "chat.completion.chunk", "created": int(time()), "model": start.model}
+        self._envelope = {
+            "id": start.id,
+            "object": "chat.completion.chunk",
+            "created": int(time()),
+            "model": start.model,
+        }
         # A client runs every call that it is sent, and only the ending tells which ones the server has left for it.
-        self._waiting: dict[str, Open] = {}
+        self._pending_calls: dict[str, OpenBlock] = {}
         self._annotations: dict[str, Payload] = {}
         self._images = 0
 
     def _chunk(self, delta: Payload, reason: str | None = None) -> Payload:
-        return {**self._head, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
+        return {**self._envelope, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
 
     def _send_extra(self, payload: Payload) -> None:
         self.send({**self._chunk({}), LIBRARY_KEY: payload})
@@ -40,64 +45,64 @@ class OpenAiChat(Blockwise):
         self._reset(event)
         self.send(self._chunk({"role": "assistant", "content": ""}))
 
-    def on_opened(self, current: Open) -> None:
-        """Blocks have no edges here."""
+    def on_block_open(self, current: OpenBlock) -> None:
+        """This protocol has no event for the start of a block."""
 
-    def delta_of(self, current: Open) -> Payload | None:
-        delta = current.kind.openai_chat_delta()
-        return delta and self._chunk(delta)
+    def delta_template(self, current: OpenBlock) -> Payload | None:
+        field = _TEXT_FIELDS.get(current.kind)
+        return self._chunk({field: ""}) if field else None
 
-    def on_closed(self, current: Open) -> None:
+    def on_block_close(self, current: OpenBlock) -> None:
         block, kind = current.block, current.kind
         if kind is TOOL_USE and not block.is_error:
-            self._waiting[block.id] = current
+            self._pending_calls[block.id] = current
             return
         if kind.is_result:
-            self._withhold(block.id)
+            self._send_call_as_extra(block.id)
         if kind is FILE and block.media_type.startswith("image/"):
             image = {"index": self._images, "type": "image_url", "image_url": {"url": block.text}}
             self._images += 1
             self.send(self._chunk({"images": [image]}))
         elif not kind.is_prose:
-            self._send_extra(block_event(block))
+            self._send_extra(block_payload(block))
         for data in current.data:
-            self.on_loose_data(data)
+            self.on_standalone_data(data)
 
-    def _withhold(self, id: str) -> None:
-        if call := self._waiting.pop(id, None):
-            self._send_extra(block_event(call.block))
+    def _send_call_as_extra(self, id: str) -> None:
+        if call := self._pending_calls.pop(id, None):
+            self._send_extra(block_payload(call.block))
             self._send_data_of(call)
 
-    def _withhold_all(self) -> None:
-        for id in list(self._waiting):
-            self._withhold(id)
+    def _send_calls_as_extras(self) -> None:
+        for id in list(self._pending_calls):
+            self._send_call_as_extra(id)
 
-    def _send_data_of(self, call: Open) -> None:
+    def _send_data_of(self, call: OpenBlock) -> None:
         for data in call.data:
-            self.on_loose_data(data | {"call": call.block.id})
+            self.on_standalone_data(data | {"call": call.block.id})
 
-    def on_loose_data(self, data: Payload) -> None:
+    def on_standalone_data(self, data: Payload) -> None:
         self._send_extra({"type": "provider_data", **data})
 
-    def on_client_note(self, note: Note, current: Open | None) -> None:
+    def on_client_note(self, note: Note) -> None:
         if isinstance(note, Citation) and note.url:
             cited = {"url": note.url, "title": note.title, "start_index": 0, "end_index": 0}
             self._annotations.setdefault(note.url, {"type": "url_citation", "url_citation": cited})
             return
         if isinstance(note, Approval):
-            self._withhold(note.call_id)
-        self._send_extra(as_event(note))
+            self._send_call_as_extra(note.call_id)
+        self._send_extra(note_payload(note))
 
     def on_message_delta(self, event: MessageDelta) -> None:
         if event.stop_reason == STOPPED_BY_USER:
-            self._withhold_all()
-        cut_off, calls = event.stop_reason in CUT_OFF_REASONS, list(self._waiting.values())
-        self._waiting = {}
+            self._send_calls_as_extras()
+        cut_off, calls = event.stop_reason in CUT_OFF_REASONS, list(self._pending_calls.values())
+        self._pending_calls = {}
         for index, call in enumerate(calls):
             function = {"name": call.block.name, "arguments": call.block.text or default_arguments(cut_off=cut_off)}
             # Gemini's server wants `extra_content` back, which clients that know it keep.
-            theirs = [data["data"] for data in call.data if (data["format"], data["kind"]) == (self.name, "tool_call")]
-            more = without_none(extra_content=theirs[-1].get("extra_content")) if theirs else {}
+            native = [data["data"] for data in call.data if (data["format"], data["kind"]) == (self.name, "tool_call")]
+            more = without_none(extra_content=native[-1].get("extra_content")) if native else {}
             fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
             self.send(self._chunk({"tool_calls": [fragment]}))
             self._send_data_of(call)
@@ -105,7 +110,7 @@ class OpenAiChat(Blockwise):
         reason = "length" if event.stop_reason in _UNFINISHED else "tool_calls" if calls else "stop"
         chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
         usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
-        self.send(chunk | without_none(model=usage.model, usage=_counts(usage)))
+        self.send(chunk | without_none(model=usage.model, usage=_usage_payload(usage)))
 
     def _send_annotations(self) -> None:
         """All at once: the SDKs do not add up a list whose entries have no index."""
@@ -117,14 +122,14 @@ class OpenAiChat(Blockwise):
         self.send(DONE)
 
     def on_error(self, event: MessageError) -> None:
-        self._withhold_all()
+        self._send_calls_as_extras()
         self._send_annotations()
         error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
-        self.send(without_none(error=error, usage=_counts(sum_usage(event.usages))))
+        self.send(without_none(error=error, usage=_usage_payload(sum_usage(event.usages))))
         self.send(DONE)
 
 
-def _counts(usage: TokenUsage) -> Payload | None:
+def _usage_payload(usage: TokenUsage) -> Payload | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
     cached = without_none(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._model.chunks import Chunk, Text, Thinking, arguments_text
-from ..._model.notes import for_client
 from ..._util.json import without_none
 from .._base.fields import Fields, fields, list_of, number_of, plain, text_of
 from .._base.history import History, Message
 from .._base.ours import Ours, Prose, as_json
 from .._base.output import NO_ARGUMENTS
+from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, reported
 from .write_request import write_messages
@@ -195,7 +195,7 @@ class _Responses(Ours):
             self.ran(id, kind.removesuffix("_call"), asked, None if image else native)
             self.got(id, given, failed)
             if image:
-                native = for_client(self.native("output_item", whole, "result"))  # the block has the bytes
+                native = blank_repeats(self.native("output_item", whole, "result"))  # the block has the bytes
                 self.file(f"image/{text_of(item.get('output_format')) or 'png'}", image, native=native)
         elif kind == "mcp_call":
             self.ran(id, item["name"], item.get("arguments"), native)

@@ -7,8 +7,17 @@ from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMe
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.files import url_of
-from ..._model.kinds import FILE, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE, block_kind
-from ..._model.kinds.base import LIBRARY_KEY
+from ..._model.kinds import (
+    FILE,
+    LIBRARY_KEY,
+    PROVIDER_CALL,
+    PROVIDER_RESULT,
+    TEXT,
+    THINKING,
+    TOOL_RESULT,
+    TOOL_USE,
+    block_kind,
+)
 from ..._model.turn import Turn
 from ..._rules.calls import UniqueIds
 from ..._util.json import json_text, parse_object, without_none
@@ -17,7 +26,7 @@ from ..._util.unicode import fix_surrogates
 from .._base.history import History, Message, as_turn
 from .._base.posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, result_block, system_text
 from .._base.replay import replay
-from .write_stream import Vercel
+from .write_stream import VercelDialect
 
 _PROSE = {"text": TEXT.name, "reasoning": THINKING.name}
 _WAITING = ("input-streaming", "input-available", "approval-requested", "approval-responded")
@@ -163,7 +172,7 @@ def write_messages(history: History) -> list[Message]:
         if writer is None or not writer.goes_on_with(turn):
             messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
             writer = _Writer(messages[-1])
-        for payload in replay(turn, Vercel(), messages[-1]["id"]):
+        for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
             writer.apply(payload)
     return messages
 

@@ -1,26 +1,42 @@
 """The UI message stream of the Vercel AI SDK."""
 
-from functools import lru_cache
+from hashlib import sha256
 from typing import ClassVar
 
 from ..._model.chunks import (
     CUT_OFF_REASONS,
+    NOT_RUN,
     Approval,
     Citation,
+    DataPart,
     MessageMetadata,
     Note,
     TokenUsage,
     ToolProgress,
     default_arguments,
+    is_runnable,
 )
 from ..._model.events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
-from ..._model.kinds import FILE, NOTES, PROVIDER_RESULT, THINKING, TOOL_RESULT, TOOL_USE, Payload, block_kind
-from ..._model.kinds.base import LIBRARY_KEY
+from ..._model.kinds import (
+    FILE,
+    LIBRARY_KEY,
+    PROVIDER_RESULT,
+    TEXT,
+    THINKING,
+    TOOL_RESULT,
+    TOOL_USE,
+    BlockKind,
+    block_kind,
+    check_name,
+)
 from ..._model.usage import sum_usage, total_tokens
-from ..._util.json import dumps, without_none
-from .._base.buffered_dialect import Blockwise, Open
+from ..._util.json import dumps, raw_json, without_none
+from ..._util.unicode import fix_surrogates
+from .._base.buffered_dialect import BufferedDialect, OpenBlock
+from .._base.payloads import Payload
 
 _START_STEP, _FINISH_STEP = dumps({"type": "start-step"}), dumps({"type": "finish-step"})
+_PROSE_PARTS = {TEXT.name: "text", THINKING.name: "reasoning"}
 _REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -31,98 +47,111 @@ _REASONS = {
 }
 
 
-class Vercel(Blockwise):
+class VercelDialect(BufferedDialect):
     name = "vercel"
     headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
 
     def __init__(self) -> None:
         super().__init__()
         # The client runs a call once it is available. Only a result or the ending tells "no arguments" from "cut off".
-        self._empty_calls: list[Open] = []
+        self._empty_calls: list[OpenBlock] = []
         self._last: Block | None = None
         self._sources: set[str] = set()
         self._denied: set[str] = set()
-        self._users_keys: set[str] = set()  # of the metadata
+        self._user_metadata_keys: set[str] = set()  # of the metadata
 
     def on_message_start(self, event: MessageStart) -> None:
-        self._last, self._sources, self._denied, self._users_keys = None, set(), set(), set()
+        self._last, self._sources, self._denied, self._user_metadata_keys = None, set(), set(), set()
         self.send({"type": "start", "messageId": event.id})
         self.send(_START_STEP)
 
-    def _step_after_results(self) -> None:
+    def _start_step_after_results(self) -> None:
         if self._last and self._last.type == TOOL_RESULT.name:
             self._last = None
             self.send(_FINISH_STEP)
             self.send(_START_STEP)
 
-    def on_opened(self, current: Open) -> None:
+    def on_block_open(self, current: OpenBlock) -> None:
         block = current.block
         if current.kind is TOOL_RESULT:
-            self._settle_empty_calls(cut_off=False)
+            self._flush_empty_calls(cut_off=False)
         else:
-            self._step_after_results()
+            self._start_step_after_results()
         if current.kind is PROVIDER_RESULT and not (self._last and self._last.id == block.id):
             # The client puts a result in its call's part, but the provider wants it back in its own place.
             self.send({"type": f"data-{LIBRARY_KEY}", "data": {"result": block.id}})
         if current.kind.is_prose:
-            self.send(_prose_edges(block.index, block.type)[0])
-        else:
-            self.send_all(current.kind.vercel_start(block))
+            self.send(_prose_payload(block, "start"))
+        elif current.kind.is_call:
+            self.send({"type": "tool-input-start", **_call_fields(block), "toolName": block.name})
         self._last = block
 
-    def delta_of(self, current: Open) -> Payload | None:
-        return current.kind.vercel_delta(current.block)
+    def delta_template(self, current: OpenBlock) -> Payload | None:
+        if current.kind.is_prose:
+            return _prose_payload(current.block, "delta") | {"delta": ""}
+        if current.kind.is_call:
+            return {"type": "tool-input-delta", "toolCallId": current.block.id, "inputTextDelta": ""}
+        return None
 
-    def on_closed(self, current: Open) -> None:
+    def on_block_close(self, current: OpenBlock) -> None:
         block = current.block
-        if current.kind.is_prose and not current.data:
-            self.send(_prose_edges(block.index, block.type)[1])
-        elif current.kind is TOOL_USE and not (block.text or block.is_error):
+        if current.kind is TOOL_USE and not (block.text or block.is_error):
             self._empty_calls.append(current)
         elif current.kind is TOOL_RESULT and block.id in self._denied:
             self.send({"type": "tool-output-denied", "toolCallId": block.id})
         else:
             self._send_stop(current)
 
-    def _send_stop(self, current: Open) -> None:
-        [payload] = current.kind.vercel_stop(current.block)
+    def _send_stop(self, current: OpenBlock) -> None:
+        payload = _stop_payload(current.block, current.kind)
         if current.data or current.kind is FILE:
             kept = without_none(data=current.data or None, name=current.block.name if current.kind is FILE else None)
             payload |= {"providerMetadata": {LIBRARY_KEY: kept}} if any(kept.values()) else {}
         self.send(payload)
 
-    def _settle_empty_calls(self, *, cut_off: bool) -> None:
+    def _flush_empty_calls(self, *, cut_off: bool) -> None:
         calls, self._empty_calls = self._empty_calls, []
         for call in calls:
             call.block.text = default_arguments(cut_off=cut_off)
             self._send_stop(call)
 
-    def on_loose_data(self, data: Payload) -> None:
+    def on_standalone_data(self, data: Payload) -> None:
         if "call" in data or self.open_blocks:
             self.send({"type": f"data-{LIBRARY_KEY}", "data": {"data": [data]}})
             return
         # It is nearly always reasoning that cannot be read, which the AI SDK too keeps in an empty part.
-        self._step_after_results()
+        self._start_step_after_results()
         self._last = empty = Block(-1, THINKING.name, "")
-        self.send_all(THINKING.vercel_start(empty))
-        self._send_stop(Open(empty, THINKING, None, [data]))
+        self.send(_prose_payload(empty, "start"))
+        self._send_stop(OpenBlock(empty, THINKING, None, [data]))
 
-    def on_client_note(self, note: Note, current: Open | None) -> None:
-        payloads = NOTES[type(note)].vercel(note)
-        if isinstance(note, Citation):
-            if payloads[0]["sourceId"] in self._sources:
-                return
-            self._sources.add(payloads[0]["sourceId"])
-        elif isinstance(note, MessageMetadata):
-            self._users_keys.update(note.values)
-        elif isinstance(note, ToolProgress | Approval):
-            self._settle_empty_calls(cut_off=False)
-            if isinstance(note, Approval) and note.approved is False:
-                self._denied.add(note.call_id)
-        self.send_all(payloads)
+    def on_client_note(self, note: Note) -> None:
+        match note:
+            case Citation():
+                source = _source_payload(note)
+                if source["sourceId"] not in self._sources:
+                    self._sources.add(source["sourceId"])
+                    self.send(source)
+            case DataPart():
+                marks = without_none(id=note.id, transient=note.transient or None)
+                self.send({"type": f"data-{note.name}", **marks, "data": note.value})
+            case MessageMetadata():
+                self._user_metadata_keys.update(note.values)
+                self.send({"type": "message-metadata", "messageMetadata": note.values})
+            case ToolProgress():
+                self._flush_empty_calls(cut_off=False)
+                self.send(
+                    {"type": "tool-output-available", "toolCallId": note.id, "output": note.value, "preliminary": True}
+                )
+            case Approval():
+                self._flush_empty_calls(cut_off=False)
+                if note.approved is None:
+                    self.send({"type": "tool-approval-request", "approvalId": note.id, "toolCallId": note.call_id})
+                elif note.approved is False:
+                    self._denied.add(note.call_id)
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._settle_empty_calls(cut_off=event.stop_reason in CUT_OFF_REASONS)
+        self._flush_empty_calls(cut_off=event.stop_reason in CUT_OFF_REASONS)
         self.send(_FINISH_STEP)
         self.send(
             {"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other"), **self._usage(event.usages)}
@@ -132,7 +161,7 @@ class Vercel(Blockwise):
         self.send(DONE)
 
     def on_error(self, event: MessageError) -> None:
-        self._settle_empty_calls(cut_off=True)
+        self._flush_empty_calls(cut_off=True)
         if usage := self._usage(event.usages):
             self.send({"type": "message-metadata", **usage})
         self.send({"type": "abort"} if event.aborted else {"type": "error", "errorText": event.message})
@@ -152,12 +181,43 @@ class Vercel(Blockwise):
             outputTokenDetails=without_none(reasoningTokens=usage.reasoning_tokens),
             totalTokens=total_tokens(usage),
         )
-        ours = without_none(usage=counts, model=usage.model)
-        return {"messageMetadata": {key: value for key, value in ours.items() if key not in self._users_keys}}
+        metadata = without_none(usage=counts, model=usage.model)
+        return {
+            "messageMetadata": {key: value for key, value in metadata.items() if key not in self._user_metadata_keys}
+        }
 
 
-@lru_cache(maxsize=256, typed=True)
-def _prose_edges(index: int, type: str) -> list[bytes]:
-    """Its start and its stop, which are the same in every stream."""
-    kind, block = block_kind(type), Block(index, type, "")
-    return [dumps(payload) for payload in kind.vercel_start(block) + kind.vercel_stop(block)]
+def _prose_payload(block: Block, phase: str) -> Payload:
+    return {"type": f"{_PROSE_PARTS[block.type]}-{phase}", "id": str(block.index)}
+
+
+def _call_fields(block: Block) -> Payload:
+    provider_executed = block_kind(block.type).provider_executed
+    return without_none(toolCallId=fix_surrogates(block.id), providerExecuted=provider_executed or None)
+
+
+def _stop_payload(block: Block, kind: BlockKind) -> Payload:
+    if kind.is_prose:
+        return _prose_payload(block, "end")
+    if kind.is_call:
+        call = {**_call_fields(block), "toolName": fix_surrogates(block.name)}
+        if is_runnable(block.text, incomplete=block.is_error):
+            return {"type": "tool-input-available", **call, "input": raw_json(block.text)}
+        problem = NOT_RUN if block.is_error else "The arguments are not a whole JSON object."
+        return {"type": "tool-input-error", **call, "input": block.text, "errorText": problem}
+    if kind.is_result:
+        if block.is_error:
+            return {"type": "tool-output-error", **_call_fields(block), "errorText": block.text}
+        output = raw_json(block.text) if block.is_json else block.text
+        return {"type": "tool-output-available", **_call_fields(block), "output": output}
+    if kind is FILE:
+        return {"type": "file", "url": block.text, "mediaType": block.media_type}
+    name = check_name("This block type", block.type)
+    return {"type": f"data-{name}", "data": {"name": block.name, "text": block.text}}
+
+
+def _source_payload(note: Citation) -> Payload:
+    id = sha256((note.url or note.title or note.quote).encode()).hexdigest()[:16]
+    if note.url:
+        return without_none(type="source-url", sourceId=id, url=note.url, title=note.title or None)
+    return {"type": "source-document", "sourceId": id, "mediaType": "text/plain", "title": note.title or note.quote}
