@@ -51,19 +51,19 @@ async def test_a_redis_restart_in_mid_stream_loses_nothing(server, redis):
 
 
 @pytest.mark.parametrize("fault", ["emptied", "evicted", "killed", "frozen"])
-async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, error):
+async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server, redis, fault):
     streams, turns = Streams(RedisStore(redis), timeout=2), []
     await streams.start("s", (source := SdkStream(["a"])) | OPERATORS, on_turn=turns.append)
     async with http_client(streams) as client:
         await read(streams, count=4)
         response = asyncio.create_task(client.get("/s"))
         await until(lambda: streams._feeds)
-        if error in ("emptied", "evicted"):
-            await redis.delete(*await redis.keys("*" if error == "emptied" else "*:events"))
+        if fault in ("emptied", "evicted"):
+            await redis.delete(*await redis.keys("*" if fault == "emptied" else "*:events"))
         else:
-            server.child.send_signal(signal.SIGKILL if error == "killed" else signal.SIGSTOP)
+            server.child.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
         assert types((await response).content | decode_sse())[-2:] == ["content_block_delta", "error"]
-        assert (await client.get("/s")).status_code == (404 if error in ("emptied", "evicted") else 503)
+        assert (await client.get("/s")).status_code == (404 if fault in ("emptied", "evicted") else 503)
     await until(lambda: turns)
     assert (type(turns[0].exception), source.closed) == (StoreError, 1)
 
