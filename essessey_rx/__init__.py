@@ -47,7 +47,6 @@ from ._model.events import (
     ProtocolEvent,
 )
 from ._model.turn import Turn
-from ._operators.blocks import block_operator, line_block, text_block, thinking_block
 from ._operators.coalesce import coalesce
 from ._operators.files import custom_block, file_block
 from ._operators.message import message
@@ -56,6 +55,7 @@ from ._operators.smooth import smooth
 from ._operators.sse import decode_sse, encode_sse
 from ._operators.stop_at import stop_at
 from ._operators.stop_on import stop_on
+from ._operators.text import block_operator, line_block, text_block, thinking_block
 from ._operators.think_tags import think_tags
 from ._operators.tools import blocks, tool_call
 from ._sending.publisher import Publisher

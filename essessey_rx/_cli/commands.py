@@ -13,8 +13,8 @@ from .._formats.essessey.reassemble import reassemble
 from .._model.chunks import Finish, Thinking, ToolCallDelta, ToolResult
 from .._model.events import Event
 from .._model.turn import Turn
-from .._operators.blocks import text_block, thinking_block
 from .._operators.message import message
+from .._operators.text import text_block, thinking_block
 from .._operators.think_tags import think_tags
 from .._operators.tools import blocks, tool_call
 from .._sending.publisher import Publisher

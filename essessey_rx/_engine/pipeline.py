@@ -13,6 +13,7 @@ from reactivex.disposable import Disposable
 
 from .._model import html
 from .._util.errors import PipelineError, require_positive
+from .async_operator import Readings, Wrapped
 from .closing import CompositeSource, log_late_failure
 from .drivers import driver_for
 from .plan import LoopUse, Plan, Planned, plan_of, watched
@@ -20,7 +21,6 @@ from .plan import Step as Step
 from .pulling import AsyncPull, items_of
 from .sources import checked, is_async, loop_use_of, takes_argument
 from .stage import Chain
-from .wrapped import Readings, Wrapped
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Self
 
-from .._rules.held import cost_of
+from .._rules.buffer_size import cost_of
 from .._util.errors import PipelineError
 from .closing import CompositeSource, await_shielded, close_all_unread, log_late_failure
 from .drivers import driver_for

@@ -19,11 +19,11 @@ from reactivex import Observable
 
 from .._util.errors import PipelineError
 from .blocking import read_on_thread
-from .bodies import body_of
 from .closing import CompositeSource, aclose
-from .inbox import receive, receive_async
+from .http_body import body_of
 from .loops import primed
 from .plan import LoopUse, Planned, plan_of
+from .push_buffer import receive, receive_async
 
 OnOverflow = Callable[[Exception], object] | None
 

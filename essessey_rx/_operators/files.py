@@ -10,7 +10,7 @@ from .._model.events import BlockEvent, ContentBlockStart
 from .._model.files import url_of
 from .._model.kinds import BLOCKS, FILE, check_name
 from .._rules.numbering import is_content
-from .._rules.text import TextBlock
+from .._rules.text_blocks import TextBlock
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.unicode import fix_surrogates
 

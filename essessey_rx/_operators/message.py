@@ -26,7 +26,7 @@ from .._model.events import (
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .._model.transcript import MAX_NOTES
 from .._model.usage import Tally
-from .._rules.unclaimed import refuse_content
+from .._rules.misplaced import refuse_content
 from .._util.errors import PipelineError, ProtocolError, require_positive
 
 _OnError = Callable[[Exception], str] | None

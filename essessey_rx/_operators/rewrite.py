@@ -12,7 +12,7 @@ from .._engine.loops import as_failure
 from .._engine.pipeline import Operator, Step, async_step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Text, Thinking
-from .._rules.rewriting import ChunkRewriter, Rewriting, check_rewriter
+from .._rules.chunk_rewriting import ChunkRewriter, Rewriting, check_rewriter
 
 _Make = Callable[[], ChunkRewriter]
 

@@ -23,7 +23,7 @@ from .._model.chunks import (
 from .._model.events import ContentBlockDelta
 from .._model.kinds import TEXT, THINKING
 from .._model.usage import usage_in
-from .._rules.held import cost_of
+from .._rules.buffer_size import cost_of
 from .._rules.numbering import is_content
 from .._rules.words import Words
 from .._util.errors import require_positive

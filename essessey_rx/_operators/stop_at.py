@@ -8,8 +8,8 @@ from typing import Any
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, StopReason, Text
-from .._rules.cutting import Unfinished
-from .._rules.rewriting import Rewriting
+from .._rules.chunk_rewriting import Rewriting
+from .._rules.early_stop import Unfinished
 from .._util.errors import PipelineError
 
 

@@ -12,7 +12,7 @@ from reactivex.disposable import CompositeDisposable, Disposable
 from .._engine.pipeline import Passing, Pipeline, Step, on_loop
 from .._engine.scheduler import RunScheduler
 from .._model.chunks import STOPPED_BY_USER, Finish, ToolCallDelta
-from .._rules.cutting import Unfinished
+from .._rules.early_stop import Unfinished
 from .._util.errors import PipelineError
 
 _Signal = Observable[Any] | asyncio.Event | Awaitable[Any]

@@ -9,8 +9,8 @@ from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, Text, Thinking
 from .._model.events import ContentBlockStart
 from .._rules.markdown import Code
+from .._rules.misplaced import too_late
 from .._rules.numbering import is_content
-from .._rules.unclaimed import too_late
 from .._util.errors import PipelineError
 
 _LONGEST_SPAN = 256  # how far past a tag the backtick that quotes it is looked for

@@ -19,10 +19,10 @@ from .._model.chunks import (
 )
 from .._model.events import BlockEvent, Write
 from .._rules.numbering import is_content
-from .._rules.tools import Limits, ToolBlocks
+from .._rules.tool_blocks import Limits, ToolBlocks
 from .._util.errors import require_positive
-from .blocks import text_block, thinking_block
 from .files import MAX_FILE, CustomStage, FileStage
+from .text import text_block, thinking_block
 
 _LIMITS = Limits()
 

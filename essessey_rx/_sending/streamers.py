@@ -7,7 +7,7 @@ from typing import Self
 from .._model.events import ContentBlockStart, ContentBlockStop, Write
 from .._model.kinds import TEXT, THINKING
 from .._rules.numbering import Numbering
-from .._rules.text import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
+from .._rules.text_blocks import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
 from .channel import Channel
 from .publisher import Publisher, channel_of
 

@@ -29,7 +29,7 @@ from .._model.kinds import NOTES
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
-from .._rules.unclaimed import refuse_content
+from .._rules.misplaced import refuse_content
 from .._util.errors import PipelineError, not_open_error, rule_error
 from .channel import Channel, add_event_note
 

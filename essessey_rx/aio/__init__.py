@@ -1,8 +1,8 @@
 """The agent loop, timing and several sources. Only this part imports aiostream, which is GPL-3.0-or-later."""
 
 from .._model.conversation import Round
-from ._choosing import fallback, race
-from ._merging import merge_chunks
+from ._fallback import fallback, race
+from ._merge import merge_chunks
 from ._rounds import tool_rounds
 from ._timing import idle_timeout, paced
 from ._tool import Tool

@@ -23,8 +23,8 @@ from .._model.conversation import Chat, Round, round_of
 from .._model.turn import Turn
 from .._rules.calls import UniqueIds
 from .._util.errors import PipelineError, require_positive
-from ._answer import Answer, join_calls
 from ._approvals import approval_id, open_calls
+from ._response import Answer, join_calls
 from ._tool import Tool
 from ._toolbox import Outcome, Toolbox, failed
 

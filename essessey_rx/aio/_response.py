@@ -16,11 +16,11 @@ from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._model.usage import usage_in
-from .._operators.blocks import text_block, thinking_block
 from .._operators.files import custom_block, file_block
+from .._operators.text import text_block, thinking_block
 from .._operators.tools import ToolStage, tool_call
 from .._rules.calls import UniqueIds
-from .._rules.tools import Limits
+from .._rules.tool_blocks import Limits
 from .._util.errors import PipelineError
 
 

@@ -22,8 +22,8 @@ from .._model.events import ContentBlockStart
 from .._model.kinds import TEXT, THINKING
 from .._util.errors import PipelineError
 from .._util.unicode import fix_surrogates, join_surrogates
+from .misplaced import too_late
 from .numbering import is_content
-from .unclaimed import too_late
 
 BLOCK_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
 MOST_WAITING_NOTES = 1024  # past that they go ahead of their text

@@ -9,10 +9,18 @@ from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.kinds import TEXT, THINKING
+from .._rules.chunk_rewriting import BLOCK_TYPES, MOST_WAITING_NOTES, check_rewriter
+from .._rules.misplaced import too_late
 from .._rules.numbering import Numbering, is_content
-from .._rules.rewriting import BLOCK_TYPES, MOST_WAITING_NOTES, check_rewriter
-from .._rules.text import MAX_LINE, AwaitedLines, LineBlock, Rewriter, RewrittenBlock, TextBlock, check_line_settings
-from .._rules.unclaimed import too_late
+from .._rules.text_blocks import (
+    MAX_LINE,
+    AwaitedLines,
+    LineBlock,
+    Rewriter,
+    RewrittenBlock,
+    TextBlock,
+    check_line_settings,
+)
 from .rewrite import rewrite, waits
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]

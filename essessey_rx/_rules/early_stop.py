@@ -16,7 +16,7 @@ from .._model.events import ContentBlockStart, ContentBlockStop
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .calls import Call, Calls
 from .numbering import is_content
-from .tools import Limits
+from .tool_blocks import Limits
 
 _NO_LIMIT = 2**62  # tool_call() has the user's limits, and no text is kept here
 

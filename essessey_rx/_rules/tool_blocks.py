@@ -31,8 +31,8 @@ from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE
 from .._util.errors import MIB, PipelineError, ProtocolError, limit_error
 from .._util.json import JsonText, content_text
 from .._util.unicode import fix_surrogates
+from .buffer_size import ITEM_COST, cost_of
 from .calls import Call, Calls
-from .held import ITEM_COST, cost_of
 from .numbering import Numbering, is_content
 
 

@@ -25,7 +25,7 @@ from .._model.chunks import (
     ToolResult,
 )
 from .._model.usage import Tally
-from .._rules.held import cost_of
+from .._rules.buffer_size import cost_of
 from .._rules.numbering import is_content
 from .._util.errors import MIB, require_positive
 

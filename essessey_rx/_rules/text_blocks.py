@@ -7,8 +7,8 @@ from typing import Protocol
 from .._model.kinds import TEXT
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.unicode import fix_surrogates, join_surrogates
+from .chunk_rewriting import refuse_async
 from .numbering import Numbering
-from .rewriting import refuse_async
 
 MAX_LINE = 16 * MIB
 _LINE_NOT_SENT = "Raised by the line transform, so the line was not sent. Handle the error inside it."

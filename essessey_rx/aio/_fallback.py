@@ -10,7 +10,7 @@ from .._engine.readers import Combination, Reader, Readers
 from .._engine.sources import can_be_read_again
 from .._model.chunks import Chunk, EndBlock, Finish, RichOutput
 from .._model.usage import Tally
-from .._rules.held import cost_of
+from .._rules.buffer_size import cost_of
 from .._rules.numbering import is_content
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.log import log_failure
