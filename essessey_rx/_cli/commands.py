@@ -21,7 +21,7 @@ from .._sending.publisher import Publisher
 from .._sending.run import to_sink
 from .._sending.sinks import MemorySink, MultiSink, SSESink
 from .._util.errors import EssesseyError, ProviderError
-from .files import read_events
+from .input import read_events
 from .terminal import print_turn
 
 FORMATS = {name: provider.operator for name, provider in PROVIDERS.items()}

@@ -11,7 +11,7 @@ from .._engine.pipeline import Source, as_pipeline
 from .._engine.plan import WATCHER, plan_of
 from .._marbles.notation import COMPLETED, Row, Signal, write_row
 from .._util.errors import EssesseyError, PipelineError, limit_error, require_positive
-from ._tape import Tape
+from ._recording_file import Tape
 
 _UNFINISHED = "This recording has not yet read its async source to the end. Await it first."
 _CUT_SHORT = "The recording was interrupted before its source had ended. Record it again."

@@ -111,7 +111,7 @@ async def test_a_watcher_that_takes_a_subscription_over_is_told_to_look(redis):
 
 
 async def test_a_lone_streams_tokens_wait_for_no_batch(redis, monkeypatch):
-    monkeypatch.setattr("essessey_rx.resume._redis.link._PACE", 600)
+    monkeypatch.setattr("essessey_rx.resume._redis.batching._PACE", 600)
     await (streams := seldom_looking(redis)).start("s", stream(TURN, 0.001) | OPERATORS)
     assert bare(await asyncio.wait_for(read(streams), 20)) == send(TURN | OPERATORS)[1]
     await streams.aclose()

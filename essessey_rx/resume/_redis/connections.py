@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from ..._sending.serving import ResumeGapError
 from .._store import RETRY, Hear, Refusal, Watchers
-from .link import Connection, Link, command, send, setback_for
-from .listener import Listener
+from .batching import Connection, Link, command, send, setback_for
+from .pubsub import Listener
 from .scripts import Scripts
 from .topology import Address, Single
 

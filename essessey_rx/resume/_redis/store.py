@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..._util.errors import PipelineError, needs_extra
 from .._store import MAX_BYTES, RETENTION, Entry, Hear, Limits, Log, Page, Receipt, State, Store, Topic
+from .batching import bulk, command
 from .connections import Connections, Purpose
-from .link import bulk, command
 from .scripts import Scripts, digests, parse_page, sources
 from .topology import Cluster, Sentinel, Single
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..._sending.serving import cancellable
-from .link import Connection, command, connected, send
+from .batching import Connection, command, connected, send
 
 Address = tuple[str, int] | None
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from ..._util.log import log_failure
 from .._store import Page, Refusal, Watchers
-from .link import Connect, Connection, command, connected, send, setback_for
+from .batching import Connect, Connection, command, connected, send, setback_for
 from .scripts import parse_page
 
 _RECONNECT = 0.25
