@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from essessey_rx import *
-from essessey_rx._formats._base.provider import Provider
 from essessey_rx.chat import User, to_messages
+from essessey_rx.extend import Provider
 from tests.helpers import contents
 from tests.providers.items import chat, framed, turn_of
 

@@ -11,7 +11,7 @@ from websockets.asyncio.server import serve
 
 from essessey_rx import *
 from essessey_rx.nats import NatsSink
-from essessey_rx.web._websocket import WebSocketSink
+from essessey_rx.web import WebSocketSink
 from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.servers import Proxy, nats_server, serving
 

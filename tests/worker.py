@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from redis.asyncio import Redis
 
 from essessey_rx.resume import RedisStore, StreamRunningError, Streams
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 
 from .helpers import stream
 from .resume.helpers import OPERATORS, SlowToClose

@@ -13,7 +13,7 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import JSONResponse, StreamingResponse
 
 from essessey_rx import blocks, message
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 
 from .memory import resident
 

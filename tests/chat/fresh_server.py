@@ -19,7 +19,7 @@ from fastapi import FastAPI, Request
 from essessey_rx import *
 from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import read_chat, to_messages
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.scripted_provider import anthropic_events, call, text, thinking
 
 SEARCH = call("c1", "search", '{"query":"Oslo"}')

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 
 from essessey_rx import blocks, message
 from essessey_rx.chat import read_chat
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import ROOT
 from tests.servers import program, serving
 

@@ -14,7 +14,7 @@ import essessey_rx
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
 from essessey_rx.resume import Streams
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import ROOT, failing, stream
 from tests.recordings import RECORDINGS, each_recording, needs_recordings
 from tests.rich_streams import PAGE, PICTURE, PICTURE_URL, RICH_STREAMS

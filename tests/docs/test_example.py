@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from essessey_rx import *
 from essessey_rx.resume import Streams
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import ROOT, stream
 from tests.scripted_provider import ENDLESS, make_app
 from tests.servers import Process, chromium, free_port, redis_server, serving

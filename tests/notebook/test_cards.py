@@ -3,8 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 from essessey_rx import *
-from essessey_rx.notebook import _live, diagram
-from essessey_rx.notebook._live import live
+from essessey_rx.notebook import _live, diagram, live
 from tests.helpers import send
 
 MARKUP = '"><img src=x onerror=alert(1)>'

@@ -7,8 +7,7 @@ import pytest
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx.notebook import _live, diagram
-from essessey_rx.notebook._live import live
+from essessey_rx.notebook import _live, diagram, live
 from tests.helpers import TURN, failing, send, stream, until
 from tests.notebook_runner import NOTEBOOKS, execute
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request
 
 from essessey_rx import Event, blocks, message
 from essessey_rx.resume import RedisStore, Streams
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import ROOT, send
 
 OPERATORS = blocks() | message("m")

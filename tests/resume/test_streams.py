@@ -14,7 +14,7 @@ from essessey_rx import *
 from essessey_rx._formats.table import get_dialect
 from essessey_rx.resume import *
 from essessey_rx.resume._store import open_log
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.resume.helpers import *
 from tests.servers import serving

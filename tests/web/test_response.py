@@ -12,7 +12,7 @@ from starlette.background import BackgroundTask
 from starlette.middleware.gzip import GZipMiddleware
 
 from essessey_rx import *
-from essessey_rx.web._response import SSEResponse
+from essessey_rx.web import SSEResponse
 from tests.helpers import TURN, SdkStream, send, stream, types, until
 from tests.servers import Process, free_port, program, serving
 
