@@ -66,7 +66,7 @@ def test_the_public_api_is_as_recorded():
 
 @pytest.mark.parametrize("suffix", MODULES)
 def test_every_public_name_is_in_the_manual(suffix):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     assert [
         name for name in import_module(f"essessey_rx{suffix}").__all__ if not re.search(rf"\b{name}\b", manual)
     ] == []

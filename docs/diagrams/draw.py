@@ -50,7 +50,7 @@ def spoken(*items):
 
 
 def pipelines():
-    turn = [Thinking("Hm."), "It's ", "on.", ToolCall("a", "look", "{}")]
+    turn = [Thinking("Hm."), "Let me ", "look.", ToolCall("a", "look", "{}")]
     calls = [ToolCallDelta(0, '{"x":', "a", "f"), ToolCallDelta(1, "{}", "b", "g"), ToolCallDelta(0, "1}")]
     chat = [{"delta": {"reasoning": "Hm."}}, {"delta": {"content": "Hi"}}, {"delta": {}, "finish_reason": "stop"}]
     block = {"type": "content_block_start", "index": 0, "content_block": {"type": "text"}}

@@ -26,8 +26,16 @@ from tests.scripted_provider import CALLS, make_app
 from tests.servers import configure_django, nats_server, redis_server, serving
 from tests.test_package import MODULES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted({page.resolve() for page in (ROOT / "docs").rglob("*.md")})]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose_of(text):
+    return re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -45,7 +53,7 @@ async def run_page(tmp_path, monkeypatch, capsys):
                 monkeypatch.setenv(variable, servers.enter_context(server()).url)
         for language, code, expected in EXAMPLE.findall(text):
             if language == "python":
-                running = eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+                running = eval(compile(code, name_of(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
                 if inspect.isawaitable(running):
                     await running
                 printed = capsys.readouterr().out
@@ -68,9 +76,7 @@ async def run_page(tmp_path, monkeypatch, capsys):
             await client.close()
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name_of)
 async def test_the_examples_run(page, run_page):
     await run_page(page)
 
@@ -102,13 +108,13 @@ def test_the_readme_lists_every_page():
 
 async def test_the_flask_and_django_views_answer(run_page):
     configure_django()
-    names = await run_page(ROOT / "docs/serving.md")
+    names = await run_page(ROOT / "docs/guides/serving.md")
     for body in names["site"].test_client().post("/chat").data, iter(names["django_chat"](None)):
         assert reassemble(body | decode_sse()).text == "Hello"
 
 
 async def test_the_agent_loops_run_two_rounds_with_parallel_tools(run_page):
-    names = await run_page(ROOT / "docs/tools.md")
+    names = await run_page(ROOT / "docs/guides/tools.md")
     for turn in names["openai_turn"], names["anthropic_turn"]:
         assert [block.type for block in turn.blocks] == ["thinking", *["tool_use"] * 2, *["tool_result"] * 2, "text"]
         assert (turn.text, turn.stop_reason, turn.output_tokens) == ("18 C, sunny; 4 C, sleet", "end_turn", 10)
@@ -189,8 +195,7 @@ def is_true_of(shown, function):
 
 def signatures_in(text, known):
     """Code that reads as a definition, and has a default or a star, is taken for one. Other code is a call."""
-    prose = re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
-    for name, parameters in re.findall(r"`(?:await )?(?:\w+\.)?(\w+)\(([^`]*)\)`", prose):
+    for name, parameters in re.findall(r"`(?:await )?(?:\w+\.)?(\w+)\(([^`]*)\)`", prose_of(text)):
         with suppress(SyntaxError):
             shown = ast.parse(f"def f({parameters}): pass").body[0].args
             has_required = len(shown.args) > len(shown.defaults)
@@ -201,7 +206,7 @@ def signatures_in(text, known):
 
 def test_the_signatures_in_the_manual_are_the_real_ones():
     known = public_callables()
-    found = [(page.name, *each) for page in PAGES for each in signatures_in(page.read_text(), known)]
+    found = [(name_of(page), *each) for page in PAGES for each in signatures_in(page.read_text(), known)]
     assert len(found) > 25
     assert [
         f"{page}: {name}({parameters})"
@@ -219,8 +224,30 @@ def test_the_diagrams_are_current(tmp_path):
     assert drawn == stored, "run `make diagrams`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors_in(page):
+    """Each heading's anchor, as GitHub makes it."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def broken_links(page):
+    """An anchor must match exactly one heading."""
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose_of(page.read_text())):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.is_file() or (anchor and anchors_in(target).count(anchor) != 1):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
-        target = (page.parent / path if path else page).read_text()
-        assert not anchor or anchor.replace("-", " ") in re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
+    assert list(broken_links(page)) == []
+
+
+def test_a_link_to_a_missing_page_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# The `to_turn()` run\n## Twice\n## Twice\n```python\n# comment\n```\n"
+        "[a](#the-to_turn-run) [b](page.md) [c](gone.md) [d](page.md#gone) [e](#twice) [f](#comment)"
+    )
+    assert list(broken_links(page)) == ["gone.md", "page.md#gone", "#twice", "#comment"]

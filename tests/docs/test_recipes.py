@@ -1,4 +1,4 @@
-"""The recipes, as the page has them, on input that is cut at every place."""
+"""The recipes, as the guides have them, on input that is cut at every place."""
 
 import ast
 import json
@@ -30,11 +30,12 @@ def definitions(code):
 
 
 def code_of(page):
-    return "\n".join(code for _, code, _ in EXAMPLE.findall((ROOT / "docs" / page).read_text()))
+    return "\n".join(code for _, code, _ in EXAMPLE.findall((ROOT / "docs/guides" / page).read_text()))
 
 
 NAMES = {}
-exec(compile(ast.Module(definitions(code_of("recipes.md")), []), "recipes.md", "exec"), NAMES)
+for page in "recipes.md", "composing.md":
+    exec(compile(ast.Module(definitions(code_of(page)), []), page, "exec"), NAMES)
 recipes = SimpleNamespace(**NAMES)
 
 
@@ -47,7 +48,7 @@ def cuts(whole):
 async def turn_of(pipeline):
     turns = []
     try:
-        await (pipeline | blocks() | message() | to_sink(Publisher(MemorySink()), on_turn=turns.append))
+        await (pipeline | blocks() | message() | to_turn(on_turn=turns.append))
     except Exception as error:
         assert turns[0].exception is error
     return turns[0]

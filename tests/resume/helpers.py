@@ -32,7 +32,7 @@ def seldom_looking(client):
 
 
 def rights_in_the_manual():
-    return re.search(r"ACL SETUSER app on >PASSWORD (.*)", (ROOT / "docs/redis.md").read_text())[1]
+    return re.search(r"ACL SETUSER app on >PASSWORD (.*)", (ROOT / "docs/reference/redis.md").read_text())[1]
 
 
 async def refused_commands(redis):

@@ -108,7 +108,7 @@ async def test_a_cluster_works_through_slot_moves_and_the_loss_of_a_master(tmp_p
 
 @pytest.mark.parametrize("name", SERVERS)
 async def test_the_rights_in_the_manual_are_enough_in_a_cluster(tmp_path, name):
-    assert f"`{CLUSTER_RIGHTS}`" in (ROOT / "docs/redis.md").read_text()
+    assert f"`{CLUSTER_RIGHTS}`" in (ROOT / "docs/reference/redis.md").read_text()
     async with InCluster(tmp_path, name) as setup:
         for node in setup.nodes:
             await node.ask(

@@ -281,7 +281,7 @@ async def test_a_stored_dialect_that_this_process_lacks_is_a_clear_error(redis):
 
 
 async def test_the_stored_layout_is_format_1(server):
-    """Written by hand from docs/redis.md. What a release has stored must open in every later one."""
+    """Written by hand from docs/reference/redis.md. What a release has stored must open in every later one."""
     key = "essessey:{043a718774c572bd8a25adbeb1bfcd5c0256ae11cecf9f9c3f925d0e52beaf89}"
     meta = {"format": 1, "run": "0123456789abcdef", "dialect": "essessey", "state": "over", "stop": 0}
     meta |= {"total": 1, "trimmed": 0, "size": 15, "lease_until": 0, "read_at": 0}
