@@ -17,8 +17,8 @@ from ..._model.turn import Turn
 from ..._util.errors import MIB, EssesseyError, PipelineError, ProviderError, require_positive
 from .fields import Fields, fields, items_in, plain, text_of
 from .frame_template import Likeness, likenesses_of
-from .output import Output
 from .provider_errors import error_in
+from .provider_output import Output
 
 MAX_HELD = 64 * MIB
 _LONGEST_PAUSE = 255

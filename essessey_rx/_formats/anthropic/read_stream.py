@@ -11,7 +11,7 @@ from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Tex
 from ..._util.json import parse_object
 from .._base.fields import Fields, fields, flag_of, list_of, plain, sum_of, text_of
 from .._base.history import History, Message
-from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours, as_json
+from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours, as_json
 from .._base.provider import MAX_HELD
 from .write_request import write_messages
 

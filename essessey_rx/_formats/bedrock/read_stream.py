@@ -38,7 +38,7 @@ from .._base.history import (
     media_type_of,
     trim_last_answer,
 )
-from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours, as_json
+from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours, as_json
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, reported
 

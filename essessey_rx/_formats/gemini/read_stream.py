@@ -9,7 +9,7 @@ from ..._model.chunks import Chunk, Text, Thinking
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, fields, flag_of, list_of, number_of, sum_of, text_of
 from .._base.history import History, Message
-from .._base.ours import Ours, SteadyId, as_json
+from .._base.message_tracker import Ours, SteadyId, as_json
 from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, first_not_finished, spliced

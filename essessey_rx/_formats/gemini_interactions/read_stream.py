@@ -13,7 +13,7 @@ from ..._model.kinds import FILE, TEXT, THINKING
 from ..._util.json import without_none
 from .._base.fields import Fields, fields, flag_of, list_of, number_of, plain, sum_of, text_of
 from .._base.history import Call, History, Message, Piece, Reply, exchanges, file_in, in_words, media_type_of
-from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours, as_json
+from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours, as_json
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, reported
 

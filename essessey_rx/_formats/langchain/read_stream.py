@@ -12,7 +12,7 @@ from ..._engine.pipeline import Operator
 from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, fields, list_of, number_of, text_of
-from .._base.ours import BLOCK_COST, KEPT_BLOCK, Ours
+from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import FAILED_REASONS, failed_with
 

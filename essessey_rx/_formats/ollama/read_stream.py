@@ -11,7 +11,7 @@ from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.fields import Fields, fields, flag_of, list_of, plain, text_of
 from .._base.history import History, Message, Reply, exchanges, in_words
-from .._base.ours import Ours, as_json
+from .._base.message_tracker import Ours, as_json
 from .._base.provider import MAX_HELD
 
 _REASONS = {"": "end_turn", "stop": "end_turn", "length": "max_tokens"}

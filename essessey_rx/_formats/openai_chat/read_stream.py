@@ -8,7 +8,7 @@ from ..._model.chunks import SIGNATURE, Chunk, Text, Thinking
 from ..._model.files import attachment_from_url
 from .._base.fields import Fields, fields, list_of, number_of, text_of
 from .._base.history import History, Message
-from .._base.ours import Ours, Prose, SteadyId, as_json
+from .._base.message_tracker import Ours, Prose, SteadyId, as_json
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import FAILED_REASONS, failed_with, first_not_finished, reported, spliced
 from .write_request import REASONING_FIELDS, write_messages

@@ -12,11 +12,11 @@ from ..._model.chunks import Chunk, Text, Thinking, arguments_text
 from ..._util.json import without_none
 from .._base.fields import Fields, fields, list_of, number_of, plain, text_of
 from .._base.history import History, Message
-from .._base.ours import Ours, Prose, as_json
-from .._base.output import NO_ARGUMENTS
+from .._base.message_tracker import Ours, Prose, as_json
 from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD
 from .._base.provider_errors import failed_with, reported
+from .._base.provider_output import NO_ARGUMENTS
 from .write_request import write_messages
 
 _DELTAS: dict[str, type[Text | Thinking]] = {

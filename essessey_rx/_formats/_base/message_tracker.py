@@ -20,9 +20,9 @@ from ..._model.chunks import (
 from ..._model.files import base64_bytes
 from ..._util.json import to_json_value, without_none
 from .fields import citation_from, fields, number_of, plain, text_of
-from .output import Output
 from .provider import Provider
 from .provider_errors import spliced
+from .provider_output import Output
 
 BLOCK_COST = 1024  # so that empty blocks left open count against max_held too
 KEPT_BLOCK = "A block that is kept to be sent back"
