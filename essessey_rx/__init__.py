@@ -7,7 +7,7 @@ from . import _old_pickles
 from ._engine.pipeline import Operator, Pipeline, from_chunks
 from ._formats.anthropic.read_stream import anthropic_messages
 from ._formats.bedrock.read_stream import bedrock_converse
-from ._formats.essessey.reassemble import reassemble
+from ._formats.essessey.read_stream import reassemble
 from ._formats.gemini.read_stream import gemini
 from ._formats.gemini_interactions.read_stream import gemini_interactions
 from ._formats.langchain.read_stream import langchain_messages

@@ -6,10 +6,11 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from .._engine.pipeline import from_chunks
-from .._formats._base.fields import items_in
-from .._formats._base.provider import PROVIDERS, format_of
-from .._formats._base.provider_errors import error_in
-from .._formats.essessey.reassemble import reassemble
+from .._formats._base.fields import parse_event
+from .._formats._base.provider_errors import find_error
+from .._formats._base.provider_stage import detect_reader
+from .._formats.essessey.read_stream import reassemble
+from .._formats.table import PROVIDERS
 from .._model.chunks import Finish, Thinking, ToolCallDelta, ToolResult
 from .._model.events import Event
 from .._model.turn import Turn
@@ -75,9 +76,9 @@ def _chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator
 def _recognise(events: Iterator[Event], seen: list[Event]) -> str:
     for event in islice(events, _LOOK_AHEAD):
         seen.append(event)
-        for item in filter(None, items_in(event, len(seen))):
-            if format := format_of(item):
-                return format
-            if error := error_in(item):
+        for item in filter(None, parse_event(event, len(seen))):
+            if reader := detect_reader(item):
+                return reader.name
+            if error := find_error(item):
                 raise error
     raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a provider's response.")

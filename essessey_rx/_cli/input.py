@@ -6,7 +6,8 @@ from itertools import chain
 from typing import IO, Any
 
 from .._formats._base.provider import MAX_HELD
-from .._framing.aws_event_stream import PRELUDE, EventStream, is_event_stream
+from .._formats.bedrock.read_stream import BedrockProvider
+from .._framing.aws_event_stream import PRELUDE, is_event_stream
 from .._model.events import UNNAMED, Event
 from .._operators.sse import decode_sse
 from .._util.errors import ProtocolError
@@ -24,7 +25,7 @@ def read_events(file: IO[Any]) -> Iterator[Event]:
     if not start:
         raise ProtocolError("The input is empty. Pass a streamed response, as SSE or JSON Lines.")
     if is_event_stream(start):
-        frames = EventStream(MAX_HELD)
+        frames = BedrockProvider.make_framing(MAX_HELD)
         yield from (Event(UNNAMED, data) for piece in chain([start], pieces) for data in frames.feed(piece))
         frames.close()
     elif b"\0" in start[:64]:

@@ -1,25 +1,86 @@
-"""Protocol events to JSON, a file for each kind of client."""
+"""The one list of formats. Dialects, `read_chat`, `to_messages` and the command all find them here."""
 
+from collections.abc import Callable
 from inspect import isabstract
+from typing import Any, NamedTuple
 
+from .._model.conversation import Chat
 from .._util.errors import PipelineError
-from ._base.dialect import DEFINED, Dialect
+from .._util.json_node import JsonNode
+from ._base.dialect import DEFINED_DIALECTS, Dialect
+from ._base.history import History
+from ._base.messages import Message
+from ._base.provider import DEFINED_PROVIDERS, Provider
+from ._base.provider_stage import BUILT_IN_READERS
+from .ag_ui import read_request as ag_ui_posted
+from .ag_ui import write_request as ag_ui_request
 from .ag_ui.write_stream import AgUiDialect
+from .anthropic import write_request as anthropic_request
+from .anthropic.read_stream import AnthropicProvider
 from .anthropic.write_stream import AnthropicDialect
+from .bedrock import write_request as bedrock_request
+from .bedrock.read_stream import BedrockProvider
 from .essessey.write_stream import EssesseyDialect
+from .gemini import write_request as gemini_request
+from .gemini.read_stream import GeminiProvider
+from .gemini_interactions import write_request as interactions_request
+from .gemini_interactions.read_stream import InteractionsProvider
+from .langchain.read_stream import LangChainProvider
+from .ollama import write_request as ollama_request
+from .ollama.read_stream import OllamaProvider
+from .openai_chat import write_request as openai_chat_request
+from .openai_chat.read_stream import OpenAiChatProvider
 from .openai_chat.write_stream import OpenAiChatDialect
+from .openai_responses import write_request as responses_request
+from .openai_responses.read_stream import ResponsesProvider
+from .vercel import read_request as vercel_posted
+from .vercel import write_request as vercel_request
 from .vercel.write_stream import VercelDialect
 
-__all__ = ["DIALECTS", "Dialect", "get_dialect"]
 
-DIALECTS: dict[str, type[Dialect]] = {
-    ours.name: ours for ours in (EssesseyDialect, AnthropicDialect, VercelDialect, AgUiDialect, OpenAiChatDialect)
+class Format(NamedTuple):
+    """Each field is named for the file that gives it, in the format's folder."""
+
+    read_stream: type[Provider] | None = None
+    write_stream: type[Dialect] | None = None
+    read_request: Callable[[JsonNode, bool], Chat] | None = None
+    write_request: Callable[[History], list[Message]] | None = None
+
+
+# The first that recognises a stream gets it.
+FORMATS = {
+    "essessey": Format(write_stream=EssesseyDialect),
+    "anthropic": Format(AnthropicProvider, AnthropicDialect, write_request=anthropic_request.write_messages),
+    "bedrock": Format(BedrockProvider, write_request=bedrock_request.write_messages),
+    "gemini": Format(GeminiProvider, write_request=gemini_request.write_messages),
+    "gemini-interactions": Format(InteractionsProvider, write_request=interactions_request.write_messages),
+    "langchain": Format(LangChainProvider),
+    "ollama": Format(OllamaProvider, write_request=ollama_request.write_messages),
+    "vercel": Format(None, VercelDialect, vercel_posted.read_request, vercel_request.write_messages),
+    "ag-ui": Format(None, AgUiDialect, ag_ui_posted.read_request, ag_ui_request.write_messages),
+    "openai-chat": Format(OpenAiChatProvider, OpenAiChatDialect, write_request=openai_chat_request.write_messages),
+    "openai-responses": Format(ResponsesProvider, write_request=responses_request.write_messages),
 }
+PROVIDERS = {name: row.read_stream for name, row in FORMATS.items() if row.read_stream}
+DIALECTS = {name: row.write_stream for name, row in FORMATS.items() if row.write_stream}
+REQUEST_READERS = {name: row.read_request for name, row in FORMATS.items() if row.read_request}
+REQUEST_WRITERS = {name: row.write_request for name, row in FORMATS.items() if row.write_request}
+BUILT_IN_READERS.extend(PROVIDERS.values())
+
+
+def get_request_writer(format: str) -> Callable[[list[Any]], list[Any]]:
+    """Takes a built-in format's name, or that of any Provider that has been defined."""
+    if format in REQUEST_WRITERS:
+        return REQUEST_WRITERS[format]
+    providers = DEFINED_PROVIDERS | PROVIDERS
+    if format not in providers:
+        raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join(providers | REQUEST_WRITERS)}.")
+    return providers[format].write_messages
 
 
 def get_dialect(dialect: str | type[Dialect]) -> type[Dialect]:
-    """Takes a name of ours, the name of any subclass that has been defined, or the subclass itself."""
-    if isinstance(dialect, str) and (found := DIALECTS.get(dialect) or DEFINED.get(dialect)):
+    """Takes a built-in dialect's name, the name of any subclass that has been defined, or the subclass itself."""
+    if isinstance(dialect, str) and (found := DIALECTS.get(dialect) or DEFINED_DIALECTS.get(dialect)):
         return found
     if not (isinstance(dialect, type) and issubclass(dialect, Dialect)):
         raise PipelineError(

@@ -17,8 +17,8 @@ def is_event_stream(start: bytes | bytearray) -> bool:
 
 
 class EventStream:
-    def __init__(self, limit: int) -> None:
-        self._limit, self._held = limit, bytearray()
+    def __init__(self, limit: int, operator: str) -> None:
+        self._limit, self._operator, self._held = limit, operator, bytearray()
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         held = self._held
@@ -29,7 +29,7 @@ class EventStream:
             if not is_event_stream(held) or size < payload_at + _CHECKSUM:
                 raise _damaged()
             if size > self._limit:
-                raise limit_error("A frame", "max_held", self._limit, "bedrock_converse()")
+                raise limit_error("A frame", "max_held", self._limit, self._operator)
             if len(held) < size:
                 return
             frame = bytes(held[: size - _CHECKSUM])

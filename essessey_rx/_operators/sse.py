@@ -19,16 +19,17 @@ class _Decoder(Stage):
     def __init__(self, max_event: int, out: Stage | Tail) -> None:
         super().__init__(out)
         self._parser, self._max_event = Parser(max_event, out.on_next), max_event
-        self._took_alike: Callable[[bytes], bool] | None = getattr(out, "took_alike", None)  # a provider's short way
+        # A provider's stage can read most frames without parsing them.
+        self._match_template: Callable[[bytes], bool] | None = getattr(out, "match_frame_template", None)
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this does the work of `handle` and saves its call.
         if not self.ended:
-            parser, took_alike = self._parser, self._took_alike
+            parser, matches = self._parser, self._match_template
             try:
                 if type(item) is not bytes:
                     item = _as_bytes(item)
-                if not (took_alike and parser.is_between_frames and len(item) <= self._max_event and took_alike(item)):
+                if not (matches and parser.is_between_frames and len(item) <= self._max_event and matches(item)):
                     parser.feed(item)
             except Exception as error:
                 self.close(error)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._formats._base.dialect import Dialect
 from .._formats._base.wire import Wire
-from .._formats.essessey.read_stream import UNREADABLE, items_in
+from .._formats.essessey.read_stream import PAYLOAD_ERRORS, events_from_payload
 from .._formats.table import get_dialect
 from .._framing.sse import frame_sender
 from .._model.chunks import SIGNATURE, Note, ProviderData, RichOutput
@@ -167,9 +167,9 @@ def add_event_note(error: Exception, event_type: str, index: int | None = None) 
 
 def _understood(name: str, data: object) -> object:
     """The protocol event that a payload made by hand is, if it is one."""
-    with suppress(*UNREADABLE):
+    with suppress(*PAYLOAD_ERRORS):
         if name in EVENT_NAMES.values() and isinstance(data, Mapping):
-            item = items_in({**data, "type": name})[0]
+            item = events_from_payload({**data, "type": name})[0]
             return item if isinstance(item, ProtocolEvent) else None
     return None
 

@@ -1,17 +1,14 @@
 """What a client posts, which is untrusted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from .._formats.ag_ui import read_request as _ag_ui
-from .._formats.vercel import read_request as _vercel
+from .._formats.table import REQUEST_READERS
 from .._model.conversation import Chat
 from .._util.errors import MIB, LimitError, PipelineError, ProtocolError, limit_error, require_positive
 from .._util.json import loads
 from .._util.json_node import JsonNode
-
-_READERS: dict[str, Callable[[JsonNode, bool], Chat]] = {"vercel": _vercel.read, "ag-ui": _ag_ui.read}
 
 
 class _BodyTooLargeError(LimitError, ProtocolError):
@@ -28,8 +25,8 @@ def read_chat(
 ) -> Chat:
     """Read what a `vercel` or `ag-ui` client posts. Raises ProtocolError, naming the place, for a bad body."""
     require_positive(max_body=max_body, max_depth=max_depth)
-    if dialect not in _READERS:
-        raise PipelineError(f"read_chat() cannot read {dialect!r}. Choose one of: {', '.join(_READERS)}.")
+    if dialect not in REQUEST_READERS:
+        raise PipelineError(f"read_chat() cannot read {dialect!r}. Choose one of: {', '.join(REQUEST_READERS)}.")
     value: Any = body
     if isinstance(body, bytes | bytearray | str):
         if len(body) > max_body:
@@ -42,7 +39,7 @@ def read_chat(
     root = JsonNode(value, "body", f"Post what the {dialect} client does.")
     root.expect(Mapping)
     root["messages"].expect(list)
-    return _READERS[dialect](root, allow_system)
+    return REQUEST_READERS[dialect](root, allow_system)
 
 
 def _check_values(body: object, max_body: int, max_depth: int) -> None:

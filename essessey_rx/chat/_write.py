@@ -1,19 +1,10 @@
 """A history as a provider's or a client's messages."""
 
-from collections.abc import Callable
 from typing import Any
 
-from .._formats._base.history import History, Message
-from .._formats._base.provider import PROVIDERS, USERS_PROVIDERS
-from .._formats.ag_ui import read_request as _ag_ui
-from .._formats.vercel import read_request as _vercel
-from .._util.errors import EssesseyError, PipelineError, ProtocolError
-from .._util.json import to_json_value
-
-_CLIENTS: dict[str, Callable[[History], list[Message]]] = {
-    "vercel": _vercel.write_messages,
-    "ag-ui": _ag_ui.write_messages,
-}
+from .._formats._base.history import History
+from .._formats.table import get_request_writer
+from .._util.errors import EssesseyError, ProtocolError
 
 
 def to_messages(history: History, format: str) -> list[Any]:
@@ -21,14 +12,9 @@ def to_messages(history: History, format: str) -> list[Any]:
 
     A turn goes back to its own provider as it came. To another it goes as text, files, calls and results.
     """
-    providers = USERS_PROVIDERS | PROVIDERS
-    if format not in _CLIENTS and format not in providers:
-        raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join([*providers, *_CLIENTS])}.")
-    history = list(history)
+    write, history = get_request_writer(format), list(history)
     try:
-        if format in _CLIENTS:
-            return to_json_value(_CLIENTS[format](history))  # type: ignore[no-any-return]
-        return providers[format].write_messages(history)
+        return write(history)
     except EssesseyError:
         raise
     except (TypeError, LookupError, AttributeError, ValueError) as error:

@@ -6,8 +6,7 @@ from time import monotonic
 from IPython.display import HTML, display
 
 from .._engine.loops import running_loop
-from .._formats.essessey.read_stream import items_in
-from .._formats.essessey.reassemble import Reader
+from .._formats.essessey.read_stream import Reassembler, events_from_payload
 from .._model.chunks import ToolProgress
 from .._model.events import Event
 from .._model.kinds import NOTES, block_kind
@@ -18,7 +17,7 @@ from .._util.json import loads
 
 class _Live:
     def __init__(self, interval: float) -> None:
-        self._interval, self._reader = interval, Reader()
+        self._interval, self._reader = interval, Reassembler()
         self._progress: dict[str, ToolProgress] = {}  # the latest of each call, which a Turn does not keep
         self._lock = threading.Lock()
         self._drawn_at, self._due = -interval, False
@@ -27,10 +26,10 @@ class _Live:
     def emit(self, event: Event) -> None:
         with self._lock:
             if self._reader.transcript.ended:
-                self._reader, self._progress = Reader(), {}
+                self._reader, self._progress = Reassembler(), {}
             self._reader.read(event)
             if event.event == NOTES[ToolProgress].name:
-                self._progress |= {note.id: note for note in items_in(loads(event.data))}
+                self._progress |= {note.id: note for note in events_from_payload(loads(event.data))}
         wait = self._drawn_at + self._interval - monotonic()
         if wait <= 0 or self._reader.transcript.ended:
             self._draw()

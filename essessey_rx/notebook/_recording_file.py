@@ -11,7 +11,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, get_args
 
-from .._formats._base.fields import plain
+from .._formats._base.fields import as_plain
 from .._model.chunks import Chunk, TokenUsage
 from .._model.events import Event, ProtocolEvent
 from .._model.files import base64_text
@@ -104,7 +104,7 @@ class _Writer:
             }
             return {"$": type(value).__name__, "value": given}
         if hasattr(value, "model_dump"):
-            return self.value(plain(value))
+            return self.value(as_plain(value))
         raise PipelineError(
             f"A recording cannot save {type(value).__name__} objects. Map them to dicts or chunks, then record."
         )

@@ -5,7 +5,7 @@ import json
 import time
 
 from essessey_rx import Turn
-from essessey_rx._formats._base.provider import PROVIDERS
+from essessey_rx._formats.table import PROVIDERS
 from essessey_rx.chat import read_chat, to_messages
 
 EVERY_FORMAT = [*(name for name in PROVIDERS if name != "langchain"), "vercel", "ag-ui"]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 from essessey_rx import *
-from essessey_rx._formats._base.provider import PROVIDERS
+from essessey_rx._formats.table import PROVIDERS
 from essessey_rx._model.chunks import Approval
 from essessey_rx.chat import User, read_chat, to_messages
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from essessey_rx import *
-from essessey_rx._formats._base import provider as base
+from essessey_rx._formats._base import provider_stage as base
 from tests.providers.items import anth, chat, framed, said, turn_of
 
 TEXTS = ["a", "m", ",", ":", '"', "\\", "\n", "é", "🚀", "\ud83d", "\ude80", "", '"},"x":{"', "content", " }", "\u2028"]
@@ -90,7 +90,7 @@ def test_the_limits_hold_for_frames_that_are_not_parsed():
     ],
 )
 def test_frames_that_differ_only_in_their_text_and_padding_are_not_parsed(operator, frames, monkeypatch):
-    parsed, items_in = [], base.items_in
-    monkeypatch.setattr(base, "items_in", lambda event, number: parsed.append(number) or items_in(event, number))
+    parsed, parse_event = [], base.parse_event
+    monkeypatch.setattr(base, "parse_event", lambda event, number: parsed.append(number) or parse_event(event, number))
     assert len(turn_of(framed([*frames, b"[DONE]"]) | decode_sse(), operator).text) == 99
     assert len(parsed) <= 5

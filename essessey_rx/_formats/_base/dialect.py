@@ -21,7 +21,7 @@ from ..._model.events import (
 from ..._util.json import dumps
 from .wire import Wire
 
-DEFINED: dict[str, type["Dialect"]] = {}  # a stored stream knows its dialect by name alone
+DEFINED_DIALECTS: dict[str, type["Dialect"]] = {}  # a stored stream knows its dialect by name alone
 
 
 class Dialect(ABC):
@@ -36,7 +36,7 @@ class Dialect(ABC):
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            DEFINED[cls.name] = cls
+            DEFINED_DIALECTS[cls.name] = cls
 
     def send(self, payload: Mapping[str, Any] | bytes, event: str | None = None) -> None:
         """Send JSON, or bytes as they are. With `names_events`, the event is by default named by the payload's type."""

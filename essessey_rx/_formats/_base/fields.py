@@ -19,7 +19,7 @@ _PADDING = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', 
 _PADDING_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
-def fields(value: Any, /) -> Fields:
+def as_fields(value: Any, /) -> Fields:
     """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
     if type(value) is dict:
         return value
@@ -30,7 +30,7 @@ def fields(value: Any, /) -> Fields:
     return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
 
 
-def text_of(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Servers write "no text" as null, and some as an empty list or object. SDKs give some words as enums."""
     if type(value) is str:
         return value
@@ -41,7 +41,7 @@ def text_of(value: Any) -> str:
     raise TypeError(f"text was expected, not {type(value).__name__}")
 
 
-def list_of(value: Any) -> Sequence[Any]:
+def as_list(value: Any) -> Sequence[Any]:
     if isinstance(value, (list, tuple)):
         return value
     if value is None or value == {} or value == "":
@@ -49,38 +49,38 @@ def list_of(value: Any) -> Sequence[Any]:
     raise TypeError(f"a list was expected, not {type(value).__name__}")
 
 
-def number_of(value: Any) -> int | None:
+def as_int(value: Any) -> int | None:
     """Some servers write a count or an index as a string, or as a float."""
     if isinstance(value, bool):
         raise TypeError("a number was expected, not bool")
     return None if value is None else int(value)
 
 
-def flag_of(value: Any) -> bool:
+def as_bool(value: Any) -> bool:
     if value not in (None, True, False):
         raise TypeError(f"true or false was expected, not {type(value).__name__}")
     return bool(value)
 
 
-def sum_of(*counts: Any) -> int | None:
-    given = [count for count in map(number_of, counts) if count is not None]
+def sum_counts(*counts: Any) -> int | None:
+    given = [count for count in map(as_int, counts) if count is not None]
     return sum(given) if given else None
 
 
-def plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """A value as the provider's JSON had it, fit to send back. SDKs give as bytes what that had as base64."""
     if hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, dict):
-        return {name: plain(field) for name, field in value.items()}
+        return {name: as_plain(field) for name, field in value.items()}
     if isinstance(value, list):
-        return [plain(element) for element in value]
+        return [as_plain(element) for element in value]
     if isinstance(value, Enum | date):
         return to_json_value(value)
     return base64_text(value) if isinstance(value, bytes) else value
 
 
-def items_in(event: Event, number: int) -> Sequence[Fields | None]:
+def parse_event(event: Event, number: int) -> Sequence[Fields | None]:
     """Nearly always one. None stands for `[DONE]`."""
     try:
         value = loads_fast(event.data)
@@ -95,7 +95,7 @@ def items_in(event: Event, number: int) -> Sequence[Fields | None]:
     if isinstance(value, list) and all(type(each) is dict for each in value):
         return value
     if len(lines := event.data.splitlines()) > 1:  # frames with no blank line between them
-        return [item for line in lines for item in items_in(Event(event.event, line), number)]
+        return [item for line in lines for item in parse_event(Event(event.event, line), number)]
     if event.event in _PADDING_EVENTS or _PADDING.fullmatch(event.data):
         return ()
     raise ProviderError(f"Item {number} of the stream is not a JSON object. Pass a provider's response, unchanged.")

@@ -1,4 +1,4 @@
-"""Most frames are the one before but for their text. Cutting that out of the bytes is quicker than parsing them."""
+"""Most frames differ from the one before only in their text. Cutting that out of the bytes is quicker than parsing."""
 
 import re
 from collections.abc import Callable
@@ -7,41 +7,72 @@ from typing import NamedTuple
 import orjson
 
 from ..._framing.sse import frame
-from ..._model.events import Event, Write
+from ..._model.chunks import Text, Thinking
+from ..._model.events import Event
 from ..._util.unicode import fix_surrogates
 
-# OpenAI and Anthropic end each frame with padding of a random length, to hide that of its text.
+# A provider sets one on an item that only added text. An item that differs from that one only in its text is then not
+# given to the provider: it goes out as a chunk of this type, and the callback, if there is one, gets its text.
+TextShortcut = tuple[type[Text | Thinking], Callable[[str], object] | None]
+
+# Some providers end each frame with padding of a random length, to hide that of its text.
 _PADDING = rb'(?:,"obfuscation":"\w*+")? *+\} *+'
 _DATA_END, _FRAME_END = re.compile(_PADDING + rb"\Z"), re.compile(_PADDING + rb"\n\n\Z")
-_LONGEST = 2048
-_MOST_PADDING = 96
+_MAX_FRAME = 2048
+_MAX_PADDING = 96
+_MAX_BACKOFF = 255
 
 
-class Likeness(NamedTuple):
+class FrameTemplate(NamedTuple):
     head: bytes  # up to and with the text's opening quote
     tail: bytes  # from its closing quote, up to the padding
-    is_end: Callable[[bytes, int], object]
-    write: Write
+    match_end: Callable[[bytes, int], object]
+    chunk_type: type[Text | Thinking]
+    on_text: Callable[[str], object] | None
 
 
-def likenesses_of(event: Event, text: str, write: Write) -> tuple[Likeness, Likeness] | None:
-    """That of its data, and that of its frame.
+class FrameTemplates(NamedTuple):
+    event: str
+    data: FrameTemplate  # for the data of an event with that name
+    frame: FrameTemplate  # for a whole SSE frame
 
-    There are none unless the text's place is certain: it stands once, and nothing else is escaped, so it cannot stand
-    elsewhere in another spelling.
+
+def templates_of(event: Event, text: str, shortcut: TextShortcut) -> FrameTemplates | None:
+    """None unless the text's place is certain.
+
+    It must occur once, and nothing else may be escaped, or it could occur elsewhere in another spelling.
     """
     data = event.data
-    if (
-        len(data) > _LONGEST
-        or fix_surrogates(text) != text
-        or not event.event.isprintable()
-        or len(data.splitlines()) > 1
-    ):
+    if len(data) > _MAX_FRAME or len(data.splitlines()) > 1:
+        return None
+    if fix_surrogates(text) != text or not event.event.isprintable():
         return None
     head, quoted, rest = data.partition(orjson.dumps(text))
-    end = _DATA_END.search(rest, max(0, len(rest) - _MOST_PADDING))
+    end = _DATA_END.search(rest, max(0, len(rest) - _MAX_PADDING))
     if not (quoted and end) or data.rfind(quoted) != len(head) or b"\\" in head + rest:
         return None
     head, tail = head + b'"', b'"' + rest[: end.start()]
-    framed = frame(Event(event.event, head)).removesuffix(b"\n\n")
-    return Likeness(head, tail, _DATA_END.match, write), Likeness(framed, tail, _FRAME_END.match, write)
+    framed_head = frame(Event(event.event, head)).removesuffix(b"\n\n")
+    return FrameTemplates(
+        event.event,
+        FrameTemplate(head, tail, _DATA_END.match, *shortcut),
+        FrameTemplate(framed_head, tail, _FRAME_END.match, *shortcut),
+    )
+
+
+class TemplateBackoff:
+    """Making a template costs more than parsing, so a server whose frames never match is tried ever more rarely."""
+
+    def __init__(self) -> None:
+        self.next_try = 0  # the number of an item
+        self._delay = 0
+
+    def tried(self, item: int, *, learned: bool) -> None:
+        self.next_try = item
+        if not learned:
+            self.missed(item)
+
+    def missed(self, item: int) -> None:
+        has_matched = item > self.next_try + 1
+        self._delay = 0 if has_matched else min(2 * self._delay + 1, _MAX_BACKOFF)
+        self.next_try = item + self._delay // 2

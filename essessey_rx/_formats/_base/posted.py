@@ -13,39 +13,39 @@ from ..._util.errors import PipelineError
 from ..._util.json import json_text
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
-from .references import is_public, self_contained
+from .references import is_public, without_references
 
-_LONGEST_ID = 2000  # in AG-UI a turn's id is in that of each of its blocks
+_MAX_ID_LENGTH = 2000  # in AG-UI a turn's id is in that of each of its blocks
 
 
 class TurnBuilder:
     def __init__(self, id: JsonNode) -> None:
-        self._id, self._count = message_id_in(id), 0
+        self._id, self._count = posted_message_id(id), 0
         self._parts: list[Part] = []
         self._calls: dict[str, int] = {}
 
-    def add(self, part: Part, kept: JsonNode | None = None) -> None:
-        """`kept` is what we gave the client to keep with a block."""
+    def add(self, part: Part, saved: JsonNode | None = None) -> None:
+        """`saved` is what we gave the client to keep with a block."""
         if isinstance(part, Block):
             part.index, self._count = self._count, self._count + 1
             if block_kind(part.type).is_call:
                 self._calls[part.id] = part.index
         self._parts.append(part)
-        if kept is not None and isinstance(part, Block):
-            self.add_data(kept, part.index)
+        if saved is not None and isinstance(part, Block):
+            self.add_data(saved, part.index)
 
-    def add_prose(self, type: str, text: str, kept: JsonNode, citations: tuple[Citation, ...] = ()) -> None:
+    def add_prose(self, type: str, text: str, saved: JsonNode, citations: tuple[Citation, ...] = ()) -> None:
         index = self._count if text else None
         if text:
             self.add(Block(0, type, text))
-        self.add_data(kept, index)
+        self.add_data(saved, index)
         self._parts += [replace(citation, block=index) for citation in citations]
 
-    def add_data(self, kept: JsonNode, index: int | None = None) -> None:
-        for entry in kept["data"]:
+    def add_data(self, saved: JsonNode, index: int | None = None) -> None:
+        for entry in saved["data"]:
             block = self._calls.get(entry["call"].text()) if entry["call"] else index
             kind, format = entry["kind"].text(), entry["format"].text()
-            if (data := self_contained(entry["data"].value)) is not None:
+            if (data := without_references(entry["data"].value)) is not None:
                 self._parts.append(ProviderData(kind, data, format=format, block=block))
 
     def turn(self) -> Turn:
@@ -59,19 +59,19 @@ def result_block(type: str, id: str, output: Any, is_error: bool = False) -> Blo
     )
 
 
-def message_id_in(node: JsonNode) -> str:
-    if len(id := node.text("")) > _LONGEST_ID:
-        raise node.error(f"is longer than {_LONGEST_ID} characters")
+def posted_message_id(node: JsonNode) -> str:
+    if len(id := node.text("")) > _MAX_ID_LENGTH:
+        raise node.error(f"is longer than {_MAX_ID_LENGTH} characters")
     return id
 
 
-def name_in(node: JsonNode) -> str:
+def posted_name(node: JsonNode) -> str:
     if not (name := node.text()):
         raise node.error("is empty")
     return name
 
 
-def file_at(place: JsonNode, url: str, media_type: str, name: str) -> Attachment:
+def posted_file(place: JsonNode, url: str, media_type: str, name: str) -> Attachment:
     if not is_public(url):
         raise place.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:
@@ -96,7 +96,7 @@ def declared_tools(tools: JsonNode) -> list[dict[str, Any]]:
         listed = JsonNode([*tools.value.values()], "tools", "Declare each tool as an object.")
         named = list(zip(tools.value, listed, strict=True))
     else:
-        named = [(name_in(tool["name"]), tool) for tool in tools]
+        named = [(posted_name(tool["name"]), tool) for tool in tools]
     return [
         {
             "name": name,
@@ -107,5 +107,5 @@ def declared_tools(tools: JsonNode) -> list[dict[str, Any]]:
     ]
 
 
-def rest_of(body: JsonNode, *read: str) -> dict[str, Any]:
+def unread_fields(body: JsonNode, *read: str) -> dict[str, Any]:
     return {key: value for key, value in body.value.items() if key not in read}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._util.errors import ProviderError
-from .fields import Fields, plain
+from .fields import Fields, as_plain
 
 # An error in mid-stream has no HTTP status of its own. These are the ones that Anthropic and OpenAI document for each.
 _STATUSES: dict[str | None, int] = {
@@ -22,21 +22,21 @@ FAILED_REASONS = ("error", "abort", "network_error", "insufficient_system_resour
 _PARTS_OF_AN_ERROR = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
 
 
-def error_in(item: Fields) -> ProviderError | None:
+def find_error(item: Fields) -> ProviderError | None:
     if item.get("error"):
-        return reported(item["error"])
+        return reported_error(item["error"])
     if item.get("type") in ("error", "response.error") or item.get("object") == "error":
-        return reported(item)
+        return reported_error(item)
     if item.keys() <= _PARTS_OF_AN_ERROR:  # a gateway's or a web framework's, with no word to mark it
         if cause := item.get("errors") or item.get("detail"):
-            return reported({**item, "message": cause})
-        if item.get("message") and ((error := reported(item)).status or 0) >= 400:
+            return reported_error({**item, "message": cause})
+        if item.get("message") and ((error := reported_error(item)).status or 0) >= 400:
             return error
     return None
 
 
-def reported(error: Any) -> ProviderError:
-    error = plain(error)
+def reported_error(error: Any) -> ProviderError:
+    error = as_plain(error)
     details = error if isinstance(error, Mapping) else {}
     labels = [details.get(name) for name in ("code", "status", "status_code", "type")]
     code = next(
@@ -49,19 +49,19 @@ def reported(error: Any) -> ProviderError:
     return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)
 
 
-def failed_with(reason: str) -> ProviderError:
+def finish_reason_error(reason: str) -> ProviderError:
     return ProviderError(
         f"The provider gave up, with the finish reason {reason}. Ask again.", code=reason.partition(" ")[0]
     )
 
 
-def spliced() -> ProviderError:
+def second_message_error() -> ProviderError:
     return ProviderError(
         "A second message began before the first had finished, as when a proxy retries in mid-stream. Ask again."
     )
 
 
-def first_not_finished(what: str) -> ProviderError:
+def unfinished_choice_error(what: str) -> ProviderError:
     return ProviderError(
         f"Only the {what} with index 0 is read, and the stream has others but does not finish that one. "
         f"Ask for one {what}, and check that the server numbers it 0."

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._model.files import is_web_url
 
-_GEMINIS_FILES = "generativelanguage.googleapis.com"
+_PROVIDER_FILE_HOST = "generativelanguage.googleapis.com"
 # The JSON of a tool, to which a provider gives no meaning.
 _OPAQUE = frozenset({"input", "args", "arguments", "response", "parameters", "input_schema", "inputSchema"})
 _URLS = frozenset({"image_url", "file_url", "fileUri", "file_uri", "uri"})
@@ -18,12 +18,12 @@ def is_public(url: str) -> bool:
     """A provider would read gs:, s3: or its own store of files on the server's account."""
     if not is_web_url(url):
         return url[:5].lower() == "data:"
-    return _GEMINIS_FILES not in url.lower().split("/", 3)[2]
+    return _PROVIDER_FILE_HOST not in url.lower().split("/", 3)[2]
 
 
-def self_contained(data: Any) -> Any:
+def without_references(data: Any) -> Any:
     """Posted provider data without what is only a reference, or None if nothing is left."""
-    if _reaches_out(data):
+    if _has_reference(data):
         return None
     if isinstance(data, Mapping) and data.get("type") == "reasoning" and not data.get("encrypted_content"):
         is_in_its_block = data.get("content", ...) is None and data.get("summary", []) == []
@@ -31,7 +31,7 @@ def self_contained(data: Any) -> Any:
     return data
 
 
-def _reaches_out(data: object) -> bool:
+def _has_reference(data: object) -> bool:
     waiting = [data]
     while waiting:
         value = waiting.pop()

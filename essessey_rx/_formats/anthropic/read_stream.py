@@ -1,153 +1,151 @@
-"""The Anthropic Messages API. `ping`, and the extra events of the SDK's .stream() helper, are passed over."""
+"""A Messages API stream to chunks. `ping`, and the extra events of the SDK's .stream() helper, are passed over."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Hashable
 from functools import partial
 from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
 from ..._util.json import parse_object
-from .._base.fields import Fields, fields, flag_of, list_of, plain, sum_of, text_of
-from .._base.history import History, Message
-from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours, as_json
-from .._base.provider import MAX_HELD
-from .write_request import write_messages
+from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text, sum_counts
+from .._base.message_tracker import MessageTracker
+from .._base.open_blocks import BlockBuffer, OpenBlocks
+from .._base.provider import MAX_HELD, Provider
 
-_TYPES = ("message_start", "message_delta", "message_stop", "content_block_")
+_EVENT_TYPES = ("message_start", "message_delta", "message_stop", "content_block_")
 _CALL_FIELDS = ("type", "id", "name", "input")
 
 
-class _Block:
-    def __init__(self, start: dict[str, Any]) -> None:
-        self.start, self.type = start, text_of(start["type"])
-        self.grown: defaultdict[str, StringIO] = defaultdict(StringIO)
-        self.size = BLOCK_COST + len(str(start))
-        self.has_content = False
+class _Block(BlockBuffer):
+    def __init__(self, start: Any) -> None:
+        self.start = dict(as_fields(as_plain(start)))
+        self.type = as_text(self.start["type"])
+        self.deltas: defaultdict[str, StringIO] = defaultdict(StringIO)  # joined, by the name of their field
         self.citations: list[Any] = []  # they come ahead of their text, and wait for its first piece
 
     def whole(self) -> dict[str, Any]:
-        whole = self.start | {name: text.getvalue() for name, text in self.grown.items()}
-        if written := whole.pop("partial_json", ""):
-            parsed = parse_object(written)
-            whole["input"] = written if parsed is None else parsed
+        whole = self.start | {name: text.getvalue() for name, text in self.deltas.items()}
+        if arguments := whole.pop("partial_json", ""):
+            parsed = parse_object(arguments)
+            whole["input"] = arguments if parsed is None else parsed
         return whole
 
 
-class _Anthropic(Ours):
-    name, _function = "anthropic", "anthropic_messages"
+class AnthropicProvider(Provider):
+    name, operator_name = "anthropic", "anthropic_messages"
+    item_to_mapping = staticmethod(as_fields)
 
     def __init__(self) -> None:
-        self._open: dict[object, _Block] = {}
+        self._message = MessageTracker(self)
+        self._blocks = OpenBlocks(self, self._message, _Block, self._on_stop)
         self._counts: dict[str, Any] = {}
-        self._last_call: object = None
-        self._in_block = False  # a text or call block of ours may be open
-
-    @classmethod
-    def write_messages(cls, history: History) -> list[Message]:
-        return as_json(write_messages(history))
+        self._last_call: Hashable = None
+        self._in_block = False  # whether a text or call block may be open downstream
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:
         kind = item.get("type")
-        return isinstance(kind, str) and (kind.startswith(_TYPES) or (kind == "message" and "stop_reason" in item))
+        return isinstance(kind, str) and (
+            kind.startswith(_EVENT_TYPES) or (kind == "message" and "stop_reason" in item)
+        )
 
     def on_item(self, item: Fields) -> None:
-        match text_of(item.get("type")):
+        match as_text(item.get("type")):
             case "content_block_delta":
-                self._delta(item["index"], fields(item["delta"]), is_new=not flag_of(item.get("replayed")))
+                self._read_delta(item["index"], as_fields(item["delta"]), is_new=not as_bool(item.get("replayed")))
             case "content_block_start":
-                self._start(item["index"], item["content_block"])
+                self._start_block(item["index"], item["content_block"])
             case "content_block_stop":
-                self._stop(item["index"], incomplete=flag_of(item.get("incomplete")))
+                self._blocks.stop(item["index"], incomplete=as_bool(item.get("incomplete")))
             case "message_start":
-                self._start_message(fields(item["message"]))
+                self._start_message(as_fields(item["message"]))
             case "message_delta":
-                delta = fields(item["delta"])
-                self._update(delta, item if item.get("usage") else delta)
+                delta = as_fields(item["delta"])
+                self._read_message_fields(delta, item if item.get("usage") else delta)
             case "message_stop":
-                self._update({}, item)
+                self._read_message_fields({}, item)
                 self.stop_reason = self.stop_reason or "end_turn"
-            case "message" if self.has_blocks and not self.is_another(item.get("id")):  # the whole of what was streamed
-                self._update(item, item)
+            case "message" if self._message.has_blocks and not self._message.is_another(
+                item.get("id")
+            ):  # the whole of what was streamed
+                self._read_message_fields(item, item)
             case "message":
                 self._start_message(item)
 
     def _start_message(self, message: Fields) -> None:
-        self.start_message(message.get("id"))
-        if not self.has_blocks:
-            self.name_model(message.get("model"))
-            if self._output.usage is None:  # so it is a new response
-                self._counts, self._last_call = {}, None
-            content, is_cut = list_of(message.get("content")), text_of(message.get("stop_reason")) in CUT_OFF_REASONS
+        if self._message.start(message.get("id")):
+            self._counts, self._last_call = {}, None
+        if not self._message.has_blocks:
+            self.set_model(message.get("model"))
+            content, is_cut = as_list(message.get("content")), as_text(message.get("stop_reason")) in CUT_OFF_REASONS
             for position, block in enumerate(content, 1):
-                self._start(("given", position), block)
+                self._start_block(("given", position), block)
                 # What there is of a call that was cut off comes as a smaller, valid object.
                 is_last_call = position == len(content) and self._last_call == ("given", position)
-                self._stop(("given", position), incomplete=is_cut and is_last_call)
-            self._update(message, message)
+                self._blocks.stop(("given", position), incomplete=is_cut and is_last_call)
+            self._read_message_fields(message, message)
 
-    def _update(self, message: Fields, with_usage: Fields) -> None:
-        self._count(fields(with_usage.get("usage")))
-        self.stop_reason = text_of(message.get("stop_reason")) or self.stop_reason
+    def _read_message_fields(self, message: Fields, with_usage: Fields) -> None:
+        self._read_usage(as_fields(with_usage.get("usage")))
+        self.stop_reason = as_text(message.get("stop_reason")) or self.stop_reason
         for name in ("stop_details", "stop_sequence"):
             if message.get(name):
-                self.data(name, message[name])
+                self.send_data(name, message[name])
         if message.get("container"):
             self.keep("container", message["container"])
 
-    def _count(self, usage: Fields) -> None:
+    def _read_usage(self, usage: Fields) -> None:
         counts = self._counts = self._counts | {name: count for name, count in usage.items() if count is not None}
         # Anthropic counts cached input apart from the rest, and compaction apart from the answer.
-        steps = map(fields, list_of(counts.get("iterations")))
-        billed = [counts, *(step for step in steps if text_of(step["type"]) == "compaction")]
+        steps = map(as_fields, as_list(counts.get("iterations")))
+        billed = [counts, *(step for step in steps if as_text(step["type"]) == "compaction")]
 
         def summed(*names: str) -> int | None:
-            return sum_of(*(step.get(name) for step in billed for name in names))
+            return sum_counts(*(step.get(name) for step in billed for name in names))
 
-        self.usage(
+        self.update_usage(
             usage.get("output_tokens"),
             usage.get("input_tokens"),
             input_tokens=summed("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
             output_tokens=summed("output_tokens"),
             cache_read_tokens=summed("cache_read_input_tokens"),
             cache_write_tokens=summed("cache_creation_input_tokens"),
-            reasoning_tokens=fields(counts.get("output_tokens_details")).get("thinking_tokens"),
+            reasoning_tokens=as_fields(counts.get("output_tokens_details")).get("thinking_tokens"),
         )
 
-    def _start(self, index: object, whole: Any) -> None:
-        self._stop(index)
-        self.start_block(index)
-        block = self._open[index] = _Block(start := dict(fields(plain(whole))))
-        self.hold(block.size, KEPT_BLOCK)
+    def _start_block(self, index: Hashable, whole: Any) -> None:
+        block = self._blocks.start(index, whole)
+        self._blocks.grow(block, len(str(start := block.start)))
         if block.type == "tool_use":
             self._in_block, self._last_call = True, index
             self.send_call(index, "", start.get("id"), start.get("name"))
             if more := {name: value for name, value in start.items() if value and name not in _CALL_FIELDS}:
-                self.send_for_call(index, self.native("tool_call", more))
+                self.send_call_data(index, self.native_data("tool_call", more))
         elif block.type == "fallback" and self._last_call is not None:  # the model that refused gets no result
             self.send_call(self._last_call, incomplete=True)
-            self._output.called, self._last_call = False, None
+            self.forget_calls()
+            self._last_call = None
         elif block.type in ("text", "thinking"):
-            block.citations += list_of(start.get("citations"))
-            self._delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})
-            self._output.more = None
+            block.citations += as_list(start.get("citations"))
+            self._read_delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})
+            self.text_shortcut = None
 
-    def _delta(self, index: object, delta: Fields, *, is_new: bool = True) -> None:
-        """What is not new was shown by the response that this one resumes. A call and a signature still need it."""
-        block = self._open[index]
-        text, thinking = text_of(delta.get("text")), text_of(delta.get("thinking"))
-        arguments = text_of(delta.get("partial_json"))
+    def _read_delta(self, index: Hashable, delta: Fields, *, is_new: bool = True) -> None:
+        """A delta that is not new was shown by the response that this one resumes, but its block still needs it."""
+        block = self._blocks.by_index[index]
+        text, thinking = as_text(delta.get("text")), as_text(delta.get("thinking"))
+        arguments = as_text(delta.get("partial_json"))
         if block.type == "thinking":
             if is_new and (thinking or text):
                 block.has_content, self._in_block = True, False
                 self.send(Thinking(thinking or text))
                 is_alone = delta.keys() <= {"type", "thinking"}
-                self._output.more = partial(self._think_on, block) if is_alone else None
+                self.text_shortcut = (Thinking, partial(self._buffer_thinking, block)) if is_alone else None
         elif block.type in ("text", "tool_use"):
             if is_new:
-                self._say(block, text, thinking, delta.get("citation"))
+                self._send_text(block, text, thinking, delta.get("citation"))
             if arguments:
                 if block.type == "text":
                     raise ValueError("arguments came for a block that is no call")
@@ -155,10 +153,10 @@ class _Anthropic(Ours):
                 self.send_call(index, arguments)
             return
         for name, piece in delta.items():
-            if name != "type" and (isinstance(piece, str) or (name == "signature" and text_of(piece))):
-                self._grow(block, block.grown[name].write(piece))
+            if name != "type" and (isinstance(piece, str) or (name == "signature" and as_text(piece))):
+                self._blocks.grow(block, block.deltas[name].write(piece))
 
-    def _say(self, block: _Block, text: str, thinking: str, citation: object) -> None:
+    def _send_text(self, block: _Block, text: str, thinking: str, citation: object) -> None:
         """Some gateways put any kind of delta into the block that happens to be open."""
         if thinking:
             self.send(Thinking(thinking))
@@ -166,59 +164,51 @@ class _Anthropic(Ours):
             block.has_content |= block.type == "text"
             self._in_block = True
             self.send(Text(text))
-            self._output.more = partial(_send_text, self._output.onward)
+            self.text_shortcut = Text, None
         elif citation:
             block.citations.append(citation)
-            self._grow(block, len(str(citation)))
+            self._blocks.grow(block, len(str(citation)))
         if block.citations and block.has_content:
             self._send_citations(block)
 
-    def _think_on(self, block: _Block, thinking: str) -> None:
-        self.send(Thinking(thinking))
-        self._grow(block, block.grown["thinking"].write(thinking))
-
-    def _grow(self, block: _Block, size: int) -> None:
-        block.size += size
-        self.hold(size, KEPT_BLOCK)
+    def _buffer_thinking(self, block: _Block, thinking: str) -> None:
+        self._blocks.grow(block, block.deltas["thinking"].write(thinking))
 
     def _send_citations(self, block: _Block) -> None:
         for citation in block.citations:
             self.keep("citation", citation)
-            self.cite(citation)
+            self.send_citation(citation)
         block.citations.clear()
 
-    def _stop(self, index: object, *, incomplete: bool = False) -> None:
-        if (block := self._open.pop(index, None)) is None:
-            return
-        self.hold(-block.size)
+    def _on_stop(self, index: Hashable, block: _Block) -> None:
         if block.type == "text":
             self._send_citations(block)
         elif block.type == "tool_use":
-            if incomplete:
+            if block.incomplete:
                 self.send_call(index, incomplete=True)
             elif not block.has_content and block.start.get("input"):
                 self.send_call(index, block.start["input"])
             elif not block.has_content:
-                self.bare_call = index
-        elif block.type == "tool_result":  # in a stream of our own
-            content = block.start.get("content") or block.grown["text"].getvalue()
-            self.answer(block.start["tool_use_id"], content, flag_of(block.start.get("is_error")))
+                self._message.empty_call = index
+        elif block.type == "tool_result":  # in a stream of this library's anthropic dialect
+            content = block.start.get("content") or block.deltas["text"].getvalue()
+            self.send_tool_result(block.start["tool_use_id"], content, as_bool(block.start.get("is_error")))
         else:
             if self._in_block:
                 self._in_block = False
-                self.end_block()
-            self._send_whole(block.whole(), incomplete)
+                self.send(EndBlock())
+            self._send_whole(block.whole(), block.incomplete)
 
     def _send_whole(self, whole: dict[str, Any], incomplete: bool) -> None:
         kind = whole["type"]
         if kind == "fallback":
-            self.name_model(fields(whole.get("to")).get("model"))
+            self.set_model(as_fields(whole.get("to")).get("model"))
         if kind == "thinking" and whole.get("signature") and not incomplete:
             self.keep(SIGNATURE, whole["signature"])
-        if kind == "thinking" or incomplete:  # the first goes back by its signature, and the second not at all
-            self.data(WHOLE_BLOCK, whole)
+        if kind == "thinking" or incomplete:  # thinking goes back by its signature, and a cut block never does
+            self.send_data(WHOLE_BLOCK, whole)
         elif self.rich and kind.endswith("_tool_use"):
-            self.ran(whole["id"], whole["name"], whole.get("input"), self.native(WHOLE_BLOCK, whole))
+            self.send_server_call(whole["id"], whole["name"], whole.get("input"), self.native_data(WHOLE_BLOCK, whole))
         elif self.rich and kind.endswith("_tool_result"):
             self._send_result(whole)
         else:
@@ -226,20 +216,16 @@ class _Anthropic(Ours):
 
     def _send_result(self, whole: dict[str, Any]) -> None:
         content = whole.get("content")
-        failed = flag_of(whole.get("is_error")) or (
-            isinstance(content, dict) and text_of(content.get("type")).endswith("_error")
+        failed = as_bool(whole.get("is_error")) or (
+            isinstance(content, dict) and as_text(content.get("type")).endswith("_error")
         )
         found = content if whole["type"] == "web_search_tool_result" and isinstance(content, list) else []
         readable = [{name: value for name, value in page.items() if name != "encrypted_content"} for page in found]
-        self.got(whole["tool_use_id"], readable or content, failed, self.native(WHOLE_BLOCK, whole))
+        self.send_server_result(whole["tool_use_id"], readable or content, failed, self.native_data(WHOLE_BLOCK, whole))
         for page in found:
-            self.cite(page)
-
-
-def _send_text(send: Callable[[Text], object], text: str) -> None:
-    send(Text(text))
+            self.send_citation(page)
 
 
 def anthropic_messages(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a Messages API stream into chunks. Blocks other than text and calls are also kept whole, to send back."""
-    return _Anthropic.operator(max_held=max_held, rich=rich)
+    return AnthropicProvider.operator(max_held=max_held, rich=rich)

@@ -1,53 +1,48 @@
 """A history as the `messages` of Anthropic's Messages API."""
 
-from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ToolResult
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult
 from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
-from .._base.history import (
-    Call,
-    History,
-    Message,
-    Piece,
-    Reply,
-    add_content,
-    exchanges,
-    in_words,
-    media_type_of,
-    plain_messages,
-    stretches,
-    trim_last_answer,
-)
+from .._base.attachments import file_as_text, media_type_of
+from .._base.history import Call, History, Piece, Reply, group_by_user_message
+from .._base.messages import Message, append_content, json_copy, trim_last_answer
 
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
-_THOUGHTS = ("thinking", "redacted_thinking")
-_GO_BACK_WHOLE = ("redacted_thinking", "fallback", "mcp_tool_listing")
+_THINKING_TYPES = ("thinking", "redacted_thinking")
+_SENT_BACK_WHOLE = ("redacted_thinking", "fallback", "mcp_tool_listing")
 
 
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
     started: set[str] = set()
-    for replies, user in stretches(exchanges(history, "anthropic")):
-        said = [_said(reply) for reply in replies]
-        answered = {block.get("tool_use_id") for blocks in said for block in blocks}
+    for replies, user in group_by_user_message(history, "anthropic", claims_untagged=_is_signed_thinking):
+        contents = [_assistant_blocks(reply) for reply in replies]
+        answered = {block.get("tool_use_id") for blocks in contents for block in blocks}
         running: set[str] = set()
-        for reply, blocks in zip(replies, said, strict=True):
+        for reply, blocks in zip(replies, contents, strict=True):
             blocks = [b for b in blocks if not (user and _is_server_call(b) and b["id"] not in answered)]
-            add_content(messages, "assistant", blocks := _paired(blocks, started, running))
+            append_content(messages, "assistant", blocks := _without_orphans(blocks, started, running))
             calls = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
-            add_content(
-                messages, "user", [_result(calls[c.id], result) for c, result in reply.results if c.id in calls]
+            append_content(
+                messages, "user", [_result_block(calls[c.id], result) for c, result in reply.results if c.id in calls]
             )
-        add_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
+        append_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
     trim_last_answer(messages)
-    return plain_messages(messages)
+    return json_copy(messages)
+
+
+def _is_signed_thinking(data: ProviderData) -> bool:
+    """A signature made by hand is Anthropic's, as in its dialect. So is the thinking as it was before any rewriter."""
+    is_thinking = data.kind == WHOLE_BLOCK and isinstance(data.data, dict) and data.data.get("type") == "thinking"
+    return data.kind == SIGNATURE or is_thinking
 
 
 def _is_server_call(block: Message) -> bool:
     return str(block["type"]).endswith("_tool_use")
 
 
-def _said(reply: Reply) -> list[Message]:
+def _assistant_blocks(reply: Reply) -> list[Message]:
     wholes = [whole for piece in reply.pieces for whole in piece.of_kind(WHOLE_BLOCK)]
     # The text that was signed, whatever an operator has made of it since.
     signed = {whole.get("signature"): whole.get("thinking", "") for whole in wholes if whole["type"] == "thinking"}
@@ -77,12 +72,12 @@ def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Mes
             thinking = ""
         elif kind == "compaction":  # one that failed has no content, and the API refuses an empty one
             blocks.append(data.data | {"content": data.data.get("content") or None})
-        elif kind in _GO_BACK_WHOLE or kind.endswith(("_tool_use", "_tool_result")):
+        elif kind in _SENT_BACK_WHOLE or kind.endswith(("_tool_use", "_tool_result")):
             blocks.append(data.data)
     return blocks
 
 
-def _paired(blocks: list[Message], started: set[str], running: set[str]) -> list[Message]:
+def _without_orphans(blocks: list[Message], started: set[str], running: set[str]) -> list[Message]:
     """Without what refers to a server's call that is not running, or thinking that nothing follows."""
     kept: list[Message] = []
     for block in blocks:
@@ -98,12 +93,12 @@ def _paired(blocks: list[Message], started: set[str], running: set[str]) -> list
                 continue
             running.remove(block["tool_use_id"])
         kept.append(block)
-    while kept and kept[-1]["type"] in _THOUGHTS:
+    while kept and kept[-1]["type"] in _THINKING_TYPES:
         kept.pop()
     return kept
 
 
-def _result(call: Message, result: ToolResult) -> Message:
+def _result_block(call: Message, result: ToolResult) -> Message:
     content = result.content if result.content.strip() else "(nothing)"
     marks = without_none(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
     return {"type": "tool_result", "tool_use_id": call["id"], "content": content, **marks}
@@ -122,4 +117,4 @@ def _user_block(part: str | Attachment) -> Message:
         return {"type": "image", "source": source}
     if kind == "application/pdf":
         return without_none(type="document", source=source, title=part.name or None)
-    return {"type": "text", "text": in_words(part)}
+    return {"type": "text", "text": file_as_text(part)}

@@ -1,20 +1,19 @@
-"""Gemini's streamGenerateContent, from the Gemini API or Vertex AI."""
+"""A streamGenerateContent stream to chunks."""
 
+import re
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import Chunk, Text, Thinking
+from ..._model.chunks import Chunk, EndBlock, Text, Thinking
 from ..._util.errors import ProviderError
-from .._base.fields import Fields, fields, flag_of, list_of, number_of, sum_of, text_of
-from .._base.history import History, Message
-from .._base.message_tracker import Ours, SteadyId, as_json
+from .._base.fields import Fields, as_bool, as_fields, as_int, as_list, as_text, sum_counts
+from .._base.message_tracker import IdTracker
 from .._base.payloads import blank_repeats
-from .._base.provider import MAX_HELD
-from .._base.provider_errors import failed_with, first_not_finished, spliced
+from .._base.provider import MAX_HELD, Provider
+from .._base.provider_errors import finish_reason_error, second_message_error, unfinished_choice_error
 from .json_path import PathBuilder
-from .write_request import camel_case, write_messages
 
 _REFUSALS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION MODEL_ARMOR PUP_LIMITED_DISABLED"
 _REASONS = {
@@ -30,163 +29,176 @@ _METADATA = {
     "continuationToken": "continuation_token",
 }
 _KEYS = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback", "usage_metadata")
-_PIECE_COST = 64
-_camel = lru_cache(maxsize=256)(camel_case)
+_PIECE_OVERHEAD = 64
 
 
-def _read(value: Any) -> dict[str, Any]:
+@lru_cache(maxsize=256)
+def camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
+def _camel_fields(value: Any) -> dict[str, Any]:
     """The SDK spells in snake_case what the wire spells in camelCase."""
-    return {_camel(name): field for name, field in fields(value).items() if field is not None}
+    return {camel_case(name): field for name, field in as_fields(value).items() if field is not None}
 
 
 def _sum(usage: Fields, *names: str) -> int | None:
-    return sum_of(*map(usage.get, names))
+    return sum_counts(*map(usage.get, names))
 
 
-class _Gemini(Ours):
-    name, _function = "gemini", "gemini"
+class GeminiProvider(Provider):
+    name, operator_name = "gemini", "gemini"
+    item_to_mapping = staticmethod(as_fields)
 
     def __init__(self) -> None:
-        self._id, self._saw_others = SteadyId(), False  # than the first candidate
+        self._id, self._saw_other_candidates = IdTracker(), False
         self._calls = 0
-        self._key: Hashable = 0  # the open call's id where it has one, so that a call said twice is known
-        self._building: PathBuilder | None = None
-        self._built = self._codes = 0  # the size of the call in pieces, and how often code has run
+        self._key: Hashable = 0  # the open call's id where it has one, so that a repeated call is recognised
+        self._arguments_builder: PathBuilder | None = None
+        self._arguments_size = 0  # bytes of a call that comes in pieces
+        self._server_calls = 0
         self._cited: set[str] = set()
-
-    @classmethod
-    def write_messages(cls, history: History) -> list[Message]:
-        return as_json(write_messages(history))
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:
         return "type" not in item and "choices" not in item and any(key in item for key in _KEYS)
 
     def on_item(self, item: Fields) -> None:
-        item = _read(item)
+        item = _camel_fields(item)
         if self._id.changes_to(item.get("responseId")) and not self.stop_reason:
-            raise spliced()
-        self.name_model(item.get("modelVersion"))
-        if usage := _read(item.get("usageMetadata")):
-            self.usage(
+            raise second_message_error()
+        self.set_model(item.get("modelVersion"))
+        if usage := _camel_fields(item.get("usageMetadata")):
+            self.update_usage(
                 _sum(usage, "candidatesTokenCount", "thoughtsTokenCount"),
                 usage.get("promptTokenCount"),
                 input_tokens=_sum(usage, "promptTokenCount", "toolUsePromptTokenCount"),
                 cache_read_tokens=usage.get("cachedContentTokenCount"),
                 reasoning_tokens=usage.get("thoughtsTokenCount"),
             )
-        if text_of(_read(item.get("promptFeedback")).get("blockReason")):
-            self.data("stop_details", item["promptFeedback"])
+        if as_text(_camel_fields(item.get("promptFeedback")).get("blockReason")):
+            self.send_data("stop_details", item["promptFeedback"])
             self.stop_reason = "refusal"
-        for candidate in map(_read, list_of(item.get("candidates"))):
-            if number_of(candidate.get("index")):
-                self._saw_others = True
+        for candidate in map(_camel_fields, as_list(item.get("candidates"))):
+            if as_int(candidate.get("index")):
+                self._saw_other_candidates = True
             else:
-                self._candidate(candidate)
+                self._read_candidate(candidate)
 
     def on_end(self) -> None:
-        if self._saw_others and not self.stop_reason:
-            raise first_not_finished("candidate")
-        if self._building and self.stop_reason == "end_turn":
+        if self._saw_other_candidates and not self.stop_reason:
+            raise unfinished_choice_error("candidate")
+        if self._arguments_builder and self.stop_reason == "end_turn":
             raise ProviderError("The stream finished in the middle of a function call. Ask again.")
 
-    def _candidate(self, candidate: Fields) -> None:
-        for part in list_of(_read(candidate.get("content")).get("parts")):
-            self._part(part)
+    def _read_candidate(self, candidate: Fields) -> None:
+        for part in as_list(_camel_fields(candidate.get("content")).get("parts")):
+            self._read_part(part)
         for name, kind in _METADATA.items():
             if name in candidate:
-                self.data(kind, candidate[name])
+                self.send_data(kind, candidate[name])
                 if self.rich and name != "continuationToken":
-                    self._cite_all(_read(candidate[name]))
-        reason = text_of(candidate.get("finishReason"))
+                    self._send_citations(_camel_fields(candidate[name]))
+        reason = as_text(candidate.get("finishReason"))
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             # The rest, such as MALFORMED_FUNCTION_CALL and OTHER, all say that something went wrong.
             if reason not in _REASONS:
-                raise failed_with(" ".join([reason, candidate.get("finishMessage", "")]).strip())
+                raise finish_reason_error(" ".join([reason, candidate.get("finishMessage", "")]).strip())
             self.stop_reason = _REASONS[reason]
 
-    def _part(self, part: Any) -> None:
-        known = _read(part)
-        if text := text_of(known.get("text")):
-            self.send((Thinking if flag_of(known.get("thought")) else Text)(text))
-        if "functionCall" in known:
-            self._function_call(_read(known["functionCall"]))
-        if not known.keys() - {"text", "thought", "functionCall"}:
+    def _read_part(self, part: Any) -> None:
+        fields = _camel_fields(part)
+        if text := as_text(fields.get("text")):
+            self.send((Thinking if as_bool(fields.get("thought")) else Text)(text))
+        if "functionCall" in fields:
+            self._read_function_call(_camel_fields(fields["functionCall"]))
+        if not fields.keys() - {"text", "thought", "functionCall"}:
             return
-        native = self.native("part", part, "text", "functionCall", "function_call")
-        if "functionCall" in known:
-            self.send_for_call(self._key, native)
-        elif "text" in known or not known.keys() - {"thought", "thoughtSignature"}:
+        native = self.native_data("part", part, "text", "functionCall", "function_call")
+        if "functionCall" in fields:
+            self.send_call_data(self._key, native)
+        elif "text" in fields or not fields.keys() - {"thought", "thoughtSignature"}:
             self.send(native)
-        elif not (self.rich and self._shown(known, part)):
-            self.end_block()
+        elif not (self.rich and self._send_as_chunk(fields, part)):
+            self.send(EndBlock())
             self.send(native)
 
-    def _shown(self, known: Fields, part: Any) -> bool:
+    def _send_as_chunk(self, fields: Fields, part: Any) -> bool:
         """Send a part that is neither text nor a call as a chunk, if there is one for it."""
-        native = self.native("part", part)
-        if code := _read(known.get("executableCode")):
-            self._codes += 1
-            self.ran(code.pop("id", None) or self._code_id(), "code_execution", code, native)
-        elif outcome := _read(known.get("codeExecutionResult")):
-            failed = text_of(outcome.get("outcome")) not in ("", "OUTCOME_OK")
-            self.got(outcome.pop("id", None) or self._code_id(), outcome, failed, native)
-        elif call := _read(known.get("toolCall")):
-            self._codes += 1
-            self.ran(call.get("id") or self._code_id(), text_of(call.get("toolType")).lower(), call.get("args"), native)
-        elif response := _read(known.get("toolResponse")):
-            self.got(response.get("id") or self._code_id(), response.get("response"), native=native)
-        elif (file := _read(known.get("inlineData") or known.get("fileData"))) and not known.get("thought"):
-            native = blank_repeats(self.native("part", part, "inlineData", "inline_data"))  # the block has the bytes
-            self.file(file.get("mimeType"), file.get("data"), file.get("fileUri"), file.get("displayName"), native)
+        native = self.native_data("part", part)
+        if code := _camel_fields(fields.get("executableCode")):
+            self._server_calls += 1
+            self.send_server_call(code.pop("id", None) or self._server_call_id(), "code_execution", code, native)
+        elif outcome := _camel_fields(fields.get("codeExecutionResult")):
+            failed = as_text(outcome.get("outcome")) not in ("", "OUTCOME_OK")
+            self.send_server_result(outcome.pop("id", None) or self._server_call_id(), outcome, failed, native)
+        elif call := _camel_fields(fields.get("toolCall")):
+            self._server_calls += 1
+            self.send_server_call(
+                call.get("id") or self._server_call_id(),
+                as_text(call.get("toolType")).lower(),
+                call.get("args"),
+                native,
+            )
+        elif response := _camel_fields(fields.get("toolResponse")):
+            self.send_server_result(
+                response.get("id") or self._server_call_id(), response.get("response"), native=native
+            )
+        elif (file := _camel_fields(fields.get("inlineData") or fields.get("fileData"))) and not fields.get("thought"):
+            native = blank_repeats(
+                self.native_data("part", part, "inlineData", "inline_data")
+            )  # the block has the bytes
+            self.send_file(file.get("mimeType"), file.get("data"), file.get("fileUri"), file.get("displayName"), native)
         else:
             return False
         return True
 
-    def _code_id(self) -> str:
-        return self.made_up_id(self._codes)
+    def _server_call_id(self) -> str:
+        return self.server_call_id(self._server_calls)
 
-    def _cite_all(self, metadata: Fields) -> None:
-        sources = [source for chunk in list_of(metadata.get("groundingChunks")) for source in _read(chunk).values()]
-        sources += [*list_of(metadata.get("citations")), *list_of(metadata.get("citationSources"))]
-        for page in map(_read, list_of(metadata.get("urlMetadata"))):
-            if text_of(page.get("urlRetrievalStatus")).endswith("SUCCESS"):
+    def _send_citations(self, metadata: Fields) -> None:
+        sources = [
+            source for chunk in as_list(metadata.get("groundingChunks")) for source in _camel_fields(chunk).values()
+        ]
+        sources += [*as_list(metadata.get("citations")), *as_list(metadata.get("citationSources"))]
+        for page in map(_camel_fields, as_list(metadata.get("urlMetadata"))):
+            if as_text(page.get("urlRetrievalStatus")).endswith("SUCCESS"):
                 sources.append({"url": page.get("retrievedUrl")})
-        for source in map(_read, sources):
+        for source in map(_camel_fields, sources):
             # A later item may list them all again.
-            if (mark := f"{source.get('uri') or source.get('url')} {source.get('title')}") not in self._cited:
-                self.hold(_PIECE_COST + len(mark), "The list of cited sources")
-                self._cited.add(mark)
-                self.cite(source)
+            if (identity := f"{source.get('uri') or source.get('url')} {source.get('title')}") not in self._cited:
+                self.hold(_PIECE_OVERHEAD + len(identity), "The list of cited sources")
+                self._cited.add(identity)
+                self.send_citation(source)
 
-    def _function_call(self, call: Fields) -> None:
+    def _read_function_call(self, call: Fields) -> None:
         if call.get("name"):
             self._finish_call({})
             self._calls += 1
-            self._building, self._key = PathBuilder(), text_of(call.get("id")) or self._calls
+            self._arguments_builder, self._key = PathBuilder(), as_text(call.get("id")) or self._calls
             self.send_call(self._key, "", call.get("id"), call["name"])
-        if self._building is None:
+        if self._arguments_builder is None:
             if call.get("args") or call.get("partialArgs"):
                 raise ProviderError("Arguments came for no function call. Pass the provider's response unchanged.")
             return
-        for piece in map(_read, list_of(call.get("partialArgs"))):
+        for piece in map(_camel_fields, as_list(call.get("partialArgs"))):
             value = next((piece[name] for name in ("stringValue", "numberValue", "boolValue") if name in piece), None)
             # The SDK reads every number as a float.
             value = int(value) if isinstance(value, float) and value.is_integer() else value
-            self._built += (size := _PIECE_COST + len(piece["jsonPath"]) + len(str(value)))
+            self._arguments_size += (size := _PIECE_OVERHEAD + len(piece["jsonPath"]) + len(str(value)))
             self.hold(size, "A call that comes in pieces")
-            self._building.set(piece["jsonPath"], value)
-        if call.get("args") or not flag_of(call.get("willContinue")):
+            self._arguments_builder.set(piece["jsonPath"], value)
+        if call.get("args") or not as_bool(call.get("willContinue")):
             self._finish_call(call.get("args") or {})
 
     def _finish_call(self, arguments: Fields) -> None:
         # Pieces may return to an earlier path, so the JSON cannot be written until the last has come.
-        if self._building:
-            self.send_call(self._key, {**self._building.value(), **arguments})
-        self.hold(-self._built)
-        self._building, self._built = None, 0
+        if self._arguments_builder:
+            self.send_call(self._key, {**self._arguments_builder.value(), **arguments})
+        self.hold(-self._arguments_size)
+        self._arguments_builder, self._arguments_size = None, 0
 
 
 def gemini(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a Gemini stream into chunks. Of several candidates, only the first is read."""
-    return _Gemini.operator(max_held=max_held, rich=rich)
+    return GeminiProvider.operator(max_held=max_held, rich=rich)

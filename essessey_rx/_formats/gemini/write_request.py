@@ -3,89 +3,77 @@
 import re
 
 from ..._model.chunks import Attachment, ToolResult
-from ..._model.conversation import User
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
 from ..._util.json import JsonText, loads, without_none
-from .._base.history import (
-    Call,
-    History,
-    Message,
-    Piece,
-    Reply,
-    exchanges,
-    file_in,
-    in_words,
-    media_type_of,
-    plain_messages,
-    plain_part,
-)
+from .._base.attachments import file_as_text, media_type_of, normalize_part
+from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.messages import Message, json_copy
+from .read_stream import camel_case
 
-_GOOD_ID = re.compile(r".{1,128}")
+_VALID_ID = re.compile(r".{1,128}")
 _MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # Gemini gave none, so it is sent none
 # What Google documents for a call that Gemini 3 did not make itself, and so did not sign.
-_NOT_SIGNED = "skip_thought_signature_validator"
-_GO_BACK = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
-_MARKS = ("thought", "thoughtSignature", "partMetadata")
+NOT_SIGNED = "skip_thought_signature_validator"
+_SENT_BACK_WHOLE = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
+_PART_FLAGS = ("thought", "thoughtSignature", "partMetadata")
 _FILES = re.compile(r"image/(png|jpeg|webp|heic|heif)|(audio|video)/[^*]+|application/pdf")
-
-
-def camel_case(name: str) -> str:
-    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
 def write_messages(history: History) -> list[Message]:
     contents: list[Message] = []
-    items = exchanges(history, "gemini", _GOOD_ID)
-    last_user = max((position for position, item in enumerate(items) if isinstance(item, User)), default=-1)
-    for position, item in enumerate(items):
-        if isinstance(item, User):
-            contents.append({"role": "user", "parts": [_user_part(part) for part in item.parts]})
-            continue
-        if parts := _said(item):
-            contents.append({"role": "model", "parts": parts})
-        calls = [part for part in parts if "functionCall" in part]
-        if calls and position > last_user:  # only the turn that is under way is checked
-            calls[0].setdefault("thoughtSignature", _NOT_SIGNED)
-        if item.results:
-            contents.append({"role": "user", "parts": [_response(call, result) for call, result in item.results]})
-    return plain_messages(contents)
+    for replies, user in group_by_user_message(history, "gemini", valid_id=_VALID_ID, takes_file_back=lambda _: True):
+        for reply in replies:
+            if parts := _model_parts(reply):
+                contents.append({"role": "model", "parts": parts})
+            calls = [part for part in parts if "functionCall" in part]
+            if calls and user is None:  # Gemini checks signatures only after the last user message
+                calls[0].setdefault("thoughtSignature", NOT_SIGNED)
+            if reply.results:
+                contents.append(
+                    {"role": "user", "parts": [_function_response(call, result) for call, result in reply.results]}
+                )
+        if user:
+            contents.append({"role": "user", "parts": [_user_part(part) for part in user.parts]})
+    return json_copy(contents)
 
 
-def _said(reply: Reply) -> list[Message]:
-    is_geminis = any(piece.data for piece in reply.pieces)
-    parts = [part for piece, call in reply for part in _parts(piece, call, is_geminis)]
+def _model_parts(reply: Reply) -> list[Message]:
+    is_from_gemini = any(piece.data for piece in reply.pieces)
+    parts = [part for piece, call in reply for part in _parts(piece, call, is_from_gemini)]
     return parts if any(not part.get("thought") and part.get("text") != "" for part in parts) else []
 
 
-def _parts(piece: Piece, call: Call | None, is_geminis: bool) -> list[Message]:
+def _parts(piece: Piece, call: Call | None, is_from_gemini: bool) -> list[Message]:
     """Each signature stays on a part of its own, as Google asks."""
     is_thought = piece.type == THINKING.name
-    text = piece.text if piece.type == TEXT.name or (is_thought and is_geminis) else ""
+    text = piece.text if piece.type == TEXT.name or (is_thought and is_from_gemini) else ""
     own: Message = {}
     if call:
         own = {"functionCall": without_none(id=_id(call), name=_name(call), args=call.input)}
     elif piece.type == FILE.name:
-        own = _user_part(plain_part(file_in(piece)))
-    parts, said = [own] if own else [], 0
+        own = _user_part(normalize_part(attachment_of(piece)))
+    parts, written = [own] if own else [], 0
     for given in piece.of_kind("part"):
         given = {camel_case(name): value for name, value in given.items()}
-        marks, whole = (without_none(**{name: given.get(name) for name in names}) for names in (_MARKS, _GO_BACK))
+        flags, whole = (
+            without_none(**{name: given.get(name) for name in names}) for names in (_PART_FLAGS, _SENT_BACK_WHOLE)
+        )
         if given.keys() & own.keys() - {"text"}:
-            own.update(marks)
-        elif whole or "thoughtSignature" in marks:
-            start, end = _place_in(text, said, "" if whole else given.get("text", ""))
-            parts += [*_unsigned(text[said:start], is_thought), (whole or {"text": text[start:end]}) | marks]
-            said = end
-    return parts + _unsigned(text[said:], is_thought)
+            own.update(flags)
+        elif whole or "thoughtSignature" in flags:
+            start, end = _find_signed_text(text, written, "" if whole else given.get("text", ""))
+            parts += [*_unsigned(text[written:start], is_thought), (whole or {"text": text[start:end]}) | flags]
+            written = end
+    return parts + _unsigned(text[written:], is_thought)
 
 
-def _place_in(text: str, said: int, signed: str | None) -> tuple[int, int]:
-    """Where a signed piece is in the text not yet said. One that is empty, or was rewritten, comes after it all."""
+def _find_signed_text(text: str, written: int, signed: str | None) -> tuple[int, int]:
+    """Where a signed piece is in the text after `written`. One that is empty, or was rewritten, comes after it all."""
     if signed is None:  # a client has it blank
-        return said, len(text)
-    is_last = text.endswith(signed, said) and not (signed and text.startswith(signed, said))
-    start = len(text) - len(signed) if is_last else text.find(signed, said)
+        return written, len(text)
+    is_last = text.endswith(signed, written) and not (signed and text.startswith(signed, written))
+    start = len(text) - len(signed) if is_last else text.find(signed, written)
     return (len(text), len(text)) if start < 0 else (start, start + len(signed))
 
 
@@ -101,7 +89,7 @@ def _id(call: Call) -> str | None:
     return None if _MADE_UP_ID.fullmatch(call.id) else call.id
 
 
-def _response(call: Call, result: ToolResult) -> Message:
+def _function_response(call: Call, result: ToolResult) -> Message:
     value = loads(result.content) if isinstance(result.content, JsonText) else result.content
     response = {"error" if result.is_error else "output": value}
     return {"functionResponse": without_none(id=_id(call), name=_name(call), response=response)}
@@ -111,7 +99,7 @@ def _user_part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"text": part}
     if not _FILES.fullmatch(media_type_of(part)):
-        return {"text": in_words(part)}
+        return {"text": file_as_text(part)}
     if part.url:
         return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
     return {"inlineData": {"mimeType": part.media_type, "data": base64_text(part.data)}}

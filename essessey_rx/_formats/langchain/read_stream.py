@@ -1,4 +1,4 @@
-"""LangChain's messages: from a chat model's `stream`, or from LangGraph's `stream_mode="messages"`.
+"""LangChain's messages to chunks: from a chat model's `stream`, or from LangGraph's `stream_mode="messages"`.
 
 A graph may run several models at once. One of their messages is live, and the others wait until it has ended.
 """
@@ -9,15 +9,15 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
 from ..._util.errors import ProviderError
-from .._base.fields import Fields, fields, list_of, number_of, text_of
-from .._base.message_tracker import BLOCK_COST, KEPT_BLOCK, Ours
-from .._base.provider import MAX_HELD
-from .._base.provider_errors import FAILED_REASONS, failed_with
+from .._base.fields import Fields, as_fields, as_int, as_list, as_text
+from .._base.open_blocks import BLOCK_OVERHEAD, KEPT_BLOCK
+from .._base.provider import MAX_HELD, Provider
+from .._base.provider_errors import FAILED_REASONS, finish_reason_error
 
-_MODELS, _TOOLS = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
-_OTHERS = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
+_AI_TYPES, _TOOL_TYPES = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
+_OTHER_TYPES = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
 # Each integration passes on its provider's own word, under that provider's own name.
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
 _REFUSALS = (
@@ -29,8 +29,8 @@ _REASONS = {
     **dict.fromkeys(_REFUSALS.split(), "refusal"),
     **{same: same for same in ("stop_sequence", "pause_turn", "model_context_window_exceeded")},
 }
-# The blocks that say again what `tool_call_chunks` or `tool_calls` has.
-_CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call", "input_json_delta")
+# The blocks that repeat what `tool_call_chunks` or `tool_calls` has.
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call", "input_json_delta")
 _FILES = ("image", "audio", "video", "file")
 
 
@@ -44,181 +44,190 @@ def _message_in(item: Any) -> Fields:
         if isinstance(item[0], tuple | list):
             return _message_in(item[-1])
         message = _message_in(item[0])
-        return {**message, "lane": (fields(item[1]).get("langgraph_checkpoint_ns"), message.get("id"))}
-    message = fields(item)
-    if message.get("type") in _MODELS and isinstance(message.get("content"), list) and not isinstance(item, Mapping):
+        return {**message, "lane": (as_fields(item[1]).get("langgraph_checkpoint_ns"), message.get("id"))}
+    message = as_fields(item)
+    if message.get("type") in _AI_TYPES and isinstance(message.get("content"), list) and not isinstance(item, Mapping):
         return {**message, "content": item.content_blocks}  # in LangChain's own words, whoever the provider is
     return message
 
 
 def _whole_calls(message: Fields) -> list[Fields]:
     """LangChain mends the JSON of a call that was cut off into a smaller, valid object."""
-    calls = [{**call, "args": call.get("args") or {}} for call in list_of(message.get("tool_calls"))]
-    invalid = [{**call, "incomplete": not call.get("args")} for call in list_of(message.get("invalid_tool_calls"))]
-    words = _reasons_in(fields(message.get("response_metadata"))) if calls and not invalid else []
+    calls = [{**call, "args": call.get("args") or {}} for call in as_list(message.get("tool_calls"))]
+    invalid = [{**call, "incomplete": not call.get("args")} for call in as_list(message.get("invalid_tool_calls"))]
+    words = _reasons_in(as_fields(message.get("response_metadata"))) if calls and not invalid else []
     if any(_REASONS.get(word.lower()) in CUT_OFF_REASONS for word in words):
         calls[-1]["incomplete"] = True
     return [{**call, "index": position} for position, call in enumerate(calls + invalid)]
 
 
-def _reasons_in(about: Fields) -> list[str]:
-    words = [about.get(name) for name in _REASON_KEYS] + [fields(about.get("incomplete_details")).get("reason")]
-    return [*filter(None, map(text_of, words)), *["failed"] * (about.get("status") == "failed")]
+def _reasons_in(metadata: Fields) -> list[str]:
+    words = [metadata.get(name) for name in _REASON_KEYS] + [
+        as_fields(metadata.get("incomplete_details")).get("reason")
+    ]
+    return [*filter(None, map(as_text, words)), *["failed"] * (metadata.get("status") == "failed")]
 
 
 def _blocks_in(content: object) -> list[Fields]:
-    blocks = [content] if isinstance(content, str) else list_of(content)
-    return [{"type": "text", "text": block} if isinstance(block, str) else fields(block) for block in blocks]
+    blocks = [content] if isinstance(content, str) else as_list(content)
+    return [{"type": "text", "text": block} if isinstance(block, str) else as_fields(block) for block in blocks]
 
 
-class _LangChain(Ours):
-    name, _function = "langchain", "langchain_messages"
-    _fields = staticmethod(_message_in)
+class LangChainProvider(Provider):
+    name, operator_name = "langchain", "langchain_messages"
+    item_to_mapping = staticmethod(_message_in)
 
     def __init__(self) -> None:
-        self._live: Hashable = None  # the lane of the message that is under way
-        self._is_under_way = False
-        self._waiting: dict[Hashable, deque[tuple[Fields, int]]] = {}
+        self._live_lane: Hashable = None  # a lane is one model call within the graph
+        self._is_streaming = False
+        self._queued: dict[Hashable, deque[tuple[Fields, int]]] = {}
         self._id: object = None  # of the model's last message
         self._reason = ""
+        self._refused = False
         self._counts: dict[str, int] = {}  # of that message
         self._totals: dict[str, int] = {}
-        self._reasoning: object = None  # the index of the last reasoning block
-        self._running: tuple[Fields, StringIO] | None = None  # a call of the provider's own, in pieces
+        self._reasoning_index: object = None  # the index of the last reasoning block
+        self._server_call: tuple[Fields, StringIO] | None = None  # a call of the provider's own, in pieces
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:
-        return "content" in item and item.get("type") in (*_MODELS, *_TOOLS, *_OTHERS)
+        return "content" in item and item.get("type") in (*_AI_TYPES, *_TOOL_TYPES, *_OTHER_TYPES)
 
     def on_item(self, item: Fields) -> None:
-        if text_of(item.get("type")) not in (*_MODELS, *_TOOLS):
+        if as_text(item.get("type")) not in (*_AI_TYPES, *_TOOL_TYPES):
             return
-        if self._is_under_way and item.get("lane") != self._live:
-            size = BLOCK_COST + len(str([item.get(name) for name in ("content", "tool_calls", "additional_kwargs")]))
+        if self._is_streaming and item.get("lane") != self._live_lane:
+            size = BLOCK_OVERHEAD + len(
+                str([item.get(name) for name in ("content", "tool_calls", "additional_kwargs")])
+            )
             self.hold(size, "What waits behind a message that is under way")
-            self._waiting.setdefault(item.get("lane"), deque()).append((item, size))
+            self._queued.setdefault(item.get("lane"), deque()).append((item, size))
             return
-        self._take(item)
-        while self._waiting and not self._is_under_way:
-            self._take_lane()
+        self._read_message(item)
+        while self._queued and not self._is_streaming:
+            self._read_next_lane()
 
     def on_end(self) -> None:
-        while self._waiting:
-            if self._is_under_way:
+        while self._queued:
+            if self._is_streaming:
                 raise ProviderError("One of the graph's messages never finished, so it is cut short. Ask again.")
-            self._take_lane()
-        super().on_end()
+            self._read_next_lane()
+        if self.stop_reason and self._refused:
+            self.stop_reason = "refusal"
 
-    def _take_lane(self) -> None:
-        for item, size in self._waiting.pop(next(iter(self._waiting))):
+    def _read_next_lane(self) -> None:
+        for item, size in self._queued.pop(next(iter(self._queued))):
             self.hold(-size)
-            self._take(item)
+            self._read_message(item)
 
-    def _take(self, message: Fields) -> None:
-        if message["type"] in _TOOLS:
-            self._result(message)
+    def _read_message(self, message: Fields) -> None:
+        if message["type"] in _TOOL_TYPES:
+            self._read_tool_message(message)
             return
-        more, about = fields(message.get("additional_kwargs")), fields(message.get("response_metadata"))
-        calls = list_of(message.get("tool_call_chunks")) or _whole_calls(message)
-        has_content = bool(message.get("content") or calls or more.get("reasoning_content") or more.get("refusal"))
-        if not self._is_under_way:
+        extras, metadata = as_fields(message.get("additional_kwargs")), as_fields(message.get("response_metadata"))
+        calls = as_list(message.get("tool_call_chunks")) or _whole_calls(message)
+        has_content = bool(message.get("content") or calls or extras.get("reasoning_content") or extras.get("refusal"))
+        if not self._is_streaming:
             if self._id is not None and (message.get("id") or "") != self._id and (has_content or "lane" in message):
                 self._next_message()
             if has_content or self._id is None:
-                self._is_under_way, self._live, self.stop_reason = True, message.get("lane"), None
+                self._is_streaming, self._live_lane, self.stop_reason = True, message.get("lane"), None
         self._id = message.get("id") or ""
-        self.name_model(about.get("model_name") or about.get("model"))
-        self._say(message.get("content"), more)
-        for call in map(fields, calls):
+        self.set_model(metadata.get("model_name") or metadata.get("model"))
+        self._read_content(message.get("content"), extras)
+        for call in map(as_fields, calls):
             key = call.get("id") if call.get("index") is None else call["index"]
             incomplete = bool(call.get("incomplete"))
             self.send_call(key, call.get("args"), call.get("id"), call.get("name"), incomplete=incomplete)
-        self._count(fields(message.get("usage_metadata")))
-        self._note_reason(about)
-        if self._reason or message["type"] == "ai" or text_of(message.get("chunk_position")) == "last":
-            self._send_running()
-            self._is_under_way, self.stop_reason = False, self._reason or "end_turn"
+        self._read_usage(as_fields(message.get("usage_metadata")))
+        self._read_stop_reason(metadata)
+        if self._reason or message["type"] == "ai" or as_text(message.get("chunk_position")) == "last":
+            self._flush_server_call()
+            self._is_streaming, self.stop_reason = False, self._reason or "end_turn"
 
     def _next_message(self) -> None:
-        self._output.finish(self.stop_reason, self.model)
-        self._output.next_response()
-        self._output.called = False
-        self._reason, self._counts, self._reasoning, self.refused = "", {}, None, False
-        self.end_block()
+        self.next_response(send_finish=True)
+        self.forget_calls()
+        self._reason, self._counts, self._reasoning_index, self._refused = "", {}, None, False
+        self.send(EndBlock())
 
-    def _result(self, message: Fields) -> None:
+    def _read_tool_message(self, message: Fields) -> None:
         content = message["content"]
         parts = _blocks_in(content)
         if all(part.get("type") == "text" for part in parts):
-            content = "".join(text_of(part["text"]) for part in parts)
-        self.answer(message["tool_call_id"], content, text_of(message.get("status")) == "error")
-        self.stop_reason = None if self._is_under_way else "end_turn"
+            content = "".join(as_text(part["text"]) for part in parts)
+        self.send_tool_result(message["tool_call_id"], content, as_text(message.get("status")) == "error")
+        self.stop_reason = None if self._is_streaming else "end_turn"
 
-    def _say(self, content: object, more: Fields) -> None:
+    def _read_content(self, content: object, extras: Fields) -> None:
         blocks = _blocks_in(content)
-        kinds = [block.get("type") for block in blocks]  # a block may say again what `more` has
-        if "reasoning" not in kinds and (thinking := text_of(more.get("reasoning_content"))):
+        kinds = [block.get("type") for block in blocks]  # a block may repeat what `extras` has
+        if "reasoning" not in kinds and (thinking := as_text(extras.get("reasoning_content"))):
             self.send(Thinking(thinking))
         for block in blocks:
-            self._block(block)
-        if "refusal" not in kinds and (refusal := text_of(more.get("refusal"))):
-            self.refused = True
+            self._read_block(block)
+        if "refusal" not in kinds and (refusal := as_text(extras.get("refusal"))):
+            self._refused = True
             self.send(Text(refusal))
 
-    def _block(self, block: Fields) -> None:
-        kind = text_of(block.get("type"))
-        if kind == "non_standard" and fields(block.get("value")).get("type") in (*_CALLS, "refusal"):
-            return self._block(block["value"])
+    def _read_block(self, block: Fields) -> None:
+        kind = as_text(block.get("type"))
+        if kind == "non_standard" and as_fields(block.get("value")).get("type") in (*_CALL_BLOCKS, "refusal"):
+            return self._read_block(block["value"])
         if kind == "server_tool_call_chunk":
-            if self._running is None or block.get("id") not in (None, self._running[0].get("id")):
-                self._send_running()
-                self._running = block, StringIO()
-            return self.hold(self._running[1].write(text_of(block.get("args"))), KEPT_BLOCK)
+            if self._server_call is None or block.get("id") not in (None, self._server_call[0].get("id")):
+                self._flush_server_call()
+                self._server_call = block, StringIO()
+            return self.hold(self._server_call[1].write(as_text(block.get("args"))), KEPT_BLOCK)
         if block.get("text") != "":  # the empty content of a chunk that has only a piece of a call
-            self._send_running()
+            self._flush_server_call()
         if kind in ("text", "refusal"):
-            self.refused |= kind == "refusal"
-            if text := text_of(block.get(kind)):
+            self._refused |= kind == "refusal"
+            if text := as_text(block.get(kind)):
                 self.send(Text(text))
-            for citation in list_of(block.get("annotations")):
-                self.data("citation", citation)
-                self.cite(citation)
+            for citation in as_list(block.get("annotations")):
+                self.send_data("citation", citation)
+                self.send_citation(citation)
         elif kind in ("reasoning", "thinking"):
-            self._think(block, text_of(block.get(kind)))
-        elif kind not in _CALLS:
-            self._other(kind, block)
+            self._read_reasoning(block, as_text(block.get(kind)))
+        elif kind not in _CALL_BLOCKS:
+            self._read_other_block(kind, block)
         return None
 
-    def _think(self, block: Fields, text: str) -> None:
+    def _read_reasoning(self, block: Fields, text: str) -> None:
         if text:
-            if self._reasoning not in (None, block.get("index")):
-                self.end_block()
-            self._reasoning = block.get("index")
+            if self._reasoning_index not in (None, block.get("index")):
+                self.send(EndBlock())
+            self._reasoning_index = block.get("index")
             self.send(Thinking(text))
-        if signature := text_of(block.get("signature") or fields(block.get("extras")).get("signature")):
+        if signature := as_text(block.get("signature") or as_fields(block.get("extras")).get("signature")):
             self.keep(SIGNATURE, signature)
 
-    def _other(self, kind: str, block: Fields) -> None:
+    def _read_other_block(self, kind: str, block: Fields) -> None:
         if self.rich and kind == "server_tool_call":
-            self.ran(block.get("id") or self.made_up_id(self._output.sent), block["name"], block.get("args"))
+            self.send_server_call(block.get("id") or self.server_call_id(), block["name"], block.get("args"))
         elif self.rich and kind == "server_tool_result":
-            self.got(block["tool_call_id"], block.get("output", ""), text_of(block.get("status")) == "error")
+            self.send_server_result(
+                block["tool_call_id"], block.get("output", ""), as_text(block.get("status")) == "error"
+            )
         elif self.rich and kind in _FILES and (block.get("base64") or block.get("url")):
             media_type = block.get("mime_type") or (None if kind == "file" else f"{kind}/*")
-            self.file(media_type, block.get("base64"), block.get("url"))
+            self.send_file(media_type, block.get("base64"), block.get("url"))
         else:
-            self.end_block()
-            self.data(WHOLE_BLOCK, block)
+            self.send(EndBlock())
+            self.send_data(WHOLE_BLOCK, block)
 
-    def _send_running(self) -> None:
-        if self._running:
-            (start, arguments), self._running = self._running, None
+    def _flush_server_call(self) -> None:
+        if self._server_call:
+            (start, arguments), self._server_call = self._server_call, None
             self.hold(-arguments.tell())
-            self._other("server_tool_call", {**start, "type": "server_tool_call", "args": arguments.getvalue()})
+            self._read_other_block(
+                "server_tool_call", {**start, "type": "server_tool_call", "args": arguments.getvalue()}
+            )
 
-    def _count(self, usage: Fields) -> None:
+    def _read_usage(self, usage: Fields) -> None:
         """LangChain's counts add up over a message's chunks."""
-        cached, spent = fields(usage.get("input_token_details")), fields(usage.get("output_token_details"))
+        cached, spent = as_fields(usage.get("input_token_details")), as_fields(usage.get("output_token_details"))
         given = {
             "input_tokens": usage.get("input_tokens"),
             "output_tokens": usage.get("output_tokens"),
@@ -228,18 +237,18 @@ class _LangChain(Ours):
         }
         for name, count in given.items():
             for counts in () if count is None else (self._counts, self._totals):
-                counts[name] = counts.get(name, 0) + (number_of(count) or 0)
+                counts[name] = counts.get(name, 0) + (as_int(count) or 0)
         if usage:
-            self.usage(self._totals.get("output_tokens"), self._totals.get("input_tokens"), **self._counts)
+            self.update_usage(self._totals.get("output_tokens"), self._totals.get("input_tokens"), **self._counts)
 
-    def _note_reason(self, about: Fields) -> None:
-        for word in _reasons_in(about):
+    def _read_stop_reason(self, metadata: Fields) -> None:
+        for word in _reasons_in(metadata):
             if word.lower() in (*FAILED_REASONS, "failed") or word.lower().startswith("malformed_"):
-                raise failed_with(word)
+                raise finish_reason_error(word)
             if self._reason in ("", "end_turn"):
                 self._reason = _REASONS.get(word.lower(), "end_turn")
 
 
 def langchain_messages(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a LangChain model's stream, or LangGraph's stream of messages, into chunks. Tool results come too."""
-    return _LangChain.operator(max_held=max_held, rich=rich)
+    return LangChainProvider.operator(max_held=max_held, rich=rich)

@@ -1,58 +1,52 @@
 """A history as the `messages` of Chat Completions."""
 
 import re
-from typing import Any
 
 from ..._model.chunks import Attachment
-from ..._model.conversation import User
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
-from .._base.history import Call, History, Message, Reply, exchanges, in_words, media_type_of, plain_messages
+from .._base.attachments import file_as_text, media_type_of
+from .._base.history import Call, History, Reply, group_by_user_message
+from .._base.messages import Message, json_copy
+from .read_stream import REASONING_FIELDS
 
-_GOOD_ID = re.compile(r".{1,40}")
-REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_VALID_ID = re.compile(r".{1,40}")
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 OPENAI_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
 
 
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
-    for item in exchanges(history, "openai-chat", _GOOD_ID):
-        if isinstance(item, Reply):
-            messages += _assistant(item)
+    for replies, user in group_by_user_message(history, "openai-chat", valid_id=_VALID_ID):
+        for reply in replies:
+            messages += _assistant(reply)
             messages += [
-                {"role": "tool", "tool_call_id": call.id, "content": result.content} for call, result in item.results
+                {"role": "tool", "tool_call_id": call.id, "content": result.content} for call, result in reply.results
             ]
-        if parts := (item if isinstance(item, User) else item.files_as_user()).parts:
-            is_text = len(parts) == 1 and isinstance(parts[0], str)  # which is all that some servers take
-            messages.append({"role": "user", "content": parts[0] if is_text else [_user_part(part) for part in parts]})
-    return plain_messages(messages)
+        if user:
+            is_text = len(user.parts) == 1 and isinstance(user.parts[0], str)  # which is all that some servers take
+            messages.append({"role": "user", "content": user.text if is_text else [*map(_user_part, user.parts)]})
+    return json_copy(messages)
 
 
 def _assistant(reply: Reply) -> list[Message]:
-    text, thinking = (
-        "".join(piece.text for piece in reply.pieces if piece.type == kind.name) for kind in (TEXT, THINKING)
-    )
+    text, thinking = reply.text_of(TEXT), reply.text_of(THINKING)
     if not (text or reply.calls):
         return []
-
-    def kept(kind: str) -> list[Any]:
-        return [data for piece in reply.pieces for data in piece.of_kind(kind)]
-
     message: Message = {"role": "assistant", "content": text or None}
-    for field in kept("reasoning_field")[-1:] if thinking else ():
+    for field in reply.data_of("reasoning_field")[-1:] if thinking else ():
         if field in REASONING_FIELDS:
             message[field] = thinking
         else:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
             message["content"] = [thought, *[{"type": "text", "text": text}] * bool(text)]
-    thoughts = _joined(reply, "thinking_block", ("thinking",))
+    thinking_blocks = _join_fragments(reply, "thinking_block", ("thinking",))
     more = without_none(
         tool_calls=[_call(call) for call in reply.calls.values()] or None,
-        reasoning_details=_joined(reply, "reasoning_detail", ("text", "summary")) or None,
-        thinking_blocks=[each for each in thoughts if each.get("signature") or each.get("data")] or None,
-        extra_content=next(reversed(kept("extra_content")), None),
+        reasoning_details=_join_fragments(reply, "reasoning_detail", ("text", "summary")) or None,
+        thinking_blocks=[each for each in thinking_blocks if each.get("signature") or each.get("data")] or None,
+        extra_content=next(reversed(reply.data_of("extra_content")), None),
     )
     return [message | more]
 
@@ -63,7 +57,7 @@ def _call(call: Call) -> Message:
     return without_none(id=call.id, type="function", function=function, extra_content=extra)
 
 
-def _joined(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Message]:
+def _join_fragments(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Message]:
     """Fragments as the whole entries that a response which is not streamed has."""
     entries: list[tuple[Message, list[str]]] = []
     for piece in reply.pieces:
@@ -91,4 +85,4 @@ def _user_part(part: str | Attachment) -> Message:
         return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": _AUDIO[kind]}}
     if kind == "application/pdf" and part.data:
         return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": url_of(part)}}
-    return {"type": "text", "text": in_words(part)}
+    return {"type": "text", "text": file_as_text(part)}

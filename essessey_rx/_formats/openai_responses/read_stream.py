@@ -1,23 +1,24 @@
-"""The OpenAI Responses API.
+"""A Responses API stream to chunks.
 
 Items are known by `output_index`, since some servers change an item's id on every event. An item's `done` event holds
 all of it, so the progress events of provider-run tools, and the `done` events of parts, are passed over.
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import Chunk, Text, Thinking, arguments_text
+from ..._model.chunks import Chunk, EndBlock, Text, Thinking, arguments_text
 from ..._util.json import without_none
-from .._base.fields import Fields, fields, list_of, number_of, plain, text_of
-from .._base.history import History, Message
-from .._base.message_tracker import Ours, Prose, as_json
+from .._base.fields import Fields, as_fields, as_int, as_list, as_plain, as_text
+from .._base.message_tracker import MessageTracker
 from .._base.payloads import blank_repeats
-from .._base.provider import MAX_HELD
-from .._base.provider_errors import failed_with, reported
+from .._base.provider import MAX_HELD, Provider
+from .._base.provider_errors import finish_reason_error, reported_error
 from .._base.provider_output import NO_ARGUMENTS
-from .write_request import write_messages
+from .._base.sent_text import SentText
+from ..openai_chat.audio import AudioBuffer
 
 _DELTAS: dict[str, type[Text | Thinking]] = {
     "output_text.delta": Text,
@@ -28,10 +29,10 @@ _DELTAS: dict[str, type[Text | Thinking]] = {
     "reasoning.delta": Thinking,
 }
 _CALLS = ("function_call", "custom_tool_call")
-_ENDS = ("completed", "incomplete", "failed", "cancelled", "done")
+_END_EVENTS = ("completed", "incomplete", "failed", "cancelled", "done")
 _REPEATS = ("summary", "content", "arguments", "input")
 # The tools that the provider runs and gives in one item: the fields of the call, and those of its result.
-_RUN = {
+_SERVER_TOOLS = {
     "web_search_call": (("action",), ("status", "results")),
     "file_search_call": (("queries",), ("status", "results")),
     "code_interpreter_call": (("code", "container_id"), ("status", "outputs")),
@@ -39,26 +40,25 @@ _RUN = {
 }
 
 
-class _Responses(Ours):
-    name, _function = "openai-responses", "openai_responses"
+class ResponsesProvider(Provider):
+    name, operator_name = "openai-responses", "openai_responses"
+    item_to_mapping = staticmethod(as_fields)
 
     def __init__(self) -> None:
-        self._last: tuple[object, object, object] | None = None  # our open block's kind of chunk, item and part
-        self._prose: dict[type, Prose] = {}
-        self._annotated: Counter[object] = Counter()
-        self._running: set[str] = set()  # the provider's calls whose output is an item of its own
-        self._sent: Counter[object] = Counter()  # characters of each item
-        self._seen: set[str] = set()  # the types of the items that are not calls
+        self._message, self._audio = MessageTracker(self), AudioBuffer(self)
+        self._refused = False
+        self._open_block: tuple[object, object, object] | None = None  # the open block's chunk type, item and part
+        self._sent_text: dict[type, SentText] = {}
+        self._citation_counts: Counter[object] = Counter()
+        self._pending_server_calls: set[str] = set()  # the provider's calls whose output is an item of its own
+        self._sent_lengths: Counter[object] = Counter()  # characters of each item
+        self._seen_types: set[str] = set()  # the types of the items that are not calls
         self._last_done: tuple[object, object] | None = None
         self._calls: dict[object, bool] = {}  # in order, each with whether it is done
-        self._ids: dict[object, str | None] = {}
-        self._said_empty: set[object] = set()  # calls whose deltas say that they have no arguments
-        self._bare: set[object] = set()  # calls that are done with none, though the last list may have them
-        self._is_cut = False  # the response that has just ended
-
-    @classmethod
-    def write_messages(cls, history: History) -> list[Message]:
-        return as_json(write_messages(history))
+        self._call_ids: dict[object, str | None] = {}
+        self._placeholder_calls: set[object] = set()  # calls whose deltas say that they have no arguments
+        self._empty_calls: set[object] = set()  # calls that are done with none, though the last list may have them
+        self._is_cut_off = False  # the response that has just ended
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:
@@ -66,210 +66,227 @@ class _Responses(Ours):
         return kind.startswith("response.") if isinstance(kind, str) else item.get("object") == "response"
 
     def on_item(self, item: Fields) -> None:
-        kind, index = text_of(item.get("type")).removeprefix("response."), number_of(item.get("output_index"))
+        kind, index = as_text(item.get("type")).removeprefix("response."), as_int(item.get("output_index"))
         if kind in _DELTAS:
-            self.refused |= kind == "refusal.delta"
-            self._text(index, _DELTAS[kind], text_of(item["delta"]), number_of(item.get("summary_index")))
+            self._refused |= kind == "refusal.delta"
+            self._send_text(index, _DELTAS[kind], as_text(item["delta"]), as_int(item.get("summary_index")))
         elif kind == "output_item.added":
-            self._added(index, fields(item["item"]))
+            self._start_item(index, as_fields(item["item"]))
         elif kind == "function_call_arguments.delta":
-            self._arguments(index, text_of(item["delta"]))
+            self._send_arguments(index, as_text(item["delta"]))
         elif kind == "function_call_arguments.done":
-            self._arguments(index, _arguments_in(item)[self._sent[index] :])
+            self._send_arguments(index, _arguments_in(item)[self._sent_lengths[index] :])
         elif kind == "output_text.done":
-            if not self._sent[index] and self._last != (Text, index, None):
-                self._text(index, Text, text_of(item.get("text")))
+            if not self._sent_lengths[index] and self._open_block != (Text, index, None):
+                self._send_text(index, Text, as_text(item.get("text")))
         elif kind == "output_text.annotation.added":
-            self._annotated[index] += 1
-            self.data("citation", item["annotation"])
-            self.cite(item["annotation"])
+            self._citation_counts[index] += 1
+            self.send_data("citation", item["annotation"])
+            self.send_citation(item["annotation"])
         elif kind == "audio.delta":
-            self.data("audio", item["delta"])
-            self.add_audio(item["delta"])
+            self.send_data("audio", item["delta"])
+            self._audio.add(item["delta"])
         elif kind == "created":
-            self._created(fields(item.get("response")))
+            self._start_response(as_fields(item.get("response")))
         elif kind == "output_item.done":
-            mark = index, fields(item["item"]).get("id")
-            if mark != self._last_done or mark == (None, None):  # else it is said twice
-                self._last_done = mark
-                self._item_done(index, item["item"])
-        elif kind in _ENDS:
-            self._end(kind, fields(item["response"]), item.get("usage"))
+            identity = index, as_fields(item["item"]).get("id")
+            if identity != self._last_done or identity == (None, None):  # else it is a repeat
+                self._last_done = identity
+                self._finish_item(index, item["item"])
+        elif kind in _END_EVENTS:
+            self._finish_response(kind, as_fields(item["response"]), item.get("usage"))
         elif not kind and item.get("object") == "response" and item.get("status") not in ("queued", "in_progress"):
-            if self.is_another(item.get("id")):
-                self._created(item)
-            self._end("done", item, None)
+            if self._message.is_another(item.get("id")):
+                self._start_response(item)
+            self._finish_response("done", item, None)
 
-    def _created(self, response: Fields) -> None:
+    def on_end(self) -> None:
+        if self.stop_reason:
+            self._audio.send()
+            self.stop_reason = "refusal" if self._refused else self.stop_reason
+
+    def _start_response(self, response: Fields) -> None:
         if self.stop_reason:  # another response follows the first
-            self._prose, self._seen, self._calls, self._sent = {}, set(), {}, Counter()
-            self._last = self._last_done = None
-            self._is_cut = False
-        self.start_message(response.get("id"))
-        self.name_model(response.get("model"))
+            self._sent_text, self._seen_types, self._calls, self._sent_lengths = {}, set(), {}, Counter()
+            self._open_block = self._last_done = None
+            self._is_cut_off = False
+        self._message.start(response.get("id"))
+        self.set_model(response.get("model"))
 
-    def _added(self, index: object, item: Fields) -> None:
-        self.start_block(index)
-        self._sent.pop(index, None)
+    def _start_item(self, index: Hashable, item: Fields) -> None:
+        self._message.start_block(index)
+        self._sent_lengths.pop(index, None)
         self._last_done = None
-        if text_of(item.get("type")) == "function_call":
-            self._last = None, index, None
-            self._calls[index], self._ids[index] = False, item.get("call_id")
+        if as_text(item.get("type")) == "function_call":
+            self._open_block = None, index, None
+            self._calls[index], self._call_ids[index] = False, item.get("call_id")
             self.send_call(index, "", item.get("call_id"), item.get("name"))
 
-    def _text(self, index: object, chunk: type[Text | Thinking], text: str, part: object = None) -> None:
+    def _send_text(self, index: Hashable, chunk: type[Text | Thinking], text: str, part: object = None) -> None:
         if text:
-            if self._last != (chunk, index, part):
-                if self._last and self._last[0] is chunk:
-                    self.end_block()
-                if not self.has_blocks:
-                    self.start_block(index)
-                self._last = chunk, index, part
-                self._prose.setdefault(chunk, Prose(chunk, self._output))
-                self._seen.add("message" if chunk is Text else "reasoning")
-            self._sent[index] += len(text)
-            self._prose[chunk].write(text)
+            if self._open_block != (chunk, index, part):
+                if self._open_block and self._open_block[0] is chunk:
+                    self.send(EndBlock())
+                if not self._message.has_blocks:
+                    self._message.start_block(index)
+                self._open_block = chunk, index, part
+                self._sent_text.setdefault(chunk, SentText(chunk, self.send))
+                self._seen_types.add("message" if chunk is Text else "reasoning")
+            self._sent_lengths[index] += len(text)
+            self._sent_text[chunk].send(text)
 
-    def _arguments(self, index: object, text: str) -> None:
-        if text == NO_ARGUMENTS and not self._sent[index]:  # it may only stand in for what the item's end brings
-            self._said_empty.add(index)
+    def _send_arguments(self, index: Hashable, text: str) -> None:
+        if (
+            text == NO_ARGUMENTS and not self._sent_lengths[index]
+        ):  # it may be a placeholder for what the item's end brings
+            self._placeholder_calls.add(index)
         elif text:
-            self._sent[index] += len(text)
+            self._sent_lengths[index] += len(text)
             self.send_call(index, text)
 
-    def _call_done(self, index: object, item: Fields, whole: Any) -> None:
-        sent, arguments = self._sent.pop(index, 0), _arguments_in(item)
-        status = text_of(item.get("status"))
-        is_whole = status == "completed" if self._is_cut else status != "incomplete"
+    def _finish_call(self, index: Hashable, item: Fields, whole: Any) -> None:
+        sent, arguments = self._sent_lengths.pop(index, 0), _arguments_in(item)
+        status = as_text(item.get("status"))
+        is_whole = status == "completed" if self._is_cut_off else status != "incomplete"
         if is_whole and not (arguments or sent) and item["type"] == "custom_tool_call":
             arguments = arguments_text({"input": item.get("input")})  # free text, and a block must hold an object
         elif is_whole and not sent and arguments in ("", NO_ARGUMENTS):
-            arguments = NO_ARGUMENTS if index in self._said_empty else ""
-            self._bare |= set() if arguments else {index}
-        self._said_empty.discard(index)
+            arguments = NO_ARGUMENTS if index in self._placeholder_calls else ""
+            self._empty_calls |= set() if arguments else {index}
+        self._placeholder_calls.discard(index)
         self._calls[index] = True
-        self.send_call(index, arguments[sent:], self._ids.pop(index, None) or item.get("call_id"), item.get("name"))
-        self._last = None, index, None
-        self.send_for_call(index, self.native("output_item", whole, *_REPEATS))
+        self.send_call(
+            index, arguments[sent:], self._call_ids.pop(index, None) or item.get("call_id"), item.get("name")
+        )
+        self._open_block = None, index, None
+        self.send_call_data(index, self.native_data("output_item", whole, *_REPEATS))
 
-    def _item_done(self, index: object, whole: Any) -> None:
+    def _finish_item(self, index: Hashable, whole: Any) -> None:
         """Send what no delta has brought: some servers give an item only here."""
-        item = fields(whole)
-        if (kind := text_of(item.get("type"))) in _CALLS:
-            self._call_done(index, item, whole)
+        item = as_fields(whole)
+        if (kind := as_text(item.get("type"))) in _CALLS:
+            self._finish_call(index, item, whole)
             return
-        sent = self._sent.pop(index, 0)
-        self._seen |= {kind} - {"message"}  # which is seen once it has text
+        sent = self._sent_lengths.pop(index, 0)
+        self._seen_types |= {kind} - {"message"}  # which is seen once it has text
         if kind in ("message", "reasoning"):
-            sent = self._prose_done(index, item, sent)
-        elif self.rich and self._shown(item, whole):
-            self._last = None
+            sent = self._finish_text(index, item, sent)
+        elif self.rich and self._send_server_tool(item, whole):
+            self._open_block = None
             return
-        if self._last and not sent:  # it belongs to no block, and stands between those on either side
-            self._last = None
-            self.end_block()
-        self.send(self.native("output_item", whole, *(_REPEATS if kind in ("message", "reasoning") else ())))
+        if self._open_block and not sent:  # it belongs to no block, and stands between those on either side
+            self._open_block = None
+            self.send(EndBlock())
+        self.send(self.native_data("output_item", whole, *(_REPEATS if kind in ("message", "reasoning") else ())))
 
-    def _prose_done(self, index: object, item: Fields, sent: int) -> int:
+    def _finish_text(self, index: Hashable, item: Fields, sent: int) -> int:
         parts = _parts_of(item)
-        self.refused |= any(part.get("refusal") for part in parts)
+        self._refused |= any(part.get("refusal") for part in parts)
         texts = _texts(parts)
         if item["type"] == "message":
-            self._text(index, Text, "".join(texts)[sent:])
-            annotations = [annotation for part in parts for annotation in list_of(part.get("annotations"))]
-            for annotation in annotations[self._annotated.pop(index, 0) :]:
-                self.cite(annotation)
+            self._send_text(index, Text, "".join(texts)[sent:])
+            annotations = [annotation for part in parts for annotation in as_list(part.get("annotations"))]
+            for annotation in annotations[self._citation_counts.pop(index, 0) :]:
+                self.send_citation(annotation)
         elif not sent:
             for position, text in enumerate(texts):
-                self._text(index, Thinking, text, position)
-        return sent + self._sent.pop(index, 0)
+                self._send_text(index, Thinking, text, position)
+        return sent + self._sent_lengths.pop(index, 0)
 
-    def _shown(self, item: Fields, whole: Any) -> bool:
+    def _send_server_tool(self, item: Fields, whole: Any) -> bool:
         """Send an item as a call that the provider ran, or as its result, if it is one."""
-        kind, native = item["type"], self.native("output_item", whole)
-        id = item.get("call_id") or item.get("id") or self.made_up_id(self._output.sent)
-        failed = text_of(item.get("status")) in ("failed", "incomplete")
-        if kind in _RUN:
-            asked, given = (without_none(**{name: item.get(name) for name in names}) for names in _RUN[kind])
+        kind, native = item["type"], self.native_data("output_item", whole)
+        id = item.get("call_id") or item.get("id") or self.server_call_id()
+        failed = as_text(item.get("status")) in ("failed", "incomplete")
+        if kind in _SERVER_TOOLS:
+            arguments, result = (
+                without_none(**{name: item.get(name) for name in names}) for names in _SERVER_TOOLS[kind]
+            )
             image = item.get("result")
-            self.ran(id, kind.removesuffix("_call"), asked, None if image else native)
-            self.got(id, given, failed)
+            self.send_server_call(id, kind.removesuffix("_call"), arguments, None if image else native)
+            self.send_server_result(id, result, failed)
             if image:
-                native = blank_repeats(self.native("output_item", whole, "result"))  # the block has the bytes
-                self.file(f"image/{text_of(item.get('output_format')) or 'png'}", image, native=native)
+                native = blank_repeats(self.native_data("output_item", whole, "result"))  # the block has the bytes
+                self.send_file(f"image/{as_text(item.get('output_format')) or 'png'}", image, native=native)
         elif kind == "mcp_call":
-            self.ran(id, item["name"], item.get("arguments"), native)
-            self.got(id, item.get("error") or item.get("output") or "", failed or bool(item.get("error")))
+            self.send_server_call(id, item["name"], item.get("arguments"), native)
+            self.send_server_result(
+                id, item.get("error") or item.get("output") or "", failed or bool(item.get("error"))
+            )
         elif item.get("execution") == "server" and kind == "tool_search_call":
-            self._running.add(id)
-            self.ran(id, "tool_search", item.get("arguments"), native)
-        elif kind == "shell_call" and fields(item.get("environment")).get("type") == "container_reference":
-            self._running.add(id)
-            self.ran(id, "shell", item.get("action"), native)
-        elif kind in ("shell_call_output", "tool_search_output") and self._running:
-            id = id if id in self._running else next(iter(self._running))  # a hosted search has no call_id
-            self._running.discard(id)
-            self.got(id, item.get("output") or item.get("tools"), failed, native)
+            self._pending_server_calls.add(id)
+            self.send_server_call(id, "tool_search", item.get("arguments"), native)
+        elif kind == "shell_call" and as_fields(item.get("environment")).get("type") == "container_reference":
+            self._pending_server_calls.add(id)
+            self.send_server_call(id, "shell", item.get("action"), native)
+        elif kind in ("shell_call_output", "tool_search_output") and self._pending_server_calls:
+            id = (
+                id if id in self._pending_server_calls else next(iter(self._pending_server_calls))
+            )  # a hosted search has no call_id
+            self._pending_server_calls.discard(id)
+            self.send_server_result(id, item.get("output") or item.get("tools"), failed, native)
         else:
             return False
         return True
 
-    def _listed(self, output: list[Any]) -> None:
+    def _read_final_output(self, output: list[Any]) -> None:
         """Some servers give an item only in the last list, whose positions and ids need not be the stream's."""
-        calls, seen = iter(list(self._calls.items())), self._seen.copy()
-        if text := self._prose.get(Text):
-            messages = [item for item in map(fields, output) if item.get("type") == "message"]
+        calls, seen = iter(list(self._calls.items())), self._seen_types.copy()
+        if text := self._sent_text.get(Text):
+            messages = [item for item in map(as_fields, output) if item.get("type") == "message"]
             if rest := text.rest_of("".join(piece for item in messages for piece in _texts(_parts_of(item)))):
-                text.write(rest)
+                text.send(rest)
         for position, whole in enumerate(output):
             unseen: object = "listed", position
-            kind = text_of(fields(whole).get("type"))
+            kind = as_text(as_fields(whole).get("type"))
             index, is_done = next(calls, (unseen, False)) if kind in _CALLS else (unseen, kind in seen)
             if not is_done:
-                self._item_done(index, whole)
-            if index in self._bare:
-                self._bare.remove(index)
-                self.send_call(index, _arguments_in(fields(whole)) or NO_ARGUMENTS)
-        while self._bare:
-            self.send_call(self._bare.pop(), {})
+                self._finish_item(index, whole)
+            if index in self._empty_calls:
+                self._empty_calls.remove(index)
+                self.send_call(index, _arguments_in(as_fields(whole)) or NO_ARGUMENTS)
+        while self._empty_calls:
+            self.send_call(self._empty_calls.pop(), {})
 
-    def _end(self, kind: str, response: Fields, usage_beside: object) -> None:
-        outcomes = {kind, text_of(response.get("status"))}
-        self._is_cut = bool(outcomes & {"incomplete", "failed", "cancelled"})
-        self._listed(list(list_of(response.get("output"))))
-        usage = fields(response.get("usage") or usage_beside)
-        cached = fields(usage.get("input_tokens_details"))
-        self.name_model(response.get("model"))
-        self.usage(
+    def _finish_response(self, kind: str, response: Fields, usage_beside: object) -> None:
+        outcomes = {kind, as_text(response.get("status"))}
+        self._is_cut_off = bool(outcomes & {"incomplete", "failed", "cancelled"})
+        self._read_final_output(list(as_list(response.get("output"))))
+        usage = as_fields(response.get("usage") or usage_beside)
+        cached = as_fields(usage.get("input_tokens_details"))
+        self.set_model(response.get("model"))
+        self.update_usage(
             usage.get("output_tokens"),
             usage.get("input_tokens"),
             cache_read_tokens=cached.get("cached_tokens"),
             cache_write_tokens=cached.get("cache_write_tokens"),
-            reasoning_tokens=fields(usage.get("output_tokens_details")).get("reasoning_tokens"),
+            reasoning_tokens=as_fields(usage.get("output_tokens_details")).get("reasoning_tokens"),
         )
         if response.get("error"):
-            raise reported(response["error"])
+            raise reported_error(response["error"])
         if failures := outcomes & {"failed", "cancelled"}:
-            raise failed_with(failures.pop())
+            raise finish_reason_error(failures.pop())
         self.stop_reason = "end_turn"
         if "incomplete" in outcomes:
-            self.data("stop_details", details := response.get("incomplete_details"))
-            self.stop_reason = "refusal" if text_of(fields(details).get("reason")) == "content_filter" else "max_tokens"
+            self.send_data("stop_details", details := response.get("incomplete_details"))
+            self.stop_reason = (
+                "refusal" if as_text(as_fields(details).get("reason")) == "content_filter" else "max_tokens"
+            )
 
 
 def _arguments_in(item: Fields) -> str:
     arguments = item.get("arguments")
-    return arguments_text(plain(arguments)) if isinstance(arguments, dict) else text_of(arguments)
+    return arguments_text(as_plain(arguments)) if isinstance(arguments, dict) else as_text(arguments)
 
 
 def _parts_of(item: Fields) -> list[Fields]:
-    return [fields(part) for name in ("summary", "content") for part in list_of(item.get(name))]
+    return [as_fields(part) for name in ("summary", "content") for part in as_list(item.get(name))]
 
 
 def _texts(parts: list[Fields]) -> list[str]:
-    return [text_of(part.get("text") or part.get("refusal")) for part in parts]
+    return [as_text(part.get("text") or part.get("refusal")) for part in parts]
 
 
 def openai_responses(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
     """Turn a Responses API stream into chunks. Each finished output item is also kept whole, to send back."""
-    return _Responses.operator(max_held=max_held, rich=rich)
+    return ResponsesProvider.operator(max_held=max_held, rich=rich)

@@ -7,24 +7,14 @@ from ..._model.chunks import Attachment
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
 from ..._util.json import without_none
-from .._base.history import (
-    Call,
-    History,
-    Message,
-    Piece,
-    Reply,
-    exchanges,
-    file_in,
-    in_words,
-    media_type_of,
-    plain_messages,
-    stretches,
-)
+from .._base.attachments import file_as_text, media_type_of
+from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.messages import Message, json_copy
 from ..openai_chat.write_request import OPENAI_IMAGES
 
-_GOOD_ID = re.compile(r".{1,64}")
+_VALID_ID = re.compile(r".{1,64}")
 # Not an item that gives instructions, grants an approval, or stands for some other stored item.
-_GO_BACK_WHOLE = re.compile(
+_SENT_BACK_WHOLE = re.compile(
     r"compaction|mcp_list_tools|mcp_approval_request|program(_output)?|tool_search_output"
     r"|(?!function|custom_tool)\w+_call(_output)?"
 )
@@ -34,7 +24,7 @@ _CALLS = ("function_call", "custom_tool_call")
 
 @dataclass(slots=True)
 class _Slot:
-    """The place of an item. Its block comes before it is done, which in an answer that was stopped it never is."""
+    """The place of an output item. Its block comes first, and the item itself never comes if the answer was stopped."""
 
     type: str
     item: Message = field(default_factory=dict)
@@ -44,11 +34,14 @@ class _Slot:
 
 def write_messages(history: History) -> list[Message]:
     writer = _Writer()
-    for replies, user in stretches(exchanges(history, "openai-responses", _GOOD_ID), lambda piece: piece.data):
-        writer.add_replies(replies, may_go_on=user is None)
+    groups = group_by_user_message(
+        history, "openai-responses", valid_id=_VALID_ID, takes_file_back=lambda piece: piece.data
+    )
+    for replies, user in groups:
+        writer.add_replies(replies, is_last=user is None)
         if user:
             writer.items.append({"role": "user", "content": [_user_part(part) for part in user.parts]})
-    return plain_messages(writer.items)
+    return json_copy(writer.items)
 
 
 def _slots(reply: Reply) -> list[_Slot]:
@@ -68,7 +61,7 @@ def _slots(reply: Reply) -> list[_Slot]:
             unfilled[slot.type] = slot
         for item in items:
             kind = item["type"]
-            if kind in _PROSE.values() or (_GO_BACK_WHOLE.fullmatch(kind) and "role" not in item):
+            if kind in _PROSE.values() or (_SENT_BACK_WHOLE.fullmatch(kind) and "role" not in item):
                 if not (piece.block and kind in unfilled):  # one with no block has no place yet
                     slots.append(_Slot(kind))
                     unfilled[kind] = slots[-1]
@@ -82,16 +75,18 @@ class _Writer:
     def __init__(self) -> None:
         self.items: list[Message] = []
         self._ids: set[str] = set()
-        self._running: set[str] = set()  # the calls in whole items that have no output yet
+        self._pending_calls: set[str] = set()  # the calls in whole items that have no output yet
 
-    def add_replies(self, replies: list[Reply], *, may_go_on: bool) -> None:
-        said = [_slots(reply) for reply in replies]
-        answered = {slot.item.get("call_id") for slots in said for slot in slots if slot.type.endswith("_output")}
+    def add_replies(self, replies: list[Reply], *, is_last: bool) -> None:
+        slots_by_reply = [_slots(reply) for reply in replies]
+        answered = {
+            slot.item.get("call_id") for slots in slots_by_reply for slot in slots if slot.type.endswith("_output")
+        }
         answered.add(None)
-        for reply, slots in zip(replies, said, strict=True):
+        for reply, slots in zip(replies, slots_by_reply, strict=True):
             for slot in slots:
                 waits = slot.type == "mcp_approval_request" or slot.item.get("call_id") not in answered
-                if waits and not (may_go_on or slot.call):
+                if waits and not (is_last or slot.call):
                     slot.item = {}
             calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in _CALLS}
             for call, result in reply.results:
@@ -99,35 +94,35 @@ class _Writer:
                 self.items.append(output | without_none(caller=calls[call.id].get("caller")))
 
     def _add(self, slots: list[_Slot]) -> list[Message]:
-        first, is_unbroken = len(self.items), True
-        thoughts: list[Message] = []
+        first, has_its_reasoning = len(self.items), True
+        reasoning: list[Message] = []
         for slot in slots:
             id = slot.item.get("id")
             is_new = id not in self._ids
             self._ids.update([id] if id else [])
             if slot.type == "reasoning":
-                thoughts.append(_reasoning(slot.item, slot.texts) if id and is_new else {})
+                reasoning.append(_reasoning(slot.item, slot.texts) if id and is_new else {})
                 continue
-            is_unbroken = (all(thoughts) and bool(slot.item) and is_new) if thoughts else is_unbroken
-            if item := self._item(slot, as_it_came=is_new and (is_unbroken or slot.type == "compaction")):
-                self.items += [*thoughts, item] if is_unbroken else [item]
-            thoughts = []
+            has_its_reasoning = (all(reasoning) and bool(slot.item) and is_new) if reasoning else has_its_reasoning
+            if item := self._item(slot, keeps_id=is_new and (has_its_reasoning or slot.type == "compaction")):
+                self.items += [*reasoning, item] if has_its_reasoning else [item]
+            reasoning = []
         return self.items[first:]
 
-    def _item(self, slot: _Slot, *, as_it_came: bool) -> Message:
+    def _item(self, slot: _Slot, *, keeps_id: bool) -> Message:
         item = {name: value for name, value in slot.item.items() if name != "created_by"}  # which is output alone
-        if (caller := (item.get("caller") or {}).get("caller_id")) and caller not in self._running:
+        if (caller := (item.get("caller") or {}).get("caller_id")) and caller not in self._pending_calls:
             del item["caller"]
         if slot.call or slot.type == "message":
-            item |= {} if as_it_came else {"id": None, "status": None}
+            item |= {} if keeps_id else {"id": None, "status": None}
             return _call(item, slot.call) if slot.call else _message(item, "".join(slot.texts))
         if slot.type.endswith("_output") and (call_id := item.get("call_id")):
-            is_awaited = call_id in self._running
-            self._running.discard(call_id)
+            is_awaited = call_id in self._pending_calls
+            self._pending_calls.discard(call_id)
             return item if is_awaited else {}
-        if as_it_came and item.get("call_id"):
-            self._running.add(item["call_id"])
-        return item if as_it_came else {}
+        if keeps_id and item.get("call_id"):
+            self._pending_calls.add(item["call_id"])
+        return item if keeps_id else {}
 
 
 def _call(item: Message, call: Call) -> Message:
@@ -152,7 +147,7 @@ def _message(item: Message, text: str) -> Message:
 
 
 def _reasoning(item: Message, texts: list[str]) -> Message:
-    """A client has the texts blank. Where it has both so, they were the summary's."""
+    """Fills in the texts that a client posts back blank. If both fields are blank, the text was the summary."""
     names = ("type", "id", "status", "summary", "content", "encrypted_content")
     kept: Message = {"summary": []} | without_none(**{name: item.get(name) for name in names})
     blank = next((name for name in ("summary", "content") if item.get(name, ...) is None), None)
@@ -165,7 +160,9 @@ def _reasoning(item: Message, texts: list[str]) -> Message:
 
 def _with_image(item: Message, piece: Piece, items: list[Message]) -> Message:
     """With no bytes, it would stand for a stored image."""
-    image = base64_text(file_in(piece).data) if piece.type == FILE.name and item is items[0] else item.get("result")
+    image = (
+        base64_text(attachment_of(piece).data) if piece.type == FILE.name and item is items[0] else item.get("result")
+    )
     return item | {"result": image} if image else {}
 
 
@@ -178,4 +175,4 @@ def _user_part(part: str | Attachment) -> Message:
     if kind == "application/pdf":
         where = {"file_url": part.url} if part.url else {"filename": part.name or "file.pdf", "file_data": url_of(part)}
         return {"type": "input_file", **where}
-    return {"type": "input_text", "text": in_words(part)}
+    return {"type": "input_text", "text": file_as_text(part)}

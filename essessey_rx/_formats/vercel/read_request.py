@@ -1,7 +1,6 @@
-"""The UI messages of the Vercel AI SDK, read and written."""
+"""What `useChat` posts, as a history."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, denial_text
 from ..._model.conversation import Chat, User
@@ -12,29 +11,31 @@ from ..._model.kinds import (
     LIBRARY_KEY,
     PROVIDER_CALL,
     PROVIDER_RESULT,
-    TEXT,
-    THINKING,
     TOOL_RESULT,
     TOOL_USE,
-    block_kind,
 )
 from ..._model.turn import Turn
-from ..._rules.calls import UniqueIds
-from ..._util.json import json_text, parse_object, without_none
+from ..._util.json import json_text, parse_object
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
-from .._base.history import History, Message, as_turn
-from .._base.posted import TurnBuilder, declared_tools, file_at, name_in, rest_of, result_block, system_text
-from .._base.replay import replay
-from .write_stream import VercelDialect
+from .._base.posted import (
+    TurnBuilder,
+    declared_tools,
+    posted_file,
+    posted_name,
+    result_block,
+    system_text,
+    unread_fields,
+)
+from .write_stream import PROSE_PARTS
 
-_PROSE = {"text": TEXT.name, "reasoning": THINKING.name}
+_PROSE = {part: type for type, part in PROSE_PARTS.items()}
 _WAITING = ("input-streaming", "input-available", "approval-requested", "approval-responded")
 
 
-def read(body: JsonNode, allow_system: bool) -> Chat:
+def read_request(body: JsonNode, allow_system: bool) -> Chat:
     chat = Chat(history=[], thread_id=body["id"].text(""), tools=declared_tools(body["tools"]))
-    chat.extra = rest_of(body, "id", "messages", "tools")
+    chat.extra = unread_fields(body, "id", "messages", "tools")
     instructions = []
     regenerated = body["messageId"].text("") if body["trigger"].text("") == "regenerate-message" else ""
     for message in body["messages"]:
@@ -70,7 +71,7 @@ def _user(message: JsonNode) -> User:
 
 def _file(part: JsonNode) -> Attachment:
     name = part["filename"].text("") or part["providerMetadata"][LIBRARY_KEY]["name"].text("")
-    return file_at(part["url"], part["url"].text(), part["mediaType"].text(""), name)
+    return posted_file(part["url"], part["url"].text(), part["mediaType"].text(""), name)
 
 
 class _Reader:
@@ -97,7 +98,7 @@ class _Reader:
         elif type == "step-start":
             self._end_step()
         elif type.startswith("tool-") or type == "dynamic-tool":
-            self._tool(part, name_in(part["toolName"]) if type == "dynamic-tool" else type.removeprefix("tool-"))
+            self._tool(part, posted_name(part["toolName"]) if type == "dynamic-tool" else type.removeprefix("tool-"))
         elif type == "file":
             file = _file(part)
             block = Block(0, FILE.name, url_of(file), name=file.name, media_type=file.media_type)
@@ -114,7 +115,7 @@ class _Reader:
             raise part["type"].error("is not that of a part which this server sends")
 
     def _tool(self, part: JsonNode, name: str) -> None:
-        id, state = name_in(part["toolCallId"]), part["state"].text()
+        id, state = posted_name(part["toolCallId"]), part["state"].text()
         if not name:
             raise part["type"].error("names no tool")
         provider_executed, approval = part["providerExecuted"].expect(bool, False), part["approval"]
@@ -127,11 +128,11 @@ class _Reader:
                 (fix_surrogates(text) for text in (raw, given) if isinstance(text, str) and parse_object(text) is None),
                 "",
             )
-        kept = part["callProviderMetadata"][LIBRARY_KEY]
-        result_kept = part["resultProviderMetadata"][LIBRARY_KEY]
-        if not (kept or provider_executed):  # that of a call which the client refused is with its result
-            kept, result_kept = result_kept, kept
-        self._builder.add(Block(0, (PROVIDER_CALL if provider_executed else TOOL_USE).name, arguments, id, name), kept)
+        saved = part["callProviderMetadata"][LIBRARY_KEY]
+        result_saved = part["resultProviderMetadata"][LIBRARY_KEY]
+        if not (saved or provider_executed):  # that of a call which the client refused is with its result
+            saved, result_saved = result_saved, saved
+        self._builder.add(Block(0, (PROVIDER_CALL if provider_executed else TOOL_USE).name, arguments, id, name), saved)
         reason = approval["reason"].text("")
         if approval:
             approved = None if state == "approval-requested" else approval["approved"].expect(bool, None)
@@ -148,94 +149,13 @@ class _Reader:
         else:
             raise part["state"].error("is not a state of a tool call")
         if not provider_executed:
-            self._results.append((result, result_kept))
+            self._results.append((result, result_saved))
         elif id in self._marked:
-            self._marked[id] = result, result_kept
+            self._marked[id] = result, result_saved
         else:
-            self._builder.add(result, result_kept)
+            self._builder.add(result, result_saved)
 
     def _end_step(self) -> None:
         for result in self._results:
             self._builder.add(*result)
         self._results.clear()
-
-
-def write_messages(history: History) -> list[Message]:
-    messages: list[Message] = []
-    writer, ids = None, UniqueIds()
-    for position, item in enumerate(history):
-        if isinstance(item, User):
-            messages.append({"id": item.id or f"user-{position}", "role": "user", "parts": [*map(_part, item.parts)]})
-            writer = None
-            continue
-        turn = as_turn(item)
-        if writer is None or not writer.goes_on_with(turn):
-            messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
-            writer = _Writer(messages[-1])
-        for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
-            writer.apply(payload)
-    return messages
-
-
-def _part(part: str | Attachment) -> Message:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return without_none(type="file", mediaType=part.media_type, url=url_of(part), filename=part.name or None)
-
-
-class _Writer:
-    """Adds a stream's payloads up as the client does."""
-
-    def __init__(self, message: Message) -> None:
-        self._message, self._parts = message, message["parts"]
-        self._prose: Message = {}
-        self._by_id: dict[object, Message] = {}
-
-    def goes_on_with(self, turn: Turn) -> bool:
-        """A result can only be in the message of its call."""
-        if turn.id in ("", self._message["id"]):
-            return True
-        calls = {block.id for block in turn.blocks if block_kind(block.type).is_call}
-        return any(block.id in self._by_id and block.id not in calls for block in turn.blocks)
-
-    def apply(self, payload: Any) -> None:
-        if isinstance(payload, Approval):
-            answer = without_none(id=payload.id, approved=payload.approved, reason=payload.reason or None)
-            state = "approval-requested" if payload.approved is None else "approval-responded"
-            self._by_id.get(payload.call_id, {}).update(state=state, approval=answer)
-            return
-        type = payload["type"]
-        kind, _, phase = type.partition("-")
-        if kind in _PROSE:
-            self._apply_to_prose(kind, phase, payload)
-        elif kind == "tool":
-            self._apply_to_tool(phase, payload)
-        elif type == "start-step":
-            self._parts.append({"type": "step-start"})
-        elif kind == "data" and "id" in payload and (type, payload["id"]) in self._by_id:
-            self._by_id[type, payload["id"]].update(payload)
-        elif kind in ("data", "source", "file"):
-            self._parts.append(self._by_id.setdefault((type, payload["id"]), payload) if "id" in payload else payload)
-        elif "messageMetadata" in payload:
-            self._message.setdefault("metadata", {}).update(payload["messageMetadata"])
-
-    def _apply_to_prose(self, kind: str, phase: str, payload: Message) -> None:
-        if phase == "start":
-            self._prose = {"type": kind, "text": "", "state": "done"}
-            self._parts.append(self._prose)
-        self._prose["text"] += payload.get("delta", "")
-        self._prose.update(without_none(providerMetadata=payload.get("providerMetadata")))
-
-    def _apply_to_tool(self, phase: str, payload: Message) -> None:
-        id = payload["toolCallId"]
-        if phase == "input-start":
-            self._by_id[id] = {"type": f"tool-{payload['toolName']}", "toolCallId": id}
-            self._parts.append(self._by_id[id])
-        part, metadata = self._by_id.get(id, {}), payload.get("providerMetadata")
-        part.update({name: payload[name] for name in ("providerExecuted", "output", "errorText") if name in payload})
-        if phase == "input-available":
-            part.update(without_none(state=phase, input=payload["input"], callProviderMetadata=metadata))
-        elif phase == "input-error":
-            part.update(without_none(state="output-error", rawInput=payload["input"], resultProviderMetadata=metadata))
-        elif phase.startswith("output"):
-            part.update(without_none(state=phase, resultProviderMetadata=metadata))

@@ -36,7 +36,7 @@ from .._base.buffered_dialect import BufferedDialect, OpenBlock
 from .._base.payloads import Payload
 
 _START_STEP, _FINISH_STEP = dumps({"type": "start-step"}), dumps({"type": "finish-step"})
-_PROSE_PARTS = {TEXT.name: "text", THINKING.name: "reasoning"}
+PROSE_PARTS = {TEXT.name: "text", THINKING.name: "reasoning"}
 _REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -188,7 +188,7 @@ class VercelDialect(BufferedDialect):
 
 
 def _prose_payload(block: Block, phase: str) -> Payload:
-    return {"type": f"{_PROSE_PARTS[block.type]}-{phase}", "id": str(block.index)}
+    return {"type": f"{PROSE_PARTS[block.type]}-{phase}", "id": str(block.index)}
 
 
 def _call_fields(block: Block) -> Payload:

@@ -1,0 +1,34 @@
+"""A file as a request carries it: as a file where the provider takes one, and otherwise as text."""
+
+from dataclasses import replace
+from mimetypes import guess_type
+
+from ..._model.chunks import Attachment
+from ..._model.files import attachment_from_url
+
+
+def media_type_of(file: Attachment) -> str:
+    return file.media_type.partition(";")[0].strip().lower()
+
+
+def normalize_part(part: str | Attachment) -> str | Attachment:
+    """A file with its bytes out of any data URL and its type as providers spell it, or words if none takes it."""
+    if isinstance(part, str):
+        return part
+    file = attachment_from_url(part.url, part.media_type, part.name) if part.url else part
+    kind = media_type_of(file)
+    if kind.endswith(("/*", "/octet-stream")):
+        kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
+    if not (file.url or (file.data and "*" not in kind)):
+        return file_as_text(file)
+    has_its_rate = kind.startswith("audio/") and "rate=" in file.media_type
+    return file if has_its_rate else replace(file, media_type="image/jpeg" if kind == "image/jpg" else kind)
+
+
+def file_as_text(file: Attachment) -> str:
+    """For a file that a provider does not take: its text if it has any, or else a line that tells the model of it."""
+    kind = media_type_of(file)
+    title = " ".join(filter(None, [file.name, f"({kind})", file.url]))
+    if not file.url and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))):
+        return f"[The file {title}]\n{file.data.decode('utf-8-sig', 'replace')}"
+    return f"[The file {title} is left out, since this model cannot be given it.]"

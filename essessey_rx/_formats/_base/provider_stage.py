@@ -1,0 +1,209 @@
+"""The stage that runs a provider. It parses the items, and fails a stream that is in error, cut short or misread."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Protocol
+
+import orjson
+
+from ..._engine.stage import Stage, Tail
+from ..._model.chunks import RichOutput
+from ..._model.events import UNNAMED, Event
+from ..._util.errors import EssesseyError, PipelineError, ProviderError
+from .fields import Fields, parse_event
+from .frame_template import FrameTemplate, FrameTemplates, TemplateBackoff, TextShortcut, templates_of
+from .provider_errors import find_error
+from .provider_output import ProviderOutput
+
+
+class Framing(Protocol):
+    """Cuts a body that is not SSE into JSON texts."""
+
+    def feed(self, data: bytes) -> Iterator[bytes]: ...
+
+    def close(self) -> None: ...
+
+
+class StreamReader(Protocol):
+    """The part of a Provider that its stage uses."""
+
+    name: ClassVar[str]
+    operator_name: ClassVar[str]
+    rich: bool
+    model: str | None
+    stop_reason: str | None
+    text_shortcut: TextShortcut | None
+
+    @staticmethod
+    def item_to_mapping(item: Any, /) -> Fields: ...
+
+    @classmethod
+    def recognises(cls, item: Fields) -> bool: ...
+
+    def on_item(self, item: Fields) -> None: ...
+
+    def on_done(self) -> None: ...
+
+    def on_end(self) -> None: ...
+
+
+BUILT_IN_READERS: list[type[StreamReader]] = []  # filled by the table of formats, which stands above this module
+
+
+def detect_reader(item: Fields) -> type[StreamReader] | None:
+    return next((reader for reader in BUILT_IN_READERS if reader.recognises(item)), None)
+
+
+def operator_call(reader: type[StreamReader]) -> str:
+    """How a user writes its operator."""
+    return f"{reader.operator_name}()" if reader.operator_name else f"{reader.__name__}.operator()"
+
+
+class ProviderStage(Stage):
+    def __init__(
+        self, provider: StreamReader, output: ProviderOutput, framing: Framing | None, out: Stage | Tail
+    ) -> None:
+        super().__init__(out)
+        self._provider, self._output, self._framing = provider, output, framing
+        self._to_mapping = provider.item_to_mapping
+        self._count = 0  # of items
+        self._recognised = False
+        self._templates: FrameTemplates | None = None
+        self._backoff = TemplateBackoff()
+
+    def match_frame_template(self, data: bytes, template: FrameTemplate | None = None) -> bool:
+        """If `data` differs from the last item only in its text, send that text and say so.
+
+        `decode_sse()` offers each read here before it parses it, in case the read is one whole frame.
+        """
+        if template is None:
+            if self._templates is None:
+                return False
+            template = self._templates.frame
+        head, tail, match_end, chunk_type, on_text = template
+        start, end = len(head), data.rfind(tail)
+        if not (end > start and data.startswith(head) and match_end(data, end + len(tail))):
+            return False
+        try:
+            text = orjson.loads(data[start - 1 : end + 1])
+        except ValueError:  # half of a character, or more than a string
+            return False
+        self._count += 1
+        try:
+            self.send(chunk_type(text))
+            if on_text:
+                on_text(text)
+        except Exception as error:
+            self._fail({}, error)
+        return True
+
+    def on_next(self, item: Any) -> None:
+        # Every token passes here, so this does the work of `handle` and saves its call.
+        if self.ended:
+            return
+        try:
+            if type(item) is Event:
+                last = self._templates
+                if not (last and item.event == last.event and self.match_frame_template(item.data, last.data)):
+                    self._read_event(item)
+            elif self._framing and isinstance(item, str | bytes | bytearray | memoryview):
+                for data in self._framing.feed(item.encode() if isinstance(item, str) else bytes(item)):
+                    self.on_next(Event(UNNAMED, data))
+            else:
+                self._count += 1
+                self._templates = None
+                self._read_item(self._to_mapping(item))
+        except Exception as error:
+            self._fail(item, error)
+
+    def _read_event(self, event: Event) -> None:
+        provider, output = self._provider, self._output
+        count = self._count = self._count + 1
+        if self._templates:
+            self._templates = None
+            self._backoff.missed(count)
+        chunks_before, provider.text_shortcut = output.count, None
+        items = parse_event(event, count)
+        for item in items:
+            if item is None:
+                provider.on_done()
+            else:
+                self._read_item(self._to_mapping(item))
+        shortcut = provider.text_shortcut
+        if shortcut and count >= self._backoff.next_try and len(items) == 1 and output.count == chunks_before + 1:
+            self._learn_templates(event, shortcut)
+
+    def _learn_templates(self, event: Event, shortcut: TextShortcut) -> None:
+        if text := getattr(self._output.last_chunk, "text", None):
+            self._templates = templates_of(event, text, shortcut)
+            self._backoff.tried(self._count, learned=self._templates is not None)
+
+    def _read_item(self, item: Fields) -> None:
+        if self._recognised:
+            self._provider.on_item(item)
+        else:
+            self._read_first_item(item)
+        may_be_error = "error" in item or "message" in item or "detail" in item or "errors" in item
+        if (may_be_error or item.get("type") == "error") and (error := find_error(item)):
+            raise error
+
+    def _read_first_item(self, item: Fields) -> None:
+        provider = self._provider
+        self._recognised = provider.recognises(item)
+        # Not for a user's own format, whose items may look like those of a built-in one.
+        if not self._recognised and type(provider) in BUILT_IN_READERS and (found := detect_reader(item)):
+            fix = f"Use {operator_call(found)}, or --from {found.name}"
+            raise ProviderError(f"This stream is in the {found.name} format, not {provider.name}. {fix}.")
+        if provider.rich and self._recognised:
+            self._output.send(RichOutput())
+        provider.on_item(item)
+        if provider.rich:
+            self._report_model()
+
+    def _fail(self, item: object, cause: Exception) -> None:
+        self.close(cause if isinstance(cause, EssesseyError) else self._unreadable_error(item, cause))
+
+    def _unreadable_error(self, item: object, cause: Exception) -> Exception:
+        error: Exception
+        if isinstance(item, Event | Mapping | tuple) or hasattr(item, "model_dump"):
+            error = ProviderError(
+                f"Item {self._count} of the stream does not have the shape of the {self._provider.name} format. "
+                "Pass the provider's response unchanged."
+            )
+        else:
+            fix = "Put decode_sse() before it" if isinstance(item, bytes) else "Pass an SDK's stream, dicts or Events"
+            error = PipelineError(f"{operator_call(type(self._provider))} cannot read {type(item).__name__}. {fix}.")
+        error.__cause__ = cause
+        return error
+
+    def on_input_end(self, error: Exception | None) -> None:
+        provider = self._provider
+        if error is not None:
+            return
+        if self._framing:
+            self._framing.close()
+        if not self._recognised:
+            raise ProviderError(f"The stream has no item in the {provider.name} format. Pass a streamed response.")
+        try:
+            provider.on_end()
+        except Exception as cause:  # it may be in an item that was held back
+            self._fail({}, cause)
+            return
+        if provider.stop_reason is None:
+            raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
+        # Sent last, since some providers give a reason and then go on, or fail.
+        wants_tools = self._output.has_pending_calls and provider.stop_reason == "end_turn"
+        self._output.send_finish("tool_use" if wants_tools else provider.stop_reason, provider.model)
+
+    def on_close(self, error: Exception | None) -> None:
+        self._templates = None
+        if error is not None:
+            self._output.flush_placeholder()
+            self._report_model()
+        self._output.disconnect()
+
+    def on_dispose(self) -> None:
+        self._output.disconnect()
+
+    def _report_model(self) -> None:
+        if self._provider.model and self._output.usage is None:
+            self._output.send_finish(None, self._provider.model)

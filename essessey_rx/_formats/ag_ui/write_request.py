@@ -1,0 +1,92 @@
+"""A history as the messages that an AG-UI client holds, for a page that is loaded anew."""
+
+from typing import Any
+
+from ..._model.chunks import Approval, Attachment
+from ..._model.conversation import User
+from ..._model.files import base64_text
+from ..._model.kinds import LIBRARY_KEY
+from ..._rules.calls import UniqueIds
+from ..._util.json import without_none
+from .._base.history import History, as_turn
+from .._base.messages import Message, json_copy
+from .._base.replay import replay
+from .read_request import MEDIA_PARTS
+from .write_stream import AgUiDialect
+
+
+def write_messages(history: History) -> list[Message]:
+    writer, runs = _ClientState(), UniqueIds()
+    for position, item in enumerate(history):
+        if isinstance(item, User):
+            is_text = len(item.parts) == 1 and isinstance(item.parts[0], str)
+            content = item.text if is_text else [*map(_part, item.parts)]
+            writer.add({"id": item.id or f"user-{position}", "role": "user", "content": content})
+        else:
+            turn = as_turn(item)
+            for payload in replay(turn, AgUiDialect(), runs.take(turn.id or f"assistant-{position}")):
+                writer.apply(payload)
+    return json_copy([message for group in writer.groups.values() for message in group])
+
+
+def _part(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    kind = part.media_type.partition("/")[0]
+    source = {
+        "type": "url" if part.url else "data",
+        "value": part.url or base64_text(part.data),
+        "mimeType": part.media_type,
+    }
+    return without_none(
+        type=kind if kind in MEDIA_PARTS else "document",
+        source=source,
+        metadata={"filename": part.name} if part.name else None,
+    )
+
+
+class _ClientState:
+    """Adds a stream's payloads up as the client does."""
+
+    def __init__(self) -> None:
+        self.groups: dict[object, list[Message]] = {}  # each message, followed by the results of its calls
+        self._calls: dict[str, tuple[Message, str]] = {}  # those with no result, each with its message's id
+
+    def add(self, message: Message) -> None:
+        self.groups[len(self.groups)] = [message]
+
+    def _message(self, id: str, role: str) -> Message:
+        return self.groups.setdefault(id, [{"id": id, "role": role}])[0]
+
+    def apply(self, payload: Any) -> None:
+        type = "" if isinstance(payload, Approval) else payload["type"]
+        if type.startswith(("TEXT_MESSAGE", "REASONING_MESSAGE")):
+            target = self._message(payload["messageId"], "assistant" if type.startswith("TEXT") else "reasoning")
+            target["content"] = target.get("content", "") + payload.get("delta", "")
+        elif type == "TOOL_CALL_START":
+            function = {"name": payload["toolCallName"], "arguments": ""}
+            target = {"id": payload["toolCallId"], "type": "function", "function": function}
+            self._message(payload["parentMessageId"], "assistant").setdefault("toolCalls", []).append(target)
+            self._calls[target["id"]] = target, payload["parentMessageId"]
+        elif type in ("TOOL_CALL_ARGS", "TOOL_CALL_END"):
+            target = self._calls[payload["toolCallId"]][0]
+            target["function"]["arguments"] += payload.get("delta", "")
+        elif type == "TOOL_CALL_RESULT" and payload["toolCallId"] in self._calls:
+            target = {
+                "id": payload["messageId"],
+                "role": "tool",
+                **{name: payload[name] for name in ("toolCallId", "content")},
+            }
+            call, parent = self._calls[payload["toolCallId"]]
+            if not payload.get("metadata", {}).get(LIBRARY_KEY, {}).get("isRunning"):
+                del self._calls[payload["toolCallId"]]
+            call.get("metadata", {}).pop("interrupt", None)
+            self.groups[parent].append(target)
+        else:
+            # The client keeps these beside its messages, so a page that is loaded anew has to take them from there.
+            for interrupt in payload.get("outcome", {}).get("interrupts", ()) if type == "RUN_FINISHED" else ():
+                if interrupt["toolCallId"] in self._calls:
+                    self._calls[interrupt["toolCallId"]][0].setdefault("metadata", {})["interrupt"] = interrupt
+            return
+        if "metadata" in payload:
+            target["metadata"] = target.get("metadata", {}) | payload["metadata"]

@@ -1,0 +1,123 @@
+"""A history as the `messages` of Bedrock's Converse API."""
+
+import re
+
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ToolResult
+from ..._model.conversation import User
+from ..._model.files import base64_bytes, base64_text
+from ..._model.kinds import TEXT, THINKING
+from ..._rules.calls import UniqueIds
+from ..._util.json import JsonText, parse_object, without_none
+from .._base.attachments import file_as_text, media_type_of
+from .._base.fields import Fields, as_text
+from .._base.history import Call, History, Piece, Reply, group_by_user_message
+from .._base.messages import Message, append_content, json_copy, trim_last_answer
+from .read_stream import SERVER_CALL, SIGNED_TEXT
+
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_FILES = {
+    **{f"image/{format}": ("image", format) for format in ("png", "jpeg", "gif", "webp")},
+    **{f"video/{format}": ("video", format) for format in ("mp4", "webm", "mpeg")},
+    "video/quicktime": ("video", "mov"),
+    "application/pdf": ("document", "pdf"),
+    "application/msword": ("document", "doc"),
+    "application/vnd.ms-excel": ("document", "xls"),
+    f"{_OFFICE}.wordprocessingml.document": ("document", "docx"),
+    f"{_OFFICE}.spreadsheetml.sheet": ("document", "xlsx"),
+}
+
+
+def write_messages(history: History) -> list[Message]:
+    """Bedrock wants the roles in turn, the user's first."""
+    messages: list[Message] = []
+    document_names = UniqueIds()
+    for replies, user in group_by_user_message(history, "bedrock"):
+        for reply in replies:
+            append_content(messages, "assistant", _assistant_blocks(reply))
+            append_content(messages, "user", [_result_block(call, result) for call, result in reply.results])
+        if user:
+            append_content(messages, "user", _user_blocks(user, document_names))
+    if messages and messages[0]["role"] == "assistant":
+        messages.insert(0, {"role": "user", "content": [{"text": "[The conversation begins.]"}]})
+    trim_last_answer(messages)
+    return _with_bytes(json_copy(messages))
+
+
+def _with_bytes(messages: list[Message]) -> list[Message]:
+    """boto3 takes bytes where the wire has base64, and would encode a string once more."""
+    for kind, block in (pair for message in messages for part in message["content"] for pair in part.items()):
+        if kind in ("image", "video", "document"):
+            block["source"]["bytes"] = base64_bytes(block["source"]["bytes"])
+        elif kind == "reasoningContent" and "redactedContent" in block:
+            block["redactedContent"] = base64_bytes(block["redactedContent"])
+    return messages
+
+
+def _assistant_blocks(reply: Reply) -> list[Message]:
+    blocks = [block for piece, call in reply for block in _blocks(piece, call)]
+    server_calls = {block["toolUse"]["toolUseId"] for block in blocks if "type" in block.get("toolUse", ())}
+    finished = server_calls & {block["toolResult"]["toolUseId"] for block in blocks if "toolResult" in block}
+
+    def is_orphan(block: Message) -> bool:
+        tool = block.get("toolResult") or block.get("toolUse", {})
+        return ("toolResult" in block or "type" in tool) and tool["toolUseId"] not in finished
+
+    blocks = [block for block in blocks if not is_orphan(block)]
+    while blocks and "reasoningContent" in blocks[-1]:
+        blocks.pop()
+    return blocks
+
+
+def _blocks(piece: Piece, call: Call | None) -> list[Message]:
+    blocks: list[Message] = []
+    if call:
+        blocks.append({"toolUse": {"toolUseId": call.id, "name": call.plain_name, "input": call.input}})
+    elif piece.type == TEXT.name:
+        blocks.append({"text": piece.text})
+    if signatures := piece.of_kind(SIGNATURE):  # Claude refuses thinking with none, and other models refuse all
+        signed = next((data["text"] for data in piece.of_kind(SIGNED_TEXT)), None)  # a client has it blank
+        text = as_text(signed) or (piece.text if piece.type == THINKING.name else "")
+        blocks.append({"reasoningContent": {"reasoningText": {"text": text, "signature": as_text(signatures[0])}}})
+    return blocks + [_rebuilt_block(whole) for whole in piece.of_kind(WHOLE_BLOCK)]
+
+
+def _rebuilt_block(whole: Fields) -> Message:
+    """Built anew from the fields that a model gives, so that a client can slip in no other."""
+    if call := whole.get("toolUse"):
+        given = {name: as_text(call[name]) for name in ("toolUseId", "name")}
+        return {"toolUse": {**given, "input": {**call["input"]}, "type": SERVER_CALL}}
+    if result := whole.get("toolResult"):
+        given = {name: as_text(result[name]) for name in ("toolUseId", "type", "status") if name in result}
+        parts = [{"json": p["json"]} if "json" in p else {"text": as_text(p.get("text"))} for p in result["content"]]
+        return {"toolResult": {**given, "content": parts}}
+    return {"reasoningContent": {"redactedContent": as_text(whole["reasoningContent"]["redactedContent"])}}
+
+
+def _result_block(call: Call, result: ToolResult) -> Message:
+    value = parse_object(result.content) if isinstance(result.content, JsonText) else None
+    text = result.content if result.content.strip() else "(nothing)"
+    content = {"text": text} if value is None else {"json": value}
+    return {
+        "toolResult": without_none(toolUseId=call.id, content=[content], status="error" if result.is_error else None)
+    }
+
+
+def _user_blocks(user: User, document_names: UniqueIds) -> list[Message]:
+    blocks = [_user_block(part, document_names) for part in user.parts]
+    if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
+        blocks.append({"text": "[See the attached file.]"})  # a document must come with text
+    return blocks
+
+
+def _user_block(part: str | Attachment, names: UniqueIds) -> Message:
+    if isinstance(part, str):
+        return {"text": part}
+    # Never by its URL: Bedrock would read one in S3 with the server's own rights.
+    if not (part.data and media_type_of(part) in _FILES):
+        return {"text": file_as_text(part)}
+    kind, format = _FILES[media_type_of(part)]
+    block = {"format": format, "source": {"bytes": base64_text(part.data)}}
+    if kind == "document":
+        name = " ".join(re.findall(r"[A-Za-z0-9()\[\]-]+", part.name))[:100].strip() or "document"
+        block["name"] = names.take(name).replace("_", " - ")
+    return {kind: block}

@@ -1,0 +1,72 @@
+"""A history as the `input` of Gemini's Interactions API."""
+
+from ..._model.chunks import SIGNATURE, Attachment, ToolResult
+from ..._model.files import base64_text
+from ..._model.kinds import FILE, TEXT, THINKING
+from ..._util.json import without_none
+from .._base.attachments import file_as_text, media_type_of
+from .._base.fields import as_text
+from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.messages import Message, json_copy
+from ..gemini.write_request import NOT_SIGNED
+from .read_stream import MEDIA_TYPES, SERVER_STEP, WHOLE_STEP
+
+
+def write_messages(history: History) -> list[Message]:
+    steps: list[Message] = []
+    for replies, user in group_by_user_message(history, "gemini-interactions", takes_file_back=lambda _: True):
+        for reply in replies:
+            output = _model_steps(reply)
+            # Gemini checks signatures only after the last user message.
+            if reply.calls and user is None and not any(step.get("signature") for step in output):
+                steps.append({"type": "thought", "signature": NOT_SIGNED})
+            steps += output + [_result_step(call, result) for call, result in reply.results]
+        if user:
+            steps.append({"type": "user_input", "content": [_content(part) for part in user.parts]})
+    return json_copy(steps)
+
+
+def _model_steps(reply: Reply) -> list[Message]:
+    steps = [step for piece, call in reply for step in _steps_of(piece, call)]
+    server_steps = [step for step in steps if SERVER_STEP.fullmatch(step["type"])]
+    finished = {step.get("id") for step in server_steps} & {step.get("call_id") for step in server_steps} - {None}
+    steps = [s for s in steps if not SERVER_STEP.fullmatch(s["type"]) or (s.get("call_id") or s.get("id")) in finished]
+    return steps if any(step["type"] != "thought" for step in steps) else []
+
+
+def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
+    steps: list[Message] = []
+    if call:
+        signature = next((as_text(data["signature"]) for data in piece.of_kind("tool_call")), None)
+        steps.append(
+            without_none(type="function_call", id=call.id, name=call.name, arguments=call.input, signature=signature)
+        )
+    elif piece.type in (TEXT.name, FILE.name):
+        output = piece.text if piece.type == TEXT.name else attachment_of(piece)
+        steps.append({"type": "model_output", "content": [_content(output)]})
+    summary = [{"type": "text", "text": piece.text}] if piece.type == THINKING.name else None
+    for data in piece.data:
+        if data.kind == SIGNATURE and data.data:  # a thought with none is refused
+            steps.append(without_none(type="thought", signature=as_text(data.data), summary=summary))
+            summary = None
+        elif data.kind == WHOLE_STEP and SERVER_STEP.fullmatch(data.data["type"]):
+            steps.append(data.data)
+    return steps
+
+
+def _result_step(call: Call, result: ToolResult) -> Message:
+    content = [{"type": "text", "text": result.content or "(nothing)"}]
+    return without_none(
+        type="function_result", call_id=call.id, name=call.name, result=content, is_error=result.is_error or None
+    )
+
+
+def _content(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    media_type = media_type_of(part)
+    kind = "document" if media_type == "application/pdf" else media_type.partition("/")[0]
+    if kind not in MEDIA_TYPES or media_type.startswith(("image/svg", "document/")):
+        return {"type": "text", "text": file_as_text(part)}
+    where = {"uri": part.url} if part.url else {"data": base64_text(part.data)}
+    return without_none(type=kind, mime_type=None if media_type.endswith("*") else media_type, **where)

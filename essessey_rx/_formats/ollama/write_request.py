@@ -1,0 +1,48 @@
+"""A history as the `messages` of Ollama's /api/chat."""
+
+import re
+
+from ..._model.chunks import Attachment
+from ..._model.conversation import User
+from ..._model.files import base64_text
+from ..._model.kinds import TEXT, THINKING
+from ..._util.json import without_none
+from .._base.attachments import file_as_text
+from .._base.history import History, Reply, group_by_user_message
+from .._base.messages import Message, json_copy
+from .read_stream import OWN_THINKING
+
+# The package takes a string that names a file for that file. No base64 that starts as these images do can name one.
+_IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP", re.DOTALL)
+
+
+def write_messages(history: History) -> list[Message]:
+    messages: list[Message] = []
+    for replies, user in group_by_user_message(history, "ollama"):
+        for reply in replies:
+            messages += _assistant(reply)
+            messages += [
+                {"role": "tool", "content": result.content, "tool_name": call.name, "tool_call_id": call.id}
+                for call, result in reply.results
+            ]
+        if user:
+            messages.append(_user(user))
+    return json_copy(messages)
+
+
+def _assistant(reply: Reply) -> list[Message]:
+    text = reply.text_of(TEXT)
+    thinking = reply.text_of(THINKING) if reply.data_of(OWN_THINKING) else ""
+    calls = [{"id": call.id, "function": {"name": call.name, "arguments": call.input}} for call in reply.calls.values()]
+    more = without_none(thinking=thinking or None, tool_calls=calls or None)
+    return [{"role": "assistant", "content": text, **more}] if text or calls else []
+
+
+def _user(user: User) -> Message:
+    texts, images = [], []
+    for part in user.parts:
+        if isinstance(part, Attachment) and _IMAGE.match(part.data):
+            images.append(base64_text(part.data))
+        else:
+            texts.append(part if isinstance(part, str) else file_as_text(part))
+    return without_none(role="user", content="\n\n".join(texts), images=images or None)

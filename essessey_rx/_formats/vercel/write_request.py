@@ -1,0 +1,96 @@
+"""A history as the messages that `useChat` holds, for a page that is loaded anew."""
+
+from typing import Any
+
+from ..._model.chunks import Approval, Attachment
+from ..._model.conversation import User
+from ..._model.files import url_of
+from ..._model.kinds import block_kind
+from ..._model.turn import Turn
+from ..._rules.calls import UniqueIds
+from ..._util.json import without_none
+from .._base.history import History, as_turn
+from .._base.messages import Message, json_copy
+from .._base.replay import replay
+from .write_stream import PROSE_PARTS, VercelDialect
+
+
+def write_messages(history: History) -> list[Message]:
+    messages: list[Message] = []
+    writer, ids = None, UniqueIds()
+    for position, item in enumerate(history):
+        if isinstance(item, User):
+            messages.append({"id": item.id or f"user-{position}", "role": "user", "parts": [*map(_part, item.parts)]})
+            writer = None
+            continue
+        turn = as_turn(item)
+        if writer is None or not writer.goes_on_with(turn):
+            messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
+            writer = _ClientState(messages[-1])
+        for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
+            writer.apply(payload)
+    return json_copy(messages)
+
+
+def _part(part: str | Attachment) -> Message:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return without_none(type="file", mediaType=part.media_type, url=url_of(part), filename=part.name or None)
+
+
+class _ClientState:
+    """Adds a stream's payloads up as the client does."""
+
+    def __init__(self, message: Message) -> None:
+        self._message, self._parts = message, message["parts"]
+        self._prose: Message = {}
+        self._by_id: dict[object, Message] = {}
+
+    def goes_on_with(self, turn: Turn) -> bool:
+        """A result can only be in the message of its call."""
+        if turn.id in ("", self._message["id"]):
+            return True
+        calls = {block.id for block in turn.blocks if block_kind(block.type).is_call}
+        return any(block.id in self._by_id and block.id not in calls for block in turn.blocks)
+
+    def apply(self, payload: Any) -> None:
+        if isinstance(payload, Approval):
+            answer = without_none(id=payload.id, approved=payload.approved, reason=payload.reason or None)
+            state = "approval-requested" if payload.approved is None else "approval-responded"
+            self._by_id.get(payload.call_id, {}).update(state=state, approval=answer)
+            return
+        type = payload["type"]
+        kind, _, phase = type.partition("-")
+        if kind in PROSE_PARTS.values():
+            self._apply_to_prose(kind, phase, payload)
+        elif kind == "tool":
+            self._apply_to_tool(phase, payload)
+        elif type == "start-step":
+            self._parts.append({"type": "step-start"})
+        elif kind == "data" and "id" in payload and (type, payload["id"]) in self._by_id:
+            self._by_id[type, payload["id"]].update(payload)
+        elif kind in ("data", "source", "file"):
+            self._parts.append(self._by_id.setdefault((type, payload["id"]), payload) if "id" in payload else payload)
+        elif "messageMetadata" in payload:
+            self._message.setdefault("metadata", {}).update(payload["messageMetadata"])
+
+    def _apply_to_prose(self, kind: str, phase: str, payload: Message) -> None:
+        if phase == "start":
+            self._prose = {"type": kind, "text": "", "state": "done"}
+            self._parts.append(self._prose)
+        self._prose["text"] += payload.get("delta", "")
+        self._prose.update(without_none(providerMetadata=payload.get("providerMetadata")))
+
+    def _apply_to_tool(self, phase: str, payload: Message) -> None:
+        id = payload["toolCallId"]
+        if phase == "input-start":
+            self._by_id[id] = {"type": f"tool-{payload['toolName']}", "toolCallId": id}
+            self._parts.append(self._by_id[id])
+        part, metadata = self._by_id.get(id, {}), payload.get("providerMetadata")
+        part.update({name: payload[name] for name in ("providerExecuted", "output", "errorText") if name in payload})
+        if phase == "input-available":
+            part.update(without_none(state=phase, input=payload["input"], callProviderMetadata=metadata))
+        elif phase == "input-error":
+            part.update(without_none(state="output-error", rawInput=payload["input"], resultProviderMetadata=metadata))
+        elif phase.startswith("output"):
+            part.update(without_none(state=phase, resultProviderMetadata=metadata))
