@@ -1,4 +1,4 @@
-"""Text that is changed on its way, from chunks to chunks."""
+"""`rewrite()`: changes text while it is still chunks, before the block operators."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
@@ -12,15 +12,16 @@ from .._engine.loops import as_failure
 from .._engine.pipeline import Operator, Step, async_step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Text, Thinking
-from .._rules.chunk_rewriting import ChunkRewriter, Rewriting, check_rewriter
+from .._rules.chunk_rewriting import ChunkRewriting
+from .._rules.rewriter import ChunkRewriter, check_rewriter, step_name
 
-_Make = Callable[[], ChunkRewriter]
+_Factory = Callable[[], ChunkRewriter]
 
 
 class _RewriteStage(Stage):
-    def __init__(self, make: _Make, takes: type[Text | Thinking], out: Stage | Tail) -> None:
+    def __init__(self, factory: _Factory, takes: type[Text | Thinking], out: Stage | Tail) -> None:
         super().__init__(out)
-        self._rewriting = Rewriting(make, takes)
+        self._rewriting = ChunkRewriting(factory, takes)
 
     def handle(self, item: Any) -> None:
         self._send_all(self._rewriting.feed(item))
@@ -34,8 +35,12 @@ class _RewriteStage(Stage):
                 self.send(chunk)
 
 
-async def _rewritten(make: _Make, takes: type[Text | Thinking], items: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
-    rewriting, has_ended, failure = Rewriting(make, takes), False, None
+async def _rewrite_async(
+    factory: _Factory, takes: type[Text | Thinking], items: AsyncIterator[Any]
+) -> AsyncGenerator[Any, None]:
+    """`_RewriteStage` for a rewriter with async methods. If the source fails, buffered text is still flushed."""
+    rewriting = ChunkRewriting(factory, takes)
+    has_ended, source_error = False, None
     while not has_ended:
         try:
             results = rewriting.feed(await anext(items))
@@ -43,7 +48,7 @@ async def _rewritten(make: _Make, takes: type[Text | Thinking], items: AsyncIter
             raise
         except BaseException as error:
             has_ended, results = True, rewriting.flush()
-            failure = None if isinstance(error, StopAsyncIteration) else as_failure(error)
+            source_error = None if isinstance(error, StopAsyncIteration) else as_failure(error)
         try:
             for result in results:
                 if isinstance(result, AsyncIterable):
@@ -57,25 +62,25 @@ async def _rewritten(make: _Make, takes: type[Text | Thinking], items: AsyncIter
                     for chunk in rewriting.chunks_in(await result if isinstance(result, Awaitable) else result):
                         yield chunk
         except Exception:
-            if failure is None:  # which is the cause, if there is one
+            if source_error is None:  # otherwise the source's error is the cause, and is raised below
                 raise
-    if failure is not None:
-        raise failure
+    if source_error is not None:
+        raise source_error
 
 
-def waits(function: object) -> bool:
+def is_async_callable(function: object) -> bool:
     return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in (function, type(function).__call__))
 
 
-def _has_async_method(make: _Make) -> bool:
-    maker: Any = make.func if isinstance(make, partial) else make
-    if not isclass(maker):
-        with suppress(Exception):  # it will fail again in the run, where that can be told
-            maker = make()
-    return any(waits(getattr(maker, method, None)) for method in ("write", "flush"))
+def _has_async_method(factory: _Factory) -> bool:
+    class_or_instance: Any = factory.func if isinstance(factory, partial) else factory
+    if not isclass(class_or_instance):
+        with suppress(Exception):  # it will fail again in the run, which can report it
+            class_or_instance = factory()
+    return any(is_async_callable(getattr(class_or_instance, method, None)) for method in ("write", "flush"))
 
 
-def rewrite(rewriter: _Make, *, takes: type[Text | Thinking] = Text) -> Operator[Chunk]:
+def rewrite(rewriter: _Factory, *, takes: type[Text | Thinking] = Text) -> Operator[Chunk]:
     """Pass text through a class with `write(text)` and `flush()`, before the block operators. Any number chain.
 
     'a s'    'k-1 b'    ~hm       |
@@ -83,7 +88,8 @@ def rewrite(rewriter: _Make, *, takes: type[Text | Thinking] = Text) -> Operator
 
     Each block gets a new instance. Its methods may be async, and return or yield text or any chunk.
     """
-    name = check_rewriter("rewrite", rewriter, takes)
+    check_rewriter("rewrite", rewriter, takes)
+    name = step_name(rewriter, "rewrite")
     if _has_async_method(rewriter):
-        return Operator(async_step(name, partial(_rewritten, rewriter, takes)))
+        return Operator(async_step(name, partial(_rewrite_async, rewriter, takes)))
     return Operator(Step(name, partial(_RewriteStage, rewriter, takes)))

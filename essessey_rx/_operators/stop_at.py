@@ -8,7 +8,7 @@ from typing import Any
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, StopReason, Text
-from .._rules.chunk_rewriting import Rewriting
+from .._rules.chunk_rewriting import ChunkRewriting
 from .._rules.early_stop import Unfinished
 from .._util.errors import PipelineError
 
@@ -44,7 +44,7 @@ class _StopAt(Stage):
     def __init__(self, sequences: tuple[str, ...], out: Stage | Tail) -> None:
         super().__init__(out)
         self._search, self._unfinished = _Search(sequences), Unfinished()
-        self._rewriting = Rewriting(lambda: self._search, Text)
+        self._rewriting = ChunkRewriting(lambda: self._search, Text)
 
     def handle(self, item: Any) -> None:
         if self._send_until_found(self._rewriting.feed(item)):

@@ -9,95 +9,92 @@ from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.kinds import TEXT, THINKING
-from .._rules.chunk_rewriting import BLOCK_TYPES, MOST_WAITING_NOTES, check_rewriter
+from .._rules.lines import MAX_LINE, AsyncLineRewriter, check_line_settings
 from .._rules.misplaced import too_late
 from .._rules.numbering import Numbering, is_content
-from .._rules.text_blocks import (
-    MAX_LINE,
-    AwaitedLines,
-    LineBlock,
-    Rewriter,
-    RewrittenBlock,
-    TextBlock,
-    check_line_settings,
-)
-from .rewrite import rewrite, waits
+from .._rules.pending_notes import PendingNotes, thinking_end_kind
+from .._rules.rewriter import BLOCK_TYPES, Rewriter, check_rewriter, step_name
+from .._rules.text_blocks import LineBlock, RewrittenBlock, TextBlock
+from .rewrite import is_async_callable, rewrite
 
 _MakeBlock = Callable[[Numbering], TextBlock | RewrittenBlock]
 
 
-class _BlockStage(NumberedStage):
+class _TextBlockStage(NumberedStage):
+    """Turns the chunks of one class, Text or Thinking, into blocks, and forwards everything else."""
+
     def __init__(self, takes: type[Text | Thinking], make: _MakeBlock, out: Stage | Tail) -> None:
         super().__init__(out)
         self._takes, self._block = takes, make(self.numbering)
-        self._others = (Thinking,) if takes is Text else (Text, str)
-        self._writing = False  # text has come since the block was last closed or sealed
-        self._sealed = False  # a signature fits the thinking before it, so the block takes no more
-        self._waiting: list[Citation | ProviderData] = []  # for a block whose rewriter holds all of it so far
+        self._other_text_types = (Thinking,) if takes is Text else (Text, str)
+        self._in_block = False  # from the first chunk on, even while a rewriter buffers all of the text
+        self._is_signed = False  # a signature covers the thinking before it, so more needs a new block
+        self._notes = PendingNotes()
 
     def on_next(self, item: Any) -> None:
-        # Every token passes here, so this does the work of `handle` and saves its call.
+        # Every token passes here, so this overrides `on_next` to save the call to `handle`.
         if self.ended:
             return
         try:
             kind = type(item)
-            if kind is self._takes and self._writing:
+            if kind is self._takes and self._in_block and not self._is_signed:
                 self._block.write(item.text)
-            elif kind in self._others and not (self._writing or self._sealed):
+            elif kind in self._other_text_types and not self._in_block:
                 self.send(item)
             elif isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
-                if self._sealed:
-                    self.on_input_end(None)
-                self._writing = True
+                if self._is_signed:
+                    self._end_block()
+                self._in_block = True
                 self._block.write(item if isinstance(item, str) else item.text)
-            elif (self._writing or self._sealed) and isinstance(item, (Citation, ProviderData)):
-                self._tie(item)
+            elif self._in_block and isinstance(item, (Citation, ProviderData)):
+                self._add_note(item)
             else:
-                if (self._writing or self._sealed) and is_content(item):
-                    self.on_input_end(None)
+                if self._in_block and is_content(item):
+                    self._end_block()
                 if kind is ContentBlockStart and isinstance(self._block, RewrittenBlock):
-                    self._refuse_own(item)
+                    self._reject_block_to_rewrite(item)
                 self.numbering.relay(item)
         except Exception as error:
             self.close(error)
 
-    def _tie(self, note: Citation | ProviderData) -> None:
-        """Send a note inside the block whose text came just before it."""
-        kind = note.kind if isinstance(note, ProviderData) and self._takes is Thinking else None
-        if kind == SIGNATURE and self._sealed:  # that of a further block, with no text
-            self.on_input_end(None)
+    def on_input_end(self, error: Exception | None) -> None:
+        if self._in_block:
+            self._end_block()
+
+    def _add_note(self, note: Citation | ProviderData) -> None:
+        """Send the note inside the current block. It waits if a rewriter has kept that block from starting."""
+        end_kind = thinking_end_kind(note, self._takes)
+        if end_kind == SIGNATURE and self._is_signed:  # a second one signs another block, which has no text
+            self._end_block()
             self.send(note)
             return
-        self._waiting.append(note)
-        if kind == WHOLE_BLOCK:
-            self.on_input_end(None)
-        elif kind == SIGNATURE:
-            self._writing, self._sealed = False, True
+        self._notes.add(note)
+        if end_kind == WHOLE_BLOCK:
+            self._end_block()
+        elif end_kind == SIGNATURE:
+            self._is_signed = True
             self._block.flush()
-        if self._block.started or self._sealed or len(self._waiting) > MOST_WAITING_NOTES:
-            self._release()
+        if self._block.started or self._is_signed or self._notes.is_full:
+            self._send_notes()
 
-    def _release(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for note in waiting:
+    def _send_notes(self) -> None:
+        for note in self._notes.take():
             self.send(note)
 
-    def _refuse_own(self, start: ContentBlockStart) -> None:
+    def _end_block(self) -> None:
+        self._in_block = self._is_signed = False
+        if self._notes:
+            self._block.flush()
+            self._send_notes()
+        self._block.close()
+
+    def _reject_block_to_rewrite(self, start: ContentBlockStart) -> None:
         if start.type == BLOCK_TYPES[self._takes]:
             raise too_late(start.type)
 
-    def on_input_end(self, error: Exception | None) -> None:
-        if not (self._writing or self._sealed):
-            return
-        self._writing = self._sealed = False
-        if self._waiting:
-            self._block.flush()
-            self._release()
-        self._block.close()
-
 
 def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Chunk | BlockEvent]:
-    return Operator(Step(name, partial(_BlockStage, takes, make)))
+    return Operator(Step(name, partial(_TextBlockStage, takes, make)))
 
 
 def text_block() -> Operator[Chunk | BlockEvent]:
@@ -128,8 +125,8 @@ def line_block(
     """
     check_line_settings(transform, max_line)
     function = cast(Any, transform)
-    if waits(transform):
-        return Operator(Step("line_block", wrap=rewrite(partial(AwaitedLines, function, max_line)) | text_block()))
+    if is_async_callable(transform):
+        return Operator(Step("line_block", wrap=rewrite(partial(AsyncLineRewriter, function, max_line)) | text_block()))
     return _operator("line_block", Text, lambda numbering: LineBlock(numbering, function, max_line))
 
 
@@ -140,5 +137,6 @@ def block_operator(
 
     Each block gets a new instance. Both methods return, or yield, the text to send, so `write` may hold some back.
     """
-    name = check_rewriter("block_operator", rewriter, takes)
+    check_rewriter("block_operator", rewriter, takes)
+    name = step_name(rewriter, "block_operator")
     return _operator(name, takes, lambda numbering: RewrittenBlock(numbering, BLOCK_TYPES[takes], rewriter))

@@ -6,11 +6,11 @@ from typing import Any
 
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
-from .._model.chunks import Chunk, Finish, Text, Thinking
+from .._model.chunks import Chunk, Text, Thinking
 from .._model.events import ContentBlockStart
 from .._rules.markdown import Code
 from .._rules.misplaced import too_late
-from .._rules.numbering import is_content
+from .._rules.numbering import ends_text
 from .._util.errors import PipelineError
 
 _LONGEST_SPAN = 256  # how far past a tag the backtick that quotes it is looked for
@@ -35,7 +35,7 @@ class _ThinkTags(Stage):
             return
         if isinstance(item, ContentBlockStart) and item.type == "text":
             raise too_late("text")
-        if is_content(item) or (isinstance(item, Finish) and item.stop_reason):
+        if ends_text(item):
             self.on_input_end(None)
         self.send(item)
 

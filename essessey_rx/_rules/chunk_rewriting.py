@@ -1,113 +1,77 @@
-"""Chunks through a rewriter of the user's, with no I/O: the caller awaits whatever the rewriter's methods give."""
+"""Runs a stream of chunks through a user's rewriter. There is no I/O here: the caller awaits async results."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from inspect import iscoroutine
 from math import inf
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
-from .._model.chunks import (
-    CUT_OFF_REASONS,
-    SIGNATURE,
-    WHOLE_BLOCK,
-    Chunk,
-    Citation,
-    EndBlock,
-    Finish,
-    ProviderData,
-    Text,
-    Thinking,
-)
+from .._model.chunks import CUT_OFF_REASONS, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
 from .._model.events import ContentBlockStart
-from .._model.kinds import TEXT, THINKING
 from .._util.errors import PipelineError
-from .._util.unicode import fix_surrogates, join_surrogates
 from .misplaced import too_late
-from .numbering import is_content
+from .numbering import ends_text, is_content
+from .pending_notes import PendingNotes, thinking_end_kind
+from .rewriter import BLOCK_TYPES, ChunkRewriter, RewriterRunner, reject_async
 
-BLOCK_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
-MOST_WAITING_NOTES = 1024  # past that they go ahead of their text
 _DECLARE_ASYNC = "Declare the method with `async def`, and give rewrite() the class or a functools.partial of it."
 
-_Pieces: TypeAlias = str | Chunk | Iterable[str | Chunk]
-_Result: TypeAlias = _Pieces | Awaitable[_Pieces] | AsyncIterable[str | Chunk]
+
+class _PassThrough(list[Any]):
+    """A result that is ours and not the rewriter's, so `chunks_in` yields its items unchecked."""
 
 
-class ChunkRewriter(Protocol):
-    """Changes one block's text, and may hold some back until a later `write`, or `flush`."""
+class ChunkRewriting:
+    """`feed` and `flush` yield results. Pass each through `chunks_in` before asking for the next.
 
-    def write(self, text: str, /) -> _Result: ...
+    We cannot see what a rewriter buffers, so it is estimated as the characters written less those returned.
+    A note is sent once the text that came before it seems to have left that buffer.
+    """
 
-    def flush(self) -> _Result: ...
-
-
-def check_rewriter(operator: str, rewriter: object, takes: object) -> str:
-    """Gives the name of the step."""
-    if takes not in BLOCK_TYPES or not callable(rewriter):
-        raise PipelineError(f"{operator}() needs a class, not an instance, and takes=Text or takes=Thinking.")
-    name = getattr(rewriter, "__name__", "")
-    return name if name.isidentifier() else operator
-
-
-def refuse_async(result: object, fix: str) -> None:
-    if iscoroutine(result):
-        result.close()
-    if isinstance(result, Awaitable | AsyncIterable):
-        raise PipelineError(f"A function of yours gave {type(result).__name__}, where nothing can wait for it. {fix}")
-
-
-class Rewriting:
-    """`feed` and `flush` give results. Each must go through `chunks_in` before the next is asked for."""
-
-    def __init__(self, make: Callable[[], ChunkRewriter], takes: type[Text | Thinking]) -> None:
-        self._make, self._takes = make, takes
-        self._rewriter: ChunkRewriter | None = None
-        self._half = ""
-        self._owed: float = 0  # characters taken less those given, which is all that we can know of what is held back
-        self._has_given = False  # any text, of this block
-        self._stop_reason: str | None = None  # the rewriter's own
-        self._notes: list[Citation | ProviderData] = []
-        self._owed_after_notes = 0  # the part of `_owed` that came after the latest of them
+    def __init__(self, factory: Callable[[], ChunkRewriter], takes: type[Text | Thinking]) -> None:
+        self._runner, self._takes = RewriterRunner(factory), takes
+        self._notes = PendingNotes()
+        self._buffered: float = 0
+        self._written_since_note = 0
+        self._block_has_output = False
+        self._stop_reason: str | None = None  # from a Finish that the rewriter returned
 
     def feed(self, item: Any) -> Iterator[Any]:
         if isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
-            text, self._half = join_surrogates(self._half, item if isinstance(item, str) else item.text)
-            if text:
-                yield self._write(text)
+            if text := self._runner.whole_characters(item if isinstance(item, str) else item.text):
+                self._buffered += len(text)
+                self._written_since_note += len(text)
+                yield self._runner.write(text)
         elif isinstance(item, ContentBlockStart) and item.type == BLOCK_TYPES[self._takes]:
             raise too_late(item.type)
-        elif is_content(item) or (isinstance(item, Finish) and item.stop_reason):
+        elif ends_text(item):
             yield from self.flush()
             if self._stop_reason and isinstance(item, Finish) and item.stop_reason not in CUT_OFF_REASONS:
                 item = replace(item, stop_reason=self._stop_reason)
-            yield _AsItCame([item])
-        elif isinstance(item, Citation | ProviderData) and self._rewriter is not None:
-            self._notes.append(item)
-            self._owed_after_notes = 0
-            if self._takes is Thinking and isinstance(item, ProviderData) and item.kind in (SIGNATURE, WHOLE_BLOCK):
+            yield _PassThrough([item])
+        elif isinstance(item, Citation | ProviderData) and self._runner.has_rewriter:
+            self._notes.add(item)
+            self._written_since_note = 0
+            if thinking_end_kind(item, self._takes):
                 yield from self.flush()
         else:
-            yield _AsItCame([item])
-        if self._notes and (self._owed <= self._owed_after_notes or len(self._notes) > MOST_WAITING_NOTES):
+            yield _PassThrough([item])
+        if self._notes and (self._buffered <= self._written_since_note or self._notes.is_full):
             yield self.take_notes()
 
     def flush(self) -> Iterator[Any]:
-        if self._half:
-            half, self._half = self._half, ""
-            yield self._write(fix_surrogates(half))
-        if self._rewriter is not None:
-            rewriter, self._rewriter = self._rewriter, None
-            yield rewriter.flush()
+        yield from self._runner.flush()
+        if self._notes:
             yield self.take_notes()
-            self._owed, self._has_given = 0, False
+        self._buffered, self._block_has_output = 0, False
 
     def chunks_in(self, result: Any) -> Iterator[Any]:
-        if type(result) is _AsItCame:
+        if type(result) is _PassThrough:
             yield from result
             return
         if type(result) is not str:
-            refuse_async(result, _DECLARE_ASYNC)
-        for piece in result if isinstance(result, Iterable) and not isinstance(result, str) else [result]:
+            reject_async(result, _DECLARE_ASYNC)
+        pieces = result if isinstance(result, Iterable) and not isinstance(result, str) else [result]
+        for piece in pieces:
             if not isinstance(piece, str | Chunk):
                 raise PipelineError(
                     f"write() and flush() must return or yield str or chunks, not {type(piece).__name__}."
@@ -116,28 +80,25 @@ class Rewriting:
             if isinstance(chunk, self._takes):
                 if not chunk.text:
                     continue
-                # Once it has added text, the count says nothing, so notes wait for the end of the block.
-                self._owed = self._owed - len(chunk.text) if len(chunk.text) <= self._owed else inf
-                self._has_given = True
+                self._count_output(len(chunk.text))
             elif isinstance(chunk, Finish):
                 self._stop_reason = chunk.stop_reason or self._stop_reason
-            elif self._has_given and is_content(chunk):  # it ends the block that the notes belong to
+            elif self._block_has_output and is_content(chunk):  # it ends the block that the notes belong to
                 yield from self.take_notes()
-                self._has_given = False
+                self._block_has_output = False
             yield chunk
 
     def take_notes(self) -> list[Any]:
-        notes, self._notes = self._notes, []
-        # With their text gone, they must not join the block that was open before it.
-        return _AsItCame([EndBlock(), *notes] if notes and not self._has_given else notes)
+        notes = self._notes.take()
+        if notes and not self._block_has_output:
+            # The rewriter removed their text, and they must not join the block that was open before it.
+            return _PassThrough([EndBlock(), *notes])
+        return _PassThrough(notes)
 
-    def _write(self, text: str) -> Any:
-        if self._rewriter is None:
-            self._rewriter = self._make()
-        self._owed += len(text)
-        self._owed_after_notes += len(text)
-        return self._rewriter.write(text)
-
-
-class _AsItCame(list[Any]):
-    """Items that only pass through."""
+    def _count_output(self, length: int) -> None:
+        self._block_has_output = True
+        if length <= self._buffered:
+            self._buffered -= length
+        else:
+            # The rewriter adds text, so the estimate is useless. Notes now wait for the end of the block.
+            self._buffered = inf

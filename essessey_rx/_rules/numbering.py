@@ -30,6 +30,11 @@ def is_content(item: object) -> bool:
     return not isinstance(item, _NO_CONTENT)
 
 
+def ends_text(item: object) -> bool:
+    """Whether an operator that buffers text must flush it before this item: other content, or the response's end."""
+    return is_content(item) or (isinstance(item, Finish) and bool(item.stop_reason))
+
+
 class Downstream(Protocol):
     @property
     def on_next(self) -> Callable[[Any], object]: ...

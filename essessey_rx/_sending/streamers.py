@@ -6,8 +6,9 @@ from typing import Self
 
 from .._model.events import ContentBlockStart, ContentBlockStop, Write
 from .._model.kinds import TEXT, THINKING
+from .._rules.lines import MAX_LINE, check_line_settings
 from .._rules.numbering import Numbering
-from .._rules.text_blocks import MAX_LINE, LineBlock, RewrittenBlock, TextBlock, check_line_settings
+from .._rules.text_blocks import LineBlock, RewrittenBlock, TextBlock
 from .channel import Channel
 from .publisher import Publisher, channel_of
 
