@@ -12,9 +12,9 @@ _MOVED = {
     "_sinks": "_sending.sinks",
     "_turn": "_model.turn",
     "_usage": "_model.usage",
-    "_serving": "_sending.serving",
+    "_serving": "_sending.store_errors",
     "_runs": "_sending",
-    "_runs.serving": "_sending.serving",
+    "_runs.serving": "_sending.store_errors",
 }
 
 

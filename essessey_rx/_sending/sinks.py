@@ -33,7 +33,10 @@ def drain_of(sink: object) -> Drain | None:
 
 
 class FlushingSink:
-    """A sink whose `drain` costs more than backpressure needs. A run waits for `keep_up` between items instead."""
+    """A sink whose `drain` waits for delivery, which is too slow to do for each item.
+
+    Between items a run awaits `keep_up`, which only applies backpressure. It awaits `drain` at the end.
+    """
 
     def __init__(self, keep_up: Drain | None) -> None:
         self._keep_up = keep_up
@@ -42,8 +45,9 @@ class FlushingSink:
 def keep_up_of(sink: object) -> Drain | None:
     """What to wait for between items. `drain_of` is for the end."""
     drain = drain_of(sink)
-    is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")  # a subclass's own drain may do more
-    return sink._keep_up if isinstance(sink, FlushingSink) and is_ours else drain
+    # A user's subclass may override `drain` to do more, and then `keep_up` cannot stand in for it.
+    drain_is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")
+    return sink._keep_up if isinstance(sink, FlushingSink) and drain_is_ours else drain
 
 
 def require_sink(sink: object) -> None:
@@ -102,8 +106,8 @@ class MultiSink(FlushingSink):
         for sink in sinks:
             require_sink(sink)
         self._sinks = sinks
-        self.drain = _together(map(drain_of, sinks))
-        super().__init__(_together(map(keep_up_of, sinks)))
+        self.drain = _gather_drains(map(drain_of, sinks))
+        super().__init__(_gather_drains(map(keep_up_of, sinks)))
 
     def emit(self, event: Event) -> None:
         errors: list[BaseException] = []
@@ -115,12 +119,14 @@ class MultiSink(FlushingSink):
         _raise_first(errors)
 
 
-def _together(drains: Iterable[Drain | None]) -> Drain | None:
-    async def drain() -> None:
-        _raise_first(await asyncio.gather(*(each() for each in present), return_exceptions=True))
+def _gather_drains(drains: Iterable[Drain | None]) -> Drain | None:
+    """One drain that awaits all of these at once, or None if there are none."""
+    present = [drain for drain in drains if drain]
 
-    present = [each for each in drains if each]
-    return drain if present else None
+    async def drain_all() -> None:
+        _raise_first(await asyncio.gather(*(drain() for drain in present), return_exceptions=True))
+
+    return drain_all if present else None
 
 
 def _raise_first(outcomes: list[Any]) -> None:
@@ -136,9 +142,10 @@ class MessageSink(Generic[T]):
 
     def __init__(self, max_buffer: int) -> None:
         require_positive(max_buffer=max_buffer)
-        self._limit, self._size = max_buffer, 0
-        self._waiting: deque[tuple[T, int]] = deque()
-        self._sending = asyncio.Lock()
+        self._max_buffer = max_buffer
+        self._buffered_bytes = 0
+        self._buffer: deque[tuple[T, int]] = deque()  # each message, and the size of its payload
+        self._send_lock = asyncio.Lock()
 
     def _encode(self, event: Event) -> T:
         raise NotImplementedError
@@ -148,14 +155,14 @@ class MessageSink(Generic[T]):
 
     def emit(self, event: Event) -> None:
         size = len(event.data)
-        if self._size + size > self._limit:
-            raise limit_error("What waits for `await pub.drain()`", "max_buffer", self._limit, type(self).__name__)
-        self._waiting.append((self._encode(event), size))
-        self._size += size
+        if self._buffered_bytes + size > self._max_buffer:
+            raise limit_error("What waits for `await pub.drain()`", "max_buffer", self._max_buffer, type(self).__name__)
+        self._buffer.append((self._encode(event), size))
+        self._buffered_bytes += size
 
     async def drain(self) -> None:
-        async with self._sending:
-            while self._waiting:
-                message, size = self._waiting.popleft()
-                self._size -= size
+        async with self._send_lock:
+            while self._buffer:
+                message, size = self._buffer.popleft()
+                self._buffered_bytes -= size
                 await self._send(message)

@@ -1,6 +1,6 @@
 """Streams that outlive a connection: resume, many readers and Stop."""
 
-from .._sending.serving import ResumeGapError, StoreError
+from .._sending.store_errors import ResumeGapError, StoreError
 from ._memory import MemoryStore
 from ._redis.store import RedisStore
 from ._streams import StreamRunningError, Streams

@@ -1,4 +1,4 @@
-"""Hears the signals that stop a server, without taking them from it."""
+"""Acts on the signals that stop a server, and passes them on to the server's own handlers."""
 
 import asyncio
 import signal
@@ -9,21 +9,22 @@ from types import FrameType
 
 
 @contextmanager
-def on_exit_signal(action: Callable[[], object]) -> Iterator[None]:
+def on_exit_signal(callback: Callable[[], object]) -> Iterator[None]:
     loop = asyncio.get_running_loop()
-    # Only the main thread may set a handler. With none to pass the signal on to, the process ends at once anyway.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    theirs = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    # Only the main thread may set a handler.
+    signums = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    # A signal with no handler is left alone: it is ignored, or it ends the process at once.
+    previous_handlers = {signum: handler for signum in signums if callable(handler := signal.getsignal(signum))}
 
-    def ours(number: int, frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(action)
-        theirs[signal.Signals(number)](number, frame)
+    def handle(signum: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(callback)
+        previous_handlers[signal.Signals(signum)](signum, frame)
 
-    for number in theirs:
-        signal.signal(number, ours)
+    for signum in previous_handlers:
+        signal.signal(signum, handle)
     try:
         yield
     finally:
-        for number, handler in theirs.items():
-            if signal.getsignal(number) is ours:
-                signal.signal(number, handler)
+        for signum, handler in previous_handlers.items():
+            if signal.getsignal(signum) is handle:
+                signal.signal(signum, handler)

@@ -4,30 +4,42 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from secrets import token_hex
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._engine.closing import await_shielded, close_unread
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
 from .._formats.table import get_dialect
 from .._model.events import FAILED, Event
+from .._sending.follower import Follower, StreamInfo, get_stored_dialect
+from .._sending.outbox import Outbox
 from .._sending.publisher import Publisher
-from .._sending.serving import Follower, Opening, Outbox, ResumeGapError, serve, stored_dialect
+from .._sending.serving import start_job
 from .._sending.sinks import MemorySink
+from .._sending.store_errors import ResumeGapError
 from .._sending.writer import OnTurn
 from .._util.errors import EssesseyError, PipelineError, require_positive
 from .._util.log import log_failure
 from ._feed import NO_SUCH_EVENT, Feed, Reader, read_page
 from ._memory import MemoryStore
 from ._producer import Claim, Producer
+from ._retry import RETRY_DELAY, retry
 from ._signals import on_exit_signal
-from ._store import LIVE, PAST_THE_END, RETRY, Log, Page, Store, Timing, limits_of, open_log, patiently
+from ._store import LIVE_STATES, PAST_THE_END, EventLog, Page, Store, Timing, limits_of, open_log
 
-# The run, the event's number, and for the last words of a dead run, their own number.
-_CURSOR = re.compile(r"([0-9a-f]{16})-([1-9][0-9]{0,13}|0)(?:-([1-9]))?")
-_POLL = RETRY / 4
+_CURSOR = re.compile(r"(?P<run_id>[0-9a-f]{16})-(?P<position>[1-9][0-9]{0,13}|0)(?:-(?P<ending_position>[1-9]))?")
+_POLL_INTERVAL = RETRY_DELAY / 4
+
+
+class _Cursor(NamedTuple):
+    """How far a reader has got. As text, it is the id of the last event that the reader had."""
+
+    run_id: str | None = None
+    position: int = 0  # the number of the last stored event
+    ending_position: int = 0  # how many events it has had of a dead run's ending, which is not stored
 
 
 class StreamRunningError(EssesseyError):
@@ -49,19 +61,21 @@ class Streams:
         if not isinstance(self._store, Store):
             raise PipelineError(f"{type(store).__name__} is not a store. Pass MemoryStore() or RedisStore(client).")
         self._timeout = timeout
-        self._timing = Timing(timeout, abandon_after, min(1.0, timeout / 5, (abandon_after or timeout) / 3))
+        heartbeat = min(1.0, timeout / 5, (abandon_after or timeout) / 3)
+        self._timing = Timing(timeout, abandon_after, heartbeat)
         self._tasks: dict[asyncio.Task[None], Producer | None] = {}
-        self._feeds: dict[str, Feed] = {}  # by run
-        self._spared: set[str] | None = None  # during a shutdown, the runs whose readers stay to hear the ending
+        self._feeds: dict[str, Feed] = {}  # by run id
+        # None until a shutdown. Then it has the runs that the shutdown cancelled, whose readers stay for the ending.
+        self._cancelled_at_shutdown: set[str] | None = None
 
     async def start(
         self, stream_id: str, pipeline: Source, *, dialect: str | type[Dialect] = "essessey", on_turn: OnTurn = None
     ) -> None:
         """Start the pipeline, and return once it can be followed. If it cannot start, its source is closed."""
         pipeline = as_pipeline(pipeline)
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as stack:
             try:
-                claim = await self._claim(held, stream_id, _name_of(dialect))
+                claim = await self._claim(stack, stream_id, _dialect_name(dialect))
             except BaseException:
                 try:
                     await await_shielded(close_unread(pipeline))
@@ -69,37 +83,37 @@ class Streams:
                     log_failure("closing the source failed", error)
                 raise
             outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
-            job = serve(pipeline, outbox, outbox, dialect, "Streams.start()")
+            job = start_job(pipeline, outbox, outbox, dialect, "Streams.start()")
             producer = Producer(claim, job, outbox, self._timing, limits_of(self._store))
-            self._spawn(held, producer.produce(on_turn), producer)
+            self._spawn(stack, producer.produce(on_turn), producer)
 
     def follow(self, stream_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
         """The events after the one whose id is `after`, or all of them, and then the live ones until the end."""
-        return Follower(self._follow(_checked(stream_id), after))
+        return Follower(self._follow(_check_stream_id(stream_id), after))
 
     async def cancel(self, stream_id: str) -> bool:
         """Stop the stream, on whichever worker it runs, and wait for its end. False if it was not running."""
         async with self._open(stream_id) as log:
-            run = await patiently(self._timeout, log.request_stop, begun=False)
-            # Asked again each time, since a failover may lose the request.
-            while run and await patiently(self._timeout, log.request_stop, run):
-                await asyncio.sleep(_POLL)
-        return run is not None
+            run_id = await retry(self._timeout, log.request_stop, retry_refusals=False)
+            # Wait by repeating the request, since a failover may lose it.
+            while run_id and await retry(self._timeout, log.request_stop, run_id):
+                await asyncio.sleep(_POLL_INTERVAL)
+        return run_id is not None
 
     async def saved(self, stream_id: str) -> bool:
         """Whether the stream has ended and its `on_turn` has returned. It waits only between those two moments."""
         async with self._open(stream_id) as log:
-            while page := await patiently(self._timeout, log.read, PAST_THE_END, begun=False):
+            while page := await retry(self._timeout, log.read, PAST_THE_END, retry_refusals=False):
                 if page.state not in ("ended", "saving"):
                     return page.state == "over"
-                await asyncio.sleep(_POLL)
+                await asyncio.sleep(_POLL_INTERVAL)
         return False
 
     async def aclose(self) -> None:
         """Cancel the streams that run in this process, and wait for their `on_turn`."""
         for producer in self._producers():
             producer.cancel()
-        await self._wait(None)
+        await self._wait_for_tasks(timeout=None)
 
     @asynccontextmanager
     async def closing_on_signal(self, *, grace: float = 0.0) -> AsyncIterator[None]:
@@ -109,52 +123,54 @@ class Streams:
         """
         require_positive(grace=grace or None)
 
-        def let_readers_go() -> None:
+        def start_shutdown() -> None:
             cancelled = [] if grace else self._producers()
             for producer in cancelled:
                 producer.cancel()
-            self._spared = {producer.run for producer in cancelled}
+            self._cancelled_at_shutdown = {producer.run_id for producer in cancelled}
             for feed in self._feeds.values():
-                self._send_away(feed)
+                self._disconnect_if_shutting_down(feed)
 
         try:
-            with on_exit_signal(let_readers_go):
+            with on_exit_signal(start_shutdown):
                 yield
-            await self._wait(grace)
+            await self._wait_for_tasks(timeout=grace)
         finally:
             await self.aclose()
-            self._spared = None
+            self._cancelled_at_shutdown = None
 
-    def _open(self, id: str) -> AbstractAsyncContextManager[Log]:
-        return open_log(self._store, _checked(id), self._timeout)
+    def _open(self, stream_id: str) -> AbstractAsyncContextManager[EventLog]:
+        return open_log(self._store, _check_stream_id(stream_id), lease_seconds=self._timeout)
 
-    async def _claim(self, held: AsyncExitStack, id: str, dialect: str) -> Claim:
-        log, run = await held.enter_async_context(self._open(id)), token_hex(8)
+    async def _claim(self, stack: AsyncExitStack, stream_id: str, dialect: str) -> Claim:
+        """Create a run under the stream id. Its log stays open on `stack`."""
+        log = await stack.enter_async_context(self._open(stream_id))
+        run_id = token_hex(8)
 
-        async def give_back() -> None:
-            with suppress(EssesseyError):  # then the lease frees the id
-                await patiently(self._timeout, log.delete, run)
+        async def release() -> None:
+            with suppress(EssesseyError):  # then the stream id is free when the lease expires
+                await retry(self._timeout, log.delete, run_id)
 
         try:
-            replaced = await patiently(self._timeout, log.create, run, dialect, begun=False)
+            replaced_run_id = await retry(self._timeout, log.create, run_id, dialect, retry_refusals=False)
         except asyncio.CancelledError:
             # The request may have arrived. A store that is slow to undo it must not hold up the cancel.
-            await asyncio.wait([self._spawn(held, give_back())], timeout=self._timing.beat)
+            await asyncio.wait([self._spawn(stack, release())], timeout=self._timing.heartbeat)
             raise
-        if replaced is None:
+        if replaced_run_id is None:
             raise StreamRunningError("A stream with this id is running. Follow it, cancel it, or use another id.")
-        return Claim(log, run, dialect, replaced)
+        return Claim(log, run_id, dialect, replaced_run_id)
 
     def _spawn(
-        self, held: AsyncExitStack, work: Awaitable[None], producer: Producer | None = None
+        self, stack: AsyncExitStack, work: Awaitable[None], producer: Producer | None = None
     ) -> asyncio.Task[None]:
-        """Do the work in a task, which takes over what is `held`."""
+        """Await `work` in a task, which takes over all that is open on `stack`, and closes it at the end."""
 
-        async def run(held: AsyncExitStack) -> None:
-            async with held:
+        async def run(own_stack: AsyncExitStack) -> None:
+            async with own_stack:
                 await work
 
-        task = asyncio.create_task(run(held.pop_all()))
+        task = asyncio.create_task(run(stack.pop_all()))
         self._tasks[task] = producer
         task.add_done_callback(self._tasks.pop)
         return task
@@ -162,85 +178,105 @@ class Streams:
     def _producers(self) -> list[Producer]:
         return [producer for producer in self._tasks.values() if producer]
 
-    async def _wait(self, seconds: float | None) -> None:
+    async def _wait_for_tasks(self, timeout: float | None) -> None:
         for producer in self._producers():
-            producer.hurry()
+            producer.stop_lingering()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
+            await asyncio.wait(self._tasks, timeout=timeout)
 
-    async def _follow(self, id: str, after: str | None) -> AsyncGenerator[Any, None]:
-        cursor = _CURSOR.fullmatch(after) if after else None
-        if after and not cursor:
-            raise ResumeGapError("The cursor is not the id of an event. Follow the stream from its start.")
-        run, position, heard = (cursor[1], int(cursor[2]), int(cursor[3] or 0)) if cursor else (None, 0, 0)
-        async with self._open(id) as log:
-            page = await self._first_page(log, run, position)
-            run, dialect, at_the_end = page.run, page.dialect, page.state not in LIVE and position == page.total
-            words = len(_last_words(dialect)) if at_the_end and page.state == "dead" else 0
-            if heard > words:
-                raise ResumeGapError(NO_SUCH_EVENT)
-            yield Opening(dialect, at_the_end and heard == words)
+    async def _follow(self, stream_id: str, after: str | None) -> AsyncGenerator[Any, None]:
+        """Yields what a Follower takes: a StreamInfo, and then the events."""
+        cursor = _parse_cursor(after)
+        async with self._open(stream_id) as log:
+            page = await self._read_first_page(log, cursor)
+            run_id, dialect, position = page.run_id, page.dialect, cursor.position
+            yield _stream_info(page, cursor)
 
-            with self._joining(log, page) as (feed, reader):
-                del page  # the reader's bound counts it only while it is unread
+            with self._join_feed(log, page) as (feed, reader):
+                del page  # or it would stay in memory for as long as the reader does
                 may_be_abandoned = self._timing.abandon_after is not None
-                while await reader.more():
-                    for name, data in reader.pages[0][0]:
+                while await reader.wait_for_page():
+                    for name, data in reader.peek_page():
                         position += 1
-                        yield Event(name, data, f"{run}-{position}")
-                        if may_be_abandoned and feed.overdue:
+                        yield Event(name, data, f"{run_id}-{position}")
+                        if may_be_abandoned and feed.poll_due:
+                            # The store knows of readers only by their reads, and a slow one may need none for long.
                             with suppress(ResumeGapError):
-                                await feed.read(PAST_THE_END)  # a slow reader is a reader, but a store sees only reads
+                                await feed.read(PAST_THE_END)
                     reader.drop_page()
         if feed.state == "dead":
-            for number, event in list(enumerate(_last_words(dialect), 1))[heard:]:
-                yield Event(event.event, event.data, f"{run}-{position}-{number}")
+            for number, event in enumerate(_dead_run_ending(dialect), 1):
+                if number > cursor.ending_position:
+                    yield Event(event.event, event.data, f"{run_id}-{position}-{number}")
 
-    async def _first_page(self, log: Log, run: str | None, position: int) -> Page:
-        # A cursor shows that the run was there. If a failover has just lost all of it, its producer will notice soon.
-        deadline = monotonic() + 3 * self._timing.beat
+    async def _read_first_page(self, log: EventLog, cursor: _Cursor) -> Page:
+        read = partial(read_page, log, cursor.run_id, cursor.position, known_total=cursor.position, mid_stream=False)
+        deadline = monotonic() + 3 * self._timing.heartbeat
         while True:
             try:
-                return await patiently(self._timeout, read_page, log, run, position, position, False, begun=False)
+                return await retry(self._timeout, read, retry_refusals=False)
             except ResumeGapError:
-                if not (run and log.may_fail_over and monotonic() < deadline):
+                # A cursor shows that the run existed. If a failover has just lost it, its producer will resend it.
+                may_come_back = cursor.run_id is not None and log.may_fail_over
+                if not may_come_back or monotonic() >= deadline:
                     raise
-            await asyncio.sleep(self._timing.beat / 4)
+            await asyncio.sleep(self._timing.heartbeat / 4)
 
     @contextmanager
-    def _joining(self, log: Log, page: Page) -> Iterator[tuple[Feed, Reader]]:
-        if (feed := self._feeds.get(page.run)) is None:
-            feed = self._feeds[page.run] = Feed(log, page, self._timing)
-            self._send_away(feed)
-        reader = feed.join(page)
-        del page
+    def _join_feed(self, log: EventLog, page: Page) -> Iterator[tuple[Feed, Reader]]:
+        """The first reader of a run opens its feed, and the last closes it."""
+        feed = self._feeds.get(page.run_id)
+        if feed is None:
+            feed = self._feeds[page.run_id] = Feed(log, page, self._timing)
+            self._disconnect_if_shutting_down(feed)
+        reader = feed.add_reader(page)
+        del page  # as in _follow
         try:
             yield feed, reader
         finally:
             feed.readers.remove(reader)
             if not feed.readers:
-                self._feeds.pop(feed.run).close()
+                self._feeds.pop(feed.run_id).close()
 
-    def _send_away(self, feed: Feed) -> None:
-        if self._spared is not None and feed.run not in self._spared:
-            feed.leave()
-
-
-def _name_of(dialect: str | type[Dialect]) -> str:
-    wanted = get_dialect(dialect)
-    if get_dialect(wanted.name) is not wanted:
-        raise PipelineError(f"Readers find a dialect by name, and {wanted.name!r} is another's. Give yours its own.")
-    return wanted().name  # made here, so that one that cannot be made fails before the id is taken
+    def _disconnect_if_shutting_down(self, feed: Feed) -> None:
+        if self._cancelled_at_shutdown is not None and feed.run_id not in self._cancelled_at_shutdown:
+            feed.shut_down()
 
 
-def _last_words(dialect: str) -> list[Event]:
+def _parse_cursor(after: str | None) -> _Cursor:
+    if not after:
+        return _Cursor()
+    match = _CURSOR.fullmatch(after)
+    if not match:
+        raise ResumeGapError("The cursor is not the id of an event. Follow the stream from its start.")
+    return _Cursor(match["run_id"], int(match["position"]), int(match["ending_position"] or 0))
+
+
+def _stream_info(page: Page, cursor: _Cursor) -> StreamInfo:
+    has_all_stored = page.state not in LIVE_STATES and cursor.position == page.total
+    ending_length = len(_dead_run_ending(page.dialect)) if has_all_stored and page.state == "dead" else 0
+    if cursor.ending_position > ending_length:
+        raise ResumeGapError(NO_SUCH_EVENT)
+    return StreamInfo(page.dialect, exhausted=has_all_stored and cursor.ending_position == ending_length)
+
+
+def _dead_run_ending(dialect: str) -> list[Event]:
     """The ending that a dead producer never wrote. It is not stored, so no id can ever mean two events."""
     sink = MemorySink()
-    Publisher(sink, dialect=stored_dialect(dialect)).send_error(FAILED)
+    Publisher(sink, dialect=get_stored_dialect(dialect)).send_error(FAILED)
     return sink.events
 
 
-def _checked(stream_id: str) -> str:
+def _dialect_name(dialect: str | type[Dialect]) -> str:
+    dialect_class = get_dialect(dialect)
+    if get_dialect(dialect_class.name) is not dialect_class:
+        raise PipelineError(
+            f"Readers find a dialect by name, and {dialect_class.name!r} is another's. Give yours its own."
+        )
+    return dialect_class().name  # an instance, so that a constructor that raises does so before the id is taken
+
+
+def _check_stream_id(stream_id: str) -> str:
     if not isinstance(stream_id, str):
         raise PipelineError(f"A stream id must be a str, not {type(stream_id).__name__}. Convert it with str().")
     return stream_id

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
+from math import inf
 
 import anyio
 from starlette.background import BackgroundTask
@@ -14,24 +15,18 @@ from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
 from .._formats.table import get_dialect
 from .._framing.sse import Frames
+from .._sending.follower import Follower, get_stored_dialect
+from .._sending.outbox import Outbox
 from .._sending.run import Job
-from .._sending.serving import (
-    Follower,
-    Outbox,
-    ResumeGapError,
-    ShuttingDownError,
-    StoreError,
-    serve,
-    stored_dialect,
-    wind_up,
-)
+from .._sending.serving import finish_job, start_job
+from .._sending.store_errors import ResumeGapError, ShuttingDownError, StoreError
+from .._sending.watchdog import Watchdog
 from .._sending.writer import OnTurn
 from .._util.errors import PipelineError, require_positive
 from .._util.log import log_failure
 
 # no-transform keeps proxies from compressing, and so from holding back, the stream.
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-_NEVER = float("inf")
 
 
 class SSEResponse(Response):
@@ -75,29 +70,29 @@ class SSEResponse(Response):
 
     async def _follow(self, follower: Follower, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            opening = await follower.open()
-            dialect = stored_dialect(opening.dialect)
+            info = await follower.open()
+            dialect = get_stored_dialect(info.dialect)
         except ResumeGapError as error:
-            refusal: Response = PlainTextResponse(str(error), 404, _HEADERS)
+            response: Response = PlainTextResponse(str(error), 404, _HEADERS)
         except StoreError as error:
             log_failure("stream could not be read", error)
-            refusal = PlainTextResponse("The stream cannot be read now. Try again later.", 503, _HEADERS)
+            response = PlainTextResponse("The stream cannot be read now. Try again later.", 503, _HEADERS)
         else:
-            if not opening.nothing_left:
+            if not info.exhausted:
                 return await self._stream(dialect, receive, send)
-            refusal = Response(status_code=204, headers=_HEADERS)  # which stops an EventSource from reconnecting
-        await refusal(scope, receive, send)
+            response = Response(status_code=204, headers=_HEADERS)  # which stops an EventSource from reconnecting
+        await response(scope, receive, send)
 
     async def _stream(self, dialect: type[Dialect], receive: Receive, send: Send) -> None:
         for name, value in (_HEADERS | dialect.headers).items():
             self.headers.setdefault(name, value)
         outbox: Outbox[bytes] = Outbox(len)
-        job = serve(self._content, Frames(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
+        job = start_job(self._content, Frames(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
         client = _Client(outbox, receive, send, self._keep_alive, self._send_timeout)
         try:
-            # A hang-up and a stalled send both end as this timeout. Some servers raise OSError for the first.
+            # A disconnect and a stalled send both end as this timeout. Some servers raise OSError for the first.
             with suppress(TimeoutError, OSError):
-                async with client.deadline:
+                async with client.cancel_scope:
                     await client.stream(job, self.status_code, self.raw_headers, dialect.keep_alive)
         finally:
             # Middleware that cancels through anyio would cancel each of these waits anew.
@@ -107,57 +102,68 @@ class SSEResponse(Response):
 
     async def _clean_up(self, client: "_Client", job: Job) -> None:
         await client.close()
-        await wind_up(job, self._on_turn)
+        await finish_job(job, self._on_turn)
 
 
 class _Client:
-    """One connection. A single lazy timer serves both time limits, so that an event costs none."""
+    """One HTTP connection. Run `stream` within `cancel_scope`, which expires when the client is gone or stalled."""
 
     def __init__(
         self, outbox: Outbox[bytes], receive: Receive, send: Send, keep_alive: float | None, send_timeout: float | None
     ) -> None:
-        self._loop, self._outbox, self._receive, self._send = asyncio.get_running_loop(), outbox, receive, send
-        self._keep_alive, self._send_timeout = keep_alive or _NEVER, send_timeout or _NEVER
-        self.deadline = asyncio.timeout(None)
-        self._since, self._sending, self._streaming = self._loop.time(), True, True
-        self._timer = self._loop.call_later(min(self._keep_alive, self._send_timeout), self._check)
-        # Not create_task, whose factory may start it at once, and so drop the client before `deadline` is entered.
-        self._listener = asyncio.Task(self._listen())
+        self.cancel_scope = asyncio.timeout(None)
+        self._loop = asyncio.get_running_loop()
+        self._outbox = outbox
+        self._receive = receive
+        self._send = send
+        self._keep_alive = keep_alive or inf
+        self._send_timeout = send_timeout or inf
+        self._last_send_at = self._loop.time()  # when it began
+        self._is_sending = True
+        self._is_streaming = True
+        # Not create_task, whose factory may start it at once, and so abort before `cancel_scope` is entered.
+        self._disconnect_listener = asyncio.Task(self._listen_for_disconnect())
 
-    async def stream(self, job: Job, status: int, headers: list[tuple[bytes, bytes]], comment: bytes) -> None:
+    async def stream(self, job: Job, status: int, headers: list[tuple[bytes, bytes]], keep_alive_frame: bytes) -> None:
         message: Message = {"type": "http.response.start", "status": status, "headers": headers}
         try:
-            while True:
-                self._since, self._sending = self._loop.time(), True
-                await self._send(message)
-                self._sending = False
-                if not message.get("more_body", True):
-                    return
-                body = b"".join(await self._outbox.take()) or (b"" if job.done else comment)
-                if isinstance(job.error, ShuttingDownError):
-                    return  # cut, with no ending, so that the client comes back to another worker for the rest
-                message = {"type": "http.response.body", "body": body, "more_body": not job.done}
+            with Watchdog(self._seconds_left, self._on_time_up, min(self._keep_alive, self._send_timeout)):
+                while True:
+                    self._last_send_at = self._loop.time()
+                    self._is_sending = True
+                    await self._send(message)
+                    self._is_sending = False
+                    if not message.get("more_body", True):
+                        return
+                    body = b"".join(await self._outbox.next_batch())
+                    if isinstance(job.error, ShuttingDownError):
+                        return  # with no ending, so that the client reconnects to another worker for the rest
+                    if not body and not job.done:
+                        body = keep_alive_frame
+                    message = {"type": "http.response.body", "body": body, "more_body": not job.done}
         finally:
-            self._streaming = False
+            self._is_streaming = False
 
     async def close(self) -> None:
-        self._timer.cancel()
-        self._listener.cancel()
-        await asyncio.wait([self._listener])
+        self._disconnect_listener.cancel()
+        await asyncio.wait([self._disconnect_listener])
 
-    async def _listen(self) -> None:
+    async def _listen_for_disconnect(self) -> None:
         with suppress(Exception):  # a connection that cannot be read is as good as gone
             while (await self._receive())["type"] != "http.disconnect":
-                await asyncio.sleep(0)
-        self._drop()
+                await asyncio.sleep(0)  # in case `receive` never waits
+        self._abort()
 
-    def _drop(self) -> None:
-        if self._streaming and not self.deadline.expired():
-            self.deadline.reschedule(0)
+    def _abort(self) -> None:
+        if self._is_streaming and not self.cancel_scope.expired():
+            self.cancel_scope.reschedule(0)
 
-    def _check(self) -> None:
-        left = self._since + (self._send_timeout if self._sending else self._keep_alive) - self._loop.time()
-        if left <= 0:
-            (self._drop if self._sending else self._outbox.wake)()
-        longest = min(self._keep_alive, self._send_timeout)
-        self._timer = self._loop.call_later(min(left, longest) if left > 0 else longest, self._check)
+    def _seconds_left(self) -> float:
+        limit = self._send_timeout if self._is_sending else self._keep_alive
+        return self._last_send_at + limit - self._loop.time()
+
+    def _on_time_up(self) -> None:
+        if self._is_sending:
+            self._abort()
+        else:
+            self._outbox.wake()  # an empty batch goes out as a keep-alive

@@ -27,8 +27,8 @@ class WebSocketSink(MessageSink[str]):
             orjson.loads(data)
         except ValueError:
             data = dumps(data.decode())  # such as [DONE]; left raw, it would break the frame
-        id = b"" if event.id is None else b'"id":%b,' % dumps(event.id)
-        return (b'{%b"event":%b,"data":%b}' % (id, dumps(event.event), data)).decode()
+        id_field = b"" if event.id is None else b'"id":%b,' % dumps(event.id)
+        return (b'{%b"event":%b,"data":%b}' % (id_field, dumps(event.event), data)).decode()
 
     async def _send(self, message: str) -> None:
         await self._send_text(message)

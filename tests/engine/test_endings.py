@@ -14,7 +14,8 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx._formats.table import DIALECTS
-from essessey_rx._sending.serving import Outbox, serve
+from essessey_rx._sending.outbox import Outbox
+from essessey_rx._sending.serving import start_job
 from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
 from tests.helpers import TURN, Failure, GatedSink, SdkStream, failing, payloads, send, types, until
 
@@ -338,7 +339,7 @@ async def run_script(source, sink, dialect, between, strike_at, how):
 
     script = Script(strike_at, strike)
     sink = sink(script)
-    jobs.append(serve(between(source(script)) | blocks() | message(), sink, Outbox(len), dialect, "the test"))
+    jobs.append(start_job(between(source(script)) | blocks() | message(), sink, Outbox(len), dialect, "the test"))
     await jobs[0].wait()
     return script, jobs[0].turn, sink.events
 

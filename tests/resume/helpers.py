@@ -27,7 +27,7 @@ async def read(streams, id="s", after=None, count=None):
 def seldom_looking(client):
     """So that only notifications can bring news."""
     streams = Streams(RedisStore(client), timeout=600)
-    streams._timing = streams._timing._replace(beat=600)
+    streams._timing = streams._timing._replace(heartbeat=600)
     return streams
 
 

@@ -99,19 +99,19 @@ async def test_readers_who_are_up_to_date_ask_redis_nothing(redis, readers, task
     await producing.aclose()
 
 
-async def test_a_watcher_that_takes_a_subscription_over_is_told_to_look(redis):
+async def test_a_subscriber_that_takes_a_subscription_over_is_told_to_look(redis):
     """What was published before it came went to the one that has just left."""
     first, second = [], []
     async with open_log(RedisStore(redis), "s", 600) as log:
-        with log.watch("events", first.append):
+        with log.subscribe("events", first.append):
             await until(lambda: first)
-        with log.watch("events", second.append):
+        with log.subscribe("events", second.append):
             await until(lambda: second)
     assert second == [None]
 
 
 async def test_a_lone_streams_tokens_wait_for_no_batch(redis, monkeypatch):
-    monkeypatch.setattr("essessey_rx.resume._redis.batching._PACE", 600)
+    monkeypatch.setattr("essessey_rx.resume._redis.batching._BATCH_INTERVAL", 600)
     await (streams := seldom_looking(redis)).start("s", stream(TURN, 0.001) | OPERATORS)
     assert bare(await asyncio.wait_for(read(streams), 20)) == send(TURN | OPERATORS)[1]
     await streams.aclose()

@@ -40,7 +40,7 @@ async def test_readers_join_live_or_late_at_any_cursor_with_no_gap_or_duplicate(
 
 async def test_readers_are_woken_and_do_not_wait_for_the_next_poll(make, task_factory):
     streams, queue = make(timeout=600), asyncio.Queue()
-    streams._timing = streams._timing._replace(beat=600)
+    streams._timing = streams._timing._replace(heartbeat=600)
 
     async def source():
         while True:
@@ -203,7 +203,7 @@ async def test_ten_thousand_finished_streams_expire_by_themselves(make, backend)
         return (
             await backend.dbsize()
             if backend
-            else len(streams._store._streams) + len(streams._store._watchers.by_channel)
+            else len(streams._store._streams) + len(streams._store._subscribers.by_channel)
         )
 
     async def empty():

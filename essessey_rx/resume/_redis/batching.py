@@ -1,131 +1,85 @@
-"""One connection that carries many callers' commands, in batches."""
+"""One connection that carries many callers' commands, pipelined in batches."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
 from typing import Any
 
-from .._store import RETRY, Refusal, Setback
+from .._retry import RETRY_DELAY
+from .errors import needs_reconnect
+from .resp import Connect, Connection, connected, send_commands
 
-Connection = Any  # redis-py's
-Connect = Callable[[], Awaitable[Connection]]
-_PACE = 0.01  # seconds from one batch to the next, while batches have company
-
-_REFUSALS = {
-    ("can't publish", "access a channel", "of the channels", "' channel"): (
-        "Redis gives this user no right to the store's channels. Add `&PREFIX:*` to its ACL, with the store's prefix."
-    ),
-    ("NoPermissionError", "ACL failure", "The user executing the script"): (
-        "Redis gives this user no right to a key or a command that the store needs. Add those that the manual lists."
-    ),
-    ("'maxmemory'",): "Redis is out of memory. Raise its maxmemory, or lower the store's retention or max_bytes.",
-    ("Authentication",): "Redis refused the user name or the password. Check the client's settings.",
-    ("MISCONF",): "Redis refuses writes since it cannot save to its disk. See its log.",
-    ("NOREPLICAS",): "Redis refuses writes since it has fewer replicas than min-replicas-to-write. Bring them back.",
-}
+_BATCH_INTERVAL = 0.01  # seconds from one batch to the next, while batches hold more than one command
+_REPLIES_PER_TIMEOUT = 32  # a large batch gets a fresh timeout after this many replies
+_Request = tuple[bytes, asyncio.Future[Any]]  # a packed command, and the future for its reply
 
 
-def setback_for(error: BaseException) -> Setback:
-    """In our own words, since Redis's may quote what it was sent."""
-    said = f"{type(error).__name__} {error}"
-    advice = next((advice for signs, advice in _REFUSALS.items() if any(sign in said for sign in signs)), None)
-    silence = f"Redis failed with {type(error).__name__}. Check the server and the client's settings."
-    setback = Refusal(advice) if advice else Setback(silence)
-    setback.__cause__ = error
-    return setback
+class BatchingConnection:
+    """Connects when it is first used. A broken connection fails all requests, and the next request reconnects.
 
-
-def bulk(words: Iterable[bytes]) -> bytes:
-    return b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
-
-
-def command(*words: bytes) -> bytes:
-    return b"*%d\r\n%b" % (len(words), bulk(words))
-
-
-async def send(connection: Connection, commands: list[bytes]) -> None:
-    await connection.send_packed_command(b"".join(commands), check_health=False)
-
-
-@asynccontextmanager
-async def connected(connect: Connect, patience: float) -> AsyncIterator[Connection]:
-    async with asyncio.timeout(patience):
-        connection = await connect()
-    try:
-        yield connection
-    finally:
-        await connection.disconnect(nowait=True)
-
-
-class Link:
-    """A call's future gives the reply, or the exception as a value. Any fault fails all calls, and the next reconnects.
-
-    A batch follows a lone command at once, so a quiet worker never waits. A busy one sends a batch every few
+    After a lone command the next is sent at once, so a quiet worker never waits. A busy one sends a batch every few
     milliseconds, and so pays for few system calls and few turns of the loop.
     """
 
-    def __init__(self, connect: Connect, patience: float) -> None:
+    def __init__(self, connect: Connect, timeout: float) -> None:
         from redis import ResponseError
 
-        self._error_reply = ResponseError
-        self._connect, self._patience, self._loop = connect, patience, asyncio.get_running_loop()
-        self._waiting: list[tuple[bytes, asyncio.Future[Any]]] = []
-        self._sent: list[tuple[bytes, asyncio.Future[Any]]] = []
-        self._called = asyncio.Event()
-        self._stretch = 1
+        self._response_error = ResponseError
+        self._connect = connect
+        self._normal_timeout = self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self._pending: list[_Request] = []
+        self._in_flight: list[_Request] = []
+        self._has_pending = asyncio.Event()
 
-    def call(self, packed: bytes) -> asyncio.Future[Any]:
-        reply = self._loop.create_future()
-        self._waiting.append((packed, reply))
-        self._called.set()
-        return reply
+    def request(self, command: bytes) -> asyncio.Future[Any]:
+        """The future's result is the reply, or an exception as a value, so that nobody has to await it."""
+        future = self._loop.create_future()
+        self._pending.append((command, future))
+        self._has_pending.set()
+        return future
 
-    def fail(self, error: Exception) -> None:
-        for _, reply in self._sent + self._waiting:
-            if not reply.done():
-                reply.set_result(error)
-        self._sent, self._waiting = [], []
-        self._called.clear()
+    def fail_requests(self, error: Exception) -> None:
+        for _, future in self._in_flight + self._pending:
+            if not future.done():
+                future.set_result(error)
+        self._in_flight, self._pending = [], []
+        self._has_pending.clear()
 
     async def run(self) -> None:
         while True:
-            await self._called.wait()
+            await self._has_pending.wait()
             try:
-                async with connected(self._connect, self._patience * self._stretch) as connection:
-                    await self._serve(connection)
+                async with connected(self._connect, self._timeout) as connection:
+                    await self._send_batches(connection)
             except Exception as error:
                 if isinstance(error, TimeoutError):
-                    self._stretch = 2  # in case it was slow, and not dead
-                self.fail(error)
-                await asyncio.sleep(RETRY / 2)
+                    self._timeout = 2 * self._normal_timeout  # in case the server is slow, and not dead
+                self.fail_requests(error)
+                await asyncio.sleep(RETRY_DELAY / 2)
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _send_batches(self, connection: Connection) -> None:
         while True:
-            await self._called.wait()
-            self._called.clear()
-            self._sent, self._waiting = self._waiting, []
-            began, count = self._loop.time(), len(self._sent)
-            await self._exchange(connection, self._patience * self._stretch)
-            self._sent, self._stretch = [], 1
-            if count > 1:
-                await asyncio.sleep(began + _PACE - self._loop.time())
+            await self._has_pending.wait()
+            self._has_pending.clear()
+            self._in_flight, self._pending = self._pending, []
+            started_at = self._loop.time()
+            is_busy = len(self._in_flight) > 1
+            await self._round_trip(connection)
+            self._in_flight = []
+            self._timeout = self._normal_timeout
+            if is_busy:
+                await asyncio.sleep(started_at + _BATCH_INTERVAL - self._loop.time())
 
-    async def _exchange(self, connection: Connection, patience: float) -> None:
-        async with asyncio.timeout(patience) as deadline:
-            await send(connection, [packed for packed, _ in self._sent])
-            for number, (_, reply) in enumerate(self._sent, 1):
+    async def _round_trip(self, connection: Connection) -> None:
+        async with asyncio.timeout(self._timeout) as deadline:
+            await send_commands(connection, [command for command, _ in self._in_flight])
+            for count, (_, future) in enumerate(self._in_flight, 1):
                 try:
-                    answer = await connection.read_response()
-                except self._error_reply as error:
-                    if _needs_new_connection(error):
+                    reply = await connection.read_response()
+                except self._response_error as error:
+                    if needs_reconnect(error):
                         raise
-                    answer = error
-                if not reply.done():
-                    reply.set_result(answer)
-                if not number % 32 and not deadline.expired():
-                    deadline.reschedule(self._loop.time() + patience)
-
-
-def _needs_new_connection(error: Exception) -> bool:
-    """Connecting loads the scripts, and looks the master's name up again."""
-    return type(error).__name__ in ("NoScriptError", "ReadOnlyError") or "READONLY" in str(error)
+                    reply = error
+                if not future.done():
+                    future.set_result(reply)
+                if count % _REPLIES_PER_TIMEOUT == 0 and not deadline.expired():
+                    deadline.reschedule(self._loop.time() + self._timeout)

@@ -1,4 +1,4 @@
-"""A store's connections, for as long as anyone uses it: to each master, one for writes, reads and notifications."""
+"""A store's connections while it is in use. Each master has three: for writes, for reads and for notifications."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -7,68 +7,79 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Literal
 
-from ..._sending.serving import ResumeGapError
-from .._store import RETRY, Hear, Refusal, Watchers
-from .batching import Connection, Link, command, send, setback_for
-from .pubsub import Listener
+from ..._sending.store_errors import ResumeGapError
+from .._retry import RETRY_DELAY, StoreRefusedError
+from .._store import Subscriber
+from .._subscribers import Subscribers
+from .batching import BatchingConnection
+from .errors import as_store_error
+from .pubsub import PubSubConnection
+from .resp import Connection, pack_command, send_commands
 from .scripts import Scripts
-from .topology import Address, Single
+from .topology import Address, Topology
 
-# Apart, so that readers who are catching up never hold up a producer.
+# Each has its own connection, so that readers who are catching up never hold up a producer.
 Purpose = Literal["write", "read"]
-_LOOK_EVERY, _LONGEST_LOOK = 1.0, 2.0  # seconds
+_REFRESH_INTERVAL = 1.0  # seconds
+_MAX_REFRESH_TIMEOUT = 2.0
 
 
 class Connections:
-    def __init__(self, topology: Single, scripts: Scripts, patience: float) -> None:
-        self.users = 0
-        self._topology, self._scripts, self._patience = topology, scripts, patience
-        self._links: dict[tuple[Address, Purpose], Link] = {}
-        self._listeners: dict[Address, Listener] = {}
-        self._tasks: dict[asyncio.Task[None], Address] = {}
-        self._watchers = Watchers()
-        self._homes: dict[bytes, Listener] = {}  # where each watched channel is subscribed
-        self._lost = asyncio.Event()
-        # Until the masters are known, calls wait for this. It gives what kept the last look from finding them.
-        self._looked: asyncio.Future[Exception | None] | None = None
-        if topology.may_move:
-            if topology.moves_unnoticed or not topology.masters:
-                self._looked = asyncio.get_running_loop().create_future()
-            self._spawn(None, self._follow_masters)
+    """Sends each command and subscription to the master that has its key, and follows masters that change."""
 
-    async def call(self, slot: int, purpose: Purpose, packed: bytes) -> Any:
-        if self._looked and (failure := await asyncio.shield(self._looked)):
-            raise setback_for(failure)
-        reply = await self._link(self._topology.address_of(slot), purpose).call(packed)
+    def __init__(self, topology: Topology, scripts: Scripts, timeout: float) -> None:
+        self.users = 0  # counted by the store, which closes this when none is left
+        self._topology = topology
+        self._scripts = scripts
+        self._timeout = timeout
+        self._batching: dict[tuple[Address, Purpose], BatchingConnection] = {}
+        self._pubsub_by_address: dict[Address, PubSubConnection] = {}
+        self._pubsub_by_channel: dict[bytes, PubSubConnection] = {}
+        self._subscribers = Subscribers()
+        self._tasks: dict[asyncio.Task[None], Address] = {}  # each with the master that it serves, if any
+        self._refresh_requested = asyncio.Event()
+        # Until the masters are known, commands wait for this. Its result is the error of a refresh that failed.
+        self._discovery: asyncio.Future[Exception | None] | None = None
+        if topology.has_changing_masters:
+            if topology.needs_polling or not topology.masters:
+                self._discovery = asyncio.get_running_loop().create_future()
+            self._spawn(None, self._track_masters)
+
+    async def execute(self, slot: int, purpose: Purpose, command: bytes) -> Any:
+        """Send a packed command and return its reply. It follows one redirect, and leaves retries to the caller."""
+        if self._discovery and (failure := await asyncio.shield(self._discovery)):
+            raise as_store_error(failure)
+        reply = await self._connection_to(self._topology.address_of(slot), purpose).request(command)
         if not isinstance(reply, Exception):
             return reply
-        if redirect := self._topology.redirect(reply):
-            address, just_once = redirect
-            link = self._link(address, purpose)
-            if just_once:
-                link.call(command(b"ASKING"))
+        if redirect := self._topology.follow_redirect(reply):
+            connection = self._connection_to(redirect.address, purpose)
+            if redirect.is_permanent:
+                self._refresh_requested.set()
             else:
-                self._lost.set()
-            if not isinstance(reply := await link.call(packed), Exception):
+                connection.request(pack_command(b"ASKING"))
+            reply = await connection.request(command)
+            if not isinstance(reply, Exception):
                 return reply
         if "UNKNOWN_FORMAT" in str(reply):
             raise ResumeGapError("A later release stored this stream. Upgrade essessey-rx to use it.")
-        if not isinstance(setback := setback_for(reply), Refusal):
-            self._lost.set()
-        raise setback
+        error = as_store_error(reply)
+        if not isinstance(error, StoreRefusedError):
+            self._refresh_requested.set()
+        raise error
 
     @contextmanager
-    def watch(self, channel: bytes, hear: Hear) -> Iterator[None]:
+    def subscribe(self, channel: bytes, subscriber: Subscriber) -> Iterator[None]:
         try:
-            with self._watchers.watching(channel, hear):
-                if channel in self._homes:
-                    hear(None)
+            with self._subscribers.subscribe(channel, subscriber):
+                if channel in self._pubsub_by_channel:
+                    subscriber(None)  # Redis will not confirm a subscription that it already has
                 else:
-                    self._subscribe(channel)
+                    self._subscribe_on_master(channel)
                 yield
         finally:
-            if channel not in self._watchers.by_channel:
-                self._homes.pop(channel).remove(channel)
+            if channel not in self._subscribers.by_channel:
+                self._pubsub_by_channel.pop(channel).unsubscribe(channel)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -76,76 +87,99 @@ class Connections:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _link(self, address: Address, purpose: Purpose) -> Link:
-        if (link := self._links.get((address, purpose))) is None:
-            link = self._links[address, purpose] = Link(partial(self._connect, address), self._patience)
-            self._spawn(address, link.run)
-        return link
+    def _connection_to(self, address: Address, purpose: Purpose) -> BatchingConnection:
+        connection = self._batching.get((address, purpose))
+        if connection is None:
+            connection = BatchingConnection(partial(self._connect_for_scripts, address), self._timeout)
+            self._batching[address, purpose] = connection
+            self._spawn(address, connection.run)
+        return connection
 
-    def _subscribe(self, channel: bytes) -> None:
-        topology = self._topology
-        address = topology.address_of(topology.slot_of(channel))
-        if (listener := self._listeners.get(address)) is None:
-            connect = partial(topology.connect, address)
-            listener = Listener(connect, self._patience, topology.sharded, self._watchers, self._lost.set)
-            self._listeners[address] = listener
-            self._spawn(address, listener.run)
-        if (old := self._homes.get(channel, listener)) is not listener:
-            old.remove(channel)
-        self._homes[channel] = listener
-        listener.add(channel)
+    def _pubsub_to(self, address: Address) -> PubSubConnection:
+        pubsub = self._pubsub_by_address.get(address)
+        if pubsub is None:
+            pubsub = self._pubsub_by_address[address] = PubSubConnection(
+                partial(self._topology.connect, address),
+                self._timeout,
+                self._topology.sharded,
+                self._subscribers,
+                request_refresh=self._refresh_requested.set,
+            )
+            self._spawn(address, pubsub.run)
+        return pubsub
 
-    async def _connect(self, address: Address) -> Connection:
+    def _subscribe_on_master(self, channel: bytes) -> None:
+        """Subscribe on the master that now has the channel, and leave any that had it before."""
+        pubsub = self._pubsub_to(self._topology.address_of(self._topology.slot_of(channel)))
+        previous = self._pubsub_by_channel.get(channel)
+        if previous and previous is not pubsub:
+            previous.unsubscribe(channel)
+        self._pubsub_by_channel[channel] = pubsub
+        pubsub.subscribe(channel)
+
+    async def _connect_for_scripts(self, address: Address) -> Connection:
+        """Connect, load the scripts, and find out whether the server has replicas."""
         from redis import ResponseError
 
         connection = await self._topology.connect(address)
         try:
-            await send(connection, [*(command(b"SCRIPT", b"LOAD", text) for text in self._scripts), command(b"ROLE")])
-            for _ in self._scripts:
+            loads = [pack_command(b"SCRIPT", b"LOAD", script) for script in self._scripts]
+            await send_commands(connection, [*loads, pack_command(b"ROLE")])
+            for _ in loads:
                 await connection.read_response()
-            has_replicas = True  # for all we know, if we may not ask
-            with suppress(ResponseError):
-                has_replicas = bool((await connection.read_response())[-1])
+            try:
+                has_replicas = bool((await connection.read_response())[-1])  # a master's ROLE ends with their list
+            except ResponseError:
+                has_replicas = True  # the user may not ask, so assume the worse case
             self._topology.may_fail_over |= has_replicas
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
         return connection
 
-    async def _follow_masters(self) -> None:
-        topology, loop = self._topology, asyncio.get_running_loop()
-        wary_until = 0.0  # a failover comes a while after the fault that causes it
+    async def _track_masters(self) -> None:
+        """Refresh the topology whenever that is requested, and poll it for as long as a failover may be coming."""
+        loop = asyncio.get_running_loop()
+        poll_until = 0.0
         while True:
-            if not self._looked:
-                is_wary = topology.moves_unnoticed or loop.time() < wary_until
+            if not self._discovery:
+                is_polling = self._topology.needs_polling or loop.time() < poll_until
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(_LOOK_EVERY, self._patience) if is_wary else None):
-                        await self._lost.wait()
-                        wary_until = loop.time() + 4 * self._patience
-            self._lost.clear()
-            failure = None
-            try:
-                await topology.look(min(_LONGEST_LOOK, self._patience))
-            except Exception as error:
-                failure = error
-                self._lost.set()
-            if self._looked:
-                self._looked.set_result(None if topology.masters else failure)
-                self._looked = None if topology.masters else loop.create_future()
-            self._retire_former_masters()
-            for channel in self._homes:
-                self._subscribe(channel)
-            await asyncio.sleep(RETRY)
+                    async with asyncio.timeout(min(_REFRESH_INTERVAL, self._timeout) if is_polling else None):
+                        await self._refresh_requested.wait()
+                        # A failover comes a while after the fault that causes it.
+                        poll_until = loop.time() + 4 * self._timeout
+            await self._refresh_masters()
+            self._drop_former_masters()
+            for channel in self._pubsub_by_channel:
+                self._subscribe_on_master(channel)
+            await asyncio.sleep(RETRY_DELAY)
 
-    def _retire_former_masters(self) -> None:
+    async def _refresh_masters(self) -> None:
+        self._refresh_requested.clear()
+        failure = None
+        try:
+            await self._topology.refresh(min(_MAX_REFRESH_TIMEOUT, self._timeout))
+        except Exception as error:
+            failure = error
+            self._refresh_requested.set()
+        if self._discovery and self._topology.masters:
+            self._discovery.set_result(None)
+            self._discovery = None
+        elif self._discovery:
+            self._discovery.set_result(failure)
+            self._discovery = asyncio.get_running_loop().create_future()
+
+    def _drop_former_masters(self) -> None:
         former = {address for address in self._tasks.values() if address and address not in self._topology.masters}
         for task, address in self._tasks.items():
             if address in former:
                 task.cancel()
-        for key in [key for key in self._links if key[0] in former]:
-            self._links.pop(key).fail(ConnectionError())
+        for address, purpose in list(self._batching):
+            if address in former:
+                self._batching.pop((address, purpose)).fail_requests(ConnectionError())
         for address in former:
-            self._listeners.pop(address, None)
+            self._pubsub_by_address.pop(address, None)
 
     def _spawn(self, address: Address, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         # The task serves every request, so it must not carry the context of the one that came first.

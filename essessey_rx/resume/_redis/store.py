@@ -7,12 +7,23 @@ from hashlib import sha256
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
-from ..._util.errors import PipelineError, needs_extra
-from .._store import MAX_BYTES, RETENTION, Entry, Hear, Limits, Log, Page, Receipt, State, Store, Topic
-from .batching import bulk, command
+from .._store import (
+    DEFAULT_MAX_BYTES,
+    DEFAULT_RETENTION,
+    AppendResult,
+    EventLog,
+    Limits,
+    Page,
+    State,
+    Store,
+    StoredEvent,
+    Subscriber,
+    Topic,
+)
 from .connections import Connections, Purpose
-from .scripts import Scripts, digests, parse_page, sources
-from .topology import Cluster, Sentinel, Single
+from .resp import pack_arguments, pack_command
+from .scripts import Scripts, parse_page, script_digests, script_sources
+from .topology import Topology, topology_of
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
@@ -29,99 +40,119 @@ class RedisStore(Store):
         client: "Redis | RedisCluster",
         *,
         prefix: str = "essessey",
-        retention: float = RETENTION,
-        max_bytes: int = MAX_BYTES,
+        retention: float = DEFAULT_RETENTION,
+        max_bytes: int = DEFAULT_MAX_BYTES,
     ) -> None:
-        self._topology = _topology_of(client)
+        self._topology = topology_of(client)
         super().__init__(retention, max_bytes)
         self._prefix = prefix
-        # A cluster sends a plain PUBLISH to every node, so more nodes would not carry more.
-        self._scripts = sources("SPUBLISH" if self._topology.sharded else "PUBLISH")
-        self._digests = digests(self._scripts)
-        self._connections: dict[float, Connections] = {}  # by lease, which sets how long they wait
+        # A cluster sends a plain PUBLISH to every node, so adding nodes would not add capacity.
+        self._scripts = script_sources("SPUBLISH" if self._topology.sharded else "PUBLISH")
+        self._digests = script_digests(self._scripts)
+        self._connections: dict[float, Connections] = {}  # by the length of the lease, which sets their timeout
 
     @asynccontextmanager
-    async def _open(self, id: str, lease: float) -> AsyncIterator[Log]:
-        # Hashed, so that any string is safe, and so that reading the keys gives nobody the capability.
-        name = f"{self._prefix}:{{{sha256(id.encode(errors='surrogatepass')).hexdigest()}}}:".encode()
-        if (connections := self._connections.get(lease)) is None:
-            connections = self._connections[lease] = Connections(self._topology, self._scripts, lease / 4)
+    async def _open(self, stream_id: str, lease_seconds: float) -> AsyncIterator[EventLog]:
+        # Hashed, so that any string is safe, and so that listing the keys reveals nobody's stream id.
+        digest = sha256(stream_id.encode(errors="surrogatepass")).hexdigest()
+        key_prefix = f"{self._prefix}:{{{digest}}}:".encode()  # the braces put its keys in one slot of a cluster
+        connections = self._connections.get(lease_seconds)
+        if connections is None:
+            # A quarter of the lease, so that there is time to reconnect and retry before it expires.
+            connections = Connections(self._topology, self._scripts, timeout=lease_seconds / 4)
+            self._connections[lease_seconds] = connections
         connections.users += 1
         try:
-            yield _RedisLog(connections, self._topology, self._digests, name, lease, self._limits)
+            yield _RedisLog(connections, self._topology, self._digests, key_prefix, lease_seconds, self._limits)
         finally:
             connections.users -= 1
             if not connections.users:
-                await self._connections.pop(lease).close()
-
-
-def _topology_of(client: object) -> Single:
-    with needs_extra("redis"):
-        from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
-    if isinstance(client, RedisCluster):
-        return Cluster(client)
-    if not isinstance(client, Redis):
-        raise PipelineError(f"RedisStore needs a redis.asyncio.Redis or RedisCluster, not {type(client).__qualname__}.")
-    pool = client.connection_pool
-    return Sentinel(client) if isinstance(pool, SentinelConnectionPool) and pool.is_master else Single(client)
+                await self._connections.pop(lease_seconds).close()
 
 
 class _RedisLog:
+    """An EventLog. Each call runs one script, and `scripts` lists their arguments."""
+
     def __init__(
-        self, connections: Connections, topology: Single, scripts: Scripts, name: bytes, lease: float, limits: Limits
+        self,
+        connections: Connections,
+        topology: Topology,
+        digests: Scripts,
+        key_prefix: bytes,
+        lease_seconds: float,
+        limits: Limits,
     ) -> None:
-        self._connections, self._topology, self._scripts, self._name = connections, topology, scripts, name
-        self._slot, self._keys = topology.slot_of(name), (b"2", name + b"meta", name + b"events")
-        self._times, self._max_bytes = (_ms(lease), _ms(limits.retention)), str(limits.max_bytes).encode()
-        self._append_heads: dict[str, bytes] = {}
+        self._connections = connections
+        self._topology = topology
+        self._digests = digests
+        self._key_prefix = key_prefix
+        self._slot = topology.slot_of(key_prefix)
+        self._keys = (b"2", key_prefix + b"meta", key_prefix + b"events")  # EVALSHA takes their count first
+        self._lease_ms = _milliseconds(lease_seconds)
+        self._retention_ms = _milliseconds(limits.retention)
+        self._max_bytes = str(limits.max_bytes).encode()
+        self._append_prefixes: dict[str, bytes] = {}  # by run id
 
     @property
     def may_fail_over(self) -> bool:
         return self._topology.may_fail_over
 
-    async def create(self, run: str, dialect: str, replacing: str | None = None) -> str | None:
-        only = [] if replacing is None else [replacing.encode()]
-        args = run.encode(), dialect.encode(), *self._times, self._name + b"stop", *only
-        return _text(await self._run("write", self._scripts.create, *args))
+    async def create(self, run_id: str, dialect: str, replacing: str | None = None) -> str | None:
+        args = [run_id.encode(), dialect.encode(), self._lease_ms, self._retention_ms, self._channel("stop")]
+        if replacing is not None:
+            args.append(replacing.encode())
+        return _decode(await self._run_script("write", self._digests.create, *args))
 
-    async def delete(self, run: str) -> None:
-        await self._run("write", self._scripts.delete, run.encode())
+    async def delete(self, run_id: str) -> None:
+        await self._run_script("write", self._digests.delete, run_id.encode())
 
-    async def append(self, run: str, after: int, events: list[Entry], state: State) -> Receipt | None:
-        if (head := self._append_heads.get(run)) is None:  # packed once, since this runs for nearly every token
-            settings = run.encode(), *self._times, self._max_bytes
-            head = self._append_heads[run] = bulk([b"EVALSHA", self._scripts.append, *self._keys, *settings])
-        number = b"%d" % after
-        packed = [b"*%d\r\n%b$%d\r\n%b\r\n" % (11 + 2 * len(events), head, len(number), number), _packed(state)]
-        for name, data in events:
-            packed += _packed(name), b"$%d\r\n%b\r\n" % (len(data), data)
-        if (reply := await self._connections.call(self._slot, "write", b"".join(packed))) is None:
+    async def append(self, run_id: str, after: int, events: list[StoredEvent], state: State) -> AppendResult | None:
+        reply = await self._connections.execute(self._slot, "write", self._pack_append(run_id, after, events, state))
+        if reply is None:
             return None
-        total, stop, unread_for = reply.split()
-        return Receipt(int(total), stop == b"1", int(unread_for) / 1000)
+        total, stop, ms_since_read = reply.split()
+        return AppendResult(int(total), stop == b"1", int(ms_since_read) / 1000)
 
     async def read(self, after: int) -> Page | None:
-        reply = await self._run("read", self._scripts.read, b"%d" % after)
+        reply = await self._run_script("read", self._digests.read, b"%d" % after)
         return parse_page(reply) if reply else None
 
-    async def request_stop(self, run: str = "") -> str | None:
-        return _text(await self._run("write", self._scripts.stop, self._name + b"stop", run.encode()))
+    async def request_stop(self, run_id: str = "") -> str | None:
+        return _decode(await self._run_script("write", self._digests.stop, self._channel("stop"), run_id.encode()))
 
-    def watch(self, topic: Topic, hear: Hear) -> AbstractContextManager[None]:
-        return self._connections.watch(self._name + topic.encode(), hear)
+    def subscribe(self, topic: Topic, subscriber: Subscriber) -> AbstractContextManager[None]:
+        return self._connections.subscribe(self._channel(topic), subscriber)
 
-    async def _run(self, purpose: Purpose, script: bytes, *args: bytes) -> Any:
-        return await self._connections.call(self._slot, purpose, command(b"EVALSHA", script, *self._keys, *args))
+    def _channel(self, topic: Topic) -> bytes:
+        return self._key_prefix + topic.encode()
+
+    async def _run_script(self, purpose: Purpose, digest: bytes, *args: bytes) -> Any:
+        command = pack_command(b"EVALSHA", digest, *self._keys, *args)
+        return await self._connections.execute(self._slot, purpose, command)
+
+    def _pack_append(self, run_id: str, after: int, events: list[StoredEvent], state: State) -> bytes:
+        """As `pack_command` would. This runs for nearly every token, so what never changes is packed only once."""
+        prefix = self._append_prefixes.get(run_id)
+        if prefix is None:
+            settings = run_id.encode(), self._lease_ms, self._retention_ms, self._max_bytes
+            prefix = pack_arguments([b"EVALSHA", self._digests.append, *self._keys, *settings])
+            self._append_prefixes[run_id] = prefix
+        argument_count = 11 + 2 * len(events)  # nine in the prefix, `after`, the state, and two for each event
+        position = b"%d" % after
+        parts = [b"*%d\r\n%b$%d\r\n%b\r\n" % (argument_count, prefix, len(position), position), _pack_name(state)]
+        for name, data in events:
+            parts += _pack_name(name), b"$%d\r\n%b\r\n" % (len(data), data)
+        return b"".join(parts)
 
 
 @lru_cache(256)
-def _packed(word: str) -> bytes:
-    return bulk([word.encode()])
+def _pack_name(name: str) -> bytes:
+    return pack_arguments([name.encode()])
 
 
-def _text(reply: bytes | None) -> str | None:
+def _decode(reply: bytes | None) -> str | None:
     return None if reply is None else reply.decode()
 
 
-def _ms(seconds: float) -> bytes:
+def _milliseconds(seconds: float) -> bytes:
     return b"%d" % ceil(seconds * 1000)
