@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["essessey_rx"]):
     import essessey_rx as rx
     from essessey_rx import chat
     from essessey_rx._cli.commands import FORMATS
-    from essessey_rx._marbles.notation import parse, write
+    from essessey_rx._marbles.notation import format_item, parse_row
 
 from .helpers import ROOT, send
 from .providers.items import LANGCHAIN_RUN
@@ -186,9 +186,9 @@ def likeness(data):
 
 def marbles(data):
     with suppress(rx.PipelineError):
-        for items in parse(data.ConsumeUnicode(40), {}, Exception):
+        for items in parse_row(data.ConsumeUnicode(40), {}, Exception):
             for item in items:
-                write(item, {})
+                format_item(item, {})
 
 
 if __name__ == "__main__":

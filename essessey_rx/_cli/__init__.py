@@ -15,14 +15,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="essessey-rx", description="Stream a model's answer as content blocks.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="run a scripted turn, with no key or network")
-    converting = commands.add_parser("convert", help="turn a provider's response into one message, as SSE")
-    showing = commands.add_parser("show", help="print a stream as a turn, or the rule that it breaks")
-    for command in (converting, showing):
+    convert_parser = commands.add_parser("convert", help="turn a provider's response into one message, as SSE")
+    show_parser = commands.add_parser("show", help="print a stream as a turn, or the rule that it breaks")
+    for command in (convert_parser, show_parser):
         command.add_argument("file", nargs="?", default="-", help="SSE or JSON (default: standard input)")
-    converting.add_argument("--from", dest="format", choices=FORMATS, help="default: recognised from the first items")
-    converting.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
-    converting.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")
-    converting.add_argument(
+    convert_parser.add_argument(
+        "--from", dest="format", choices=FORMATS, help="default: recognised from the first items"
+    )
+    convert_parser.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
+    convert_parser.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")
+    convert_parser.add_argument(
         "--rich", action="store_true", help="also send citations, files, provider-run tools and usage"
     )
     return parser
@@ -46,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (EssesseyError, OSError) as error:
-        cause = str(error)
+        message = str(error)
         if isinstance(error, OSError) and error.filename:
-            cause = f"Cannot read {error.filename}: {error.strerror}. Give the path of a recorded stream."
-        print("essessey-rx:", printable(" ".join(cause.split())), file=sys.stderr)
+            message = f"Cannot read {error.filename}: {error.strerror}. Give the path of a recorded stream."
+        print("essessey-rx:", printable(" ".join(message.split())), file=sys.stderr)
         return 1
     return 0

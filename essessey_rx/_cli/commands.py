@@ -26,9 +26,9 @@ from .input import read_events
 from .terminal import print_turn
 
 FORMATS = {name: provider.operator for name, provider in PROVIDERS.items()}
-_LOOK_AHEAD = 100
+_MAX_EVENTS_TO_DETECT = 100
 
-_SCRIPT = [
+_DEMO_CHUNKS = [
     Thinking("Two cities, "),
     Thinking("so two look-ups."),
     "Checking both ",
@@ -47,12 +47,12 @@ _SCRIPT = [
 def demo() -> None:
     memory = MemorySink()
     pub = Publisher(MultiSink(SSESink(sys.stdout.buffer), memory))
-    _SCRIPT | thinking_block() | text_block() | tool_call() | message("msg_demo", model="script") | to_sink(pub)
+    _DEMO_CHUNKS | thinking_block() | text_block() | tool_call() | message("msg_demo", model="script") | to_sink(pub)
     print_turn(reassemble(memory.events))
 
 
 def convert(file: IO[Any], format: str | None, dialect: str, with_think_tags: bool, rich: bool) -> None:
-    chunks = from_chunks(_chunks(read_events(file), format, rich))
+    chunks = from_chunks(_read_chunks(read_events(file), format, rich))
     if with_think_tags:
         chunks |= think_tags()
     chunks | blocks() | message(rich=rich) | to_sink(Publisher(SSESink(sys.stdout.buffer), dialect=dialect))
@@ -67,16 +67,17 @@ def show(file: IO[Any]) -> None:
         raise EssesseyError("The stream obeys the rules, but its turn failed.")
 
 
-def _chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator[Any]:
-    seen: list[Event] = []
-    operator = FORMATS[format or _recognise(events, seen)](rich=rich)
-    yield from chain(seen, events) | operator
+def _read_chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator[Any]:
+    consumed: list[Event] = []
+    operator = FORMATS[format or _detect_format(events, consumed)](rich=rich)
+    yield from chain(consumed, events) | operator
 
 
-def _recognise(events: Iterator[Event], seen: list[Event]) -> str:
-    for event in islice(events, _LOOK_AHEAD):
-        seen.append(event)
-        for item in filter(None, parse_event(event, len(seen))):
+def _detect_format(events: Iterator[Event], consumed: list[Event]) -> str:
+    """The events that it had to read are added to `consumed`."""
+    for event in islice(events, _MAX_EVENTS_TO_DETECT):
+        consumed.append(event)
+        for item in filter(None, parse_event(event, len(consumed))):
             if reader := detect_reader(item):
                 return reader.name
             if error := find_error(item):

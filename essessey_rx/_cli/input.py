@@ -1,4 +1,4 @@
-"""Reads a file of SSE, JSON or AWS frames as events, live."""
+"""Reads a file of SSE, JSON or AWS frames as events, as its bytes arrive."""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -12,23 +12,23 @@ from .._model.events import UNNAMED, Event
 from .._operators.sse import decode_sse
 from .._util.errors import ProtocolError
 
-_PIECE = 64 * 1024
+_READ_SIZE = 64 * 1024
 
 
 def read_events(file: IO[Any]) -> Iterator[Event]:
-    pieces: Iterator[bytes] = iter(lambda: file.read1(_PIECE), b"")  # type: ignore[attr-defined]
-    start = b""
+    pieces: Iterator[bytes] = iter(lambda: file.read1(_READ_SIZE), b"")  # type: ignore[attr-defined]
+    head = b""  # enough of the start to tell the format by
     for piece in pieces:
-        start = (start + piece).removeprefix(BOM_UTF8).lstrip()
-        if len(start) >= PRELUDE.size:
+        head = (head + piece).removeprefix(BOM_UTF8).lstrip()
+        if len(head) >= PRELUDE.size:
             break
-    if not start:
+    if not head:
         raise ProtocolError("The input is empty. Pass a streamed response, as SSE or JSON Lines.")
-    if is_event_stream(start):
+    if is_event_stream(head):
         frames = BedrockProvider.make_framing(MAX_HELD)
-        yield from (Event(UNNAMED, data) for piece in chain([start], pieces) for data in frames.feed(piece))
+        yield from (Event(UNNAMED, data) for piece in chain([head], pieces) for data in frames.feed(piece))
         frames.close()
-    elif b"\0" in start[:64]:
+    elif b"\0" in head[:64]:
         raise ProtocolError("The input is not UTF-8 text. Pass a streamed response, saved as UTF-8.")
     else:
-        yield from chain([start], pieces) | decode_sse()
+        yield from chain([head], pieces) | decode_sse()

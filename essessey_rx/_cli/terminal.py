@@ -9,7 +9,7 @@ from .._model.kinds import NOTES, block_label, describe_block
 from .._model.notes import describe_note
 from .._model.turn import Turn
 
-# Model text must not steer the terminal.
+# Control characters are shown as escapes, so that a model's text cannot send commands to the terminal.
 _ESCAPES = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) not in "\t\n"}
 
 
@@ -22,7 +22,7 @@ def print_turn(turn: Turn) -> None:
     for part in turn.parts:
         if isinstance(part, Block):
             lines += [f"[{part.index}] {block_label(part)}", indent(describe_block(part), "    ")]
-        elif not isinstance(part, ProviderData):  # which is for the provider to read
+        elif not isinstance(part, ProviderData):  # that is meant for the provider, and not for people
             lines.append(f"{NOTES[type(part)].name}: {' '.join(describe_note(part).split())}")
     if turn.error is not None:
         lines.append(f"error: {turn.error}")

@@ -14,11 +14,16 @@ from reactivex.scheduler import VirtualTimeScheduler
 from .._engine.loops import running_loop
 
 T = TypeVar("T")
-_RESOLUTION = 1e-6  # Rx keeps time as a datetime
+# Rx keeps time as a datetime, which limits both of these. They are in seconds.
+_RESOLUTION = 1e-6
+_MAX_TIME = 1e9
 
 
 class Clock(VirtualTimeScheduler):
-    """What is due at one instant runs in the order that it was scheduled."""
+    """Rx's virtual scheduler, run one action at a time, so that asyncio's tasks can run in between.
+
+    What is due at one instant runs in the order that it was scheduled.
+    """
 
     def __init__(self) -> None:
         super().__init__(0.0)
@@ -34,10 +39,17 @@ class Clock(VirtualTimeScheduler):
 
         return self.schedule_absolute(float(seconds), run)
 
-    def when_quiet(self, action: Callable[[], object]) -> None:
+    def when_idle(self, action: Callable[[], object]) -> None:
         """Run `action` at this instant, after all else that is due at it."""
-        next_step = self._steps + 1
-        self.at(self.seconds, lambda: action() if self._steps == next_step else self.when_quiet(action))
+        steps_if_next = self._steps + 1
+
+        def run_or_requeue() -> None:
+            if self._steps == steps_if_next:  # nothing else ran first, so nothing else is due
+                action()
+            else:
+                self.when_idle(action)
+
+        self.at(self.seconds, run_or_requeue)
 
     def step(self) -> bool:
         """Run the next action, if there is one."""
@@ -47,29 +59,35 @@ class Clock(VirtualTimeScheduler):
 
     def invoke_action(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:
         self._steps += 1
-        self.stop()
+        self.stop()  # so that `start` returns after this one action
         return super().invoke_action(action, state)
 
 
-class _Selector(DefaultSelector):
+class _IdleSelector(DefaultSelector):
+    """Advances the clock whenever the event loop would block."""
+
     def __init__(self, clock: Clock) -> None:
         super().__init__()
         self._clock = clock
-        self.in_threads: set[asyncio.Future[Any]] = set()
+        self.pending_in_threads: set[asyncio.Future[Any]] = set()
 
     def select(self, timeout: float | None = None) -> list[tuple[SelectorKey, int]]:
-        """The loop has no timers of its own, so it gives no timeout exactly when it is idle."""
         ready = super().select(0)
-        if ready or timeout is not None or (not self.in_threads and self._clock.step()):
+        # All timers are on the clock, so the loop passes no timeout exactly when it is idle.
+        if ready or timeout is not None:
             return ready
+        # Work in a thread takes no virtual time, so the clock stands still for it.
+        if not self.pending_in_threads and self._clock.step():
+            return []
         return super().select()
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class _VirtualTimeLoop(asyncio.SelectorEventLoop):
     def __init__(self, clock: Clock) -> None:
-        self.rx_scheduler = clock  # where a run looks for its timers
-        self._idle, self._threads = _Selector(clock), ThreadPoolExecutor()
-        super().__init__(self._idle)
+        self.rx_scheduler = clock  # RunScheduler looks for this attribute, and sets its timers there
+        self._idle_selector = _IdleSelector(clock)
+        self._executor = ThreadPoolExecutor()
+        super().__init__(self._idle_selector)
 
     def time(self) -> float:
         return self.rx_scheduler.seconds
@@ -84,9 +102,10 @@ class _Loop(asyncio.SelectorEventLoop):
             if not timer.cancelled():
                 callback(*args)
 
+        now = self.time()
         # A wait too short to move the clock would let `while loop.time() < deadline` spin for ever.
-        due = max(when, self.time() + _RESOLUTION * (when > self.time()), self.time())
-        if due < 1e9:  # `sleep(inf)` is past what a datetime holds
+        due = max(when, now + _RESOLUTION) if when > now else now
+        if due < _MAX_TIME:  # a later timer, as of `sleep(inf)`, never fires
             self.rx_scheduler.at(due, lambda: self.call_soon(fire, context=context))
         return timer
 
@@ -94,30 +113,31 @@ class _Loop(asyncio.SelectorEventLoop):
         self, executor: Any, func: Callable[..., T], *args: Any
     ) -> "asyncio.Future[T]":
         # Not the default executor, whose shutdown the clock would time out at once.
-        future = super().run_in_executor(executor or self._threads, func, *args)
-        self._idle.in_threads.add(future)
-        future.add_done_callback(self._idle.in_threads.discard)
+        future = super().run_in_executor(executor or self._executor, func, *args)
+        self._idle_selector.pending_in_threads.add(future)
+        future.add_done_callback(self._idle_selector.pending_in_threads.discard)
         return future
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._executor.shutdown(wait=False)
         super().close()
 
 
 def run_virtually(main: Callable[[Clock], Coroutine[Any, Any, T]], clock: Clock | None = None) -> T:
-    """Run `main` to its end on a loop of its own. An error that only the loop has heard of is raised."""
-    if running_loop():
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(partial(copy_context().run, lambda: _run(main, clock or Clock()))).result()
-    return _run(main, clock or Clock())
+    """Run `main` to its end on a loop of its own. An error that reaches the loop's exception handler is raised."""
+    run = partial(_run, main, clock or Clock())
+    if running_loop():  # a thread can run only one loop at a time
+        with ThreadPoolExecutor(1) as executor:
+            return executor.submit(copy_context().run, run).result()
+    return run()
 
 
 def _run(main: Callable[[Clock], Coroutine[Any, Any, T]], clock: Clock) -> T:
-    unheard: list[dict[str, Any]] = []
-    with asyncio.Runner(loop_factory=lambda: _Loop(clock)) as runner:
-        runner.get_loop().set_exception_handler(lambda _, report: unheard.append(report))
+    loop_errors: list[dict[str, Any]] = []
+    with asyncio.Runner(loop_factory=lambda: _VirtualTimeLoop(clock)) as runner:
+        runner.get_loop().set_exception_handler(lambda _, context: loop_errors.append(context))
         result = runner.run(main(clock))
-    if unheard:
-        report = unheard[0]
-        raise AssertionError(f"An error reached the event loop: {report['message']}") from report.get("exception")
+    if loop_errors:
+        first = loop_errors[0]
+        raise AssertionError(f"An error reached the event loop: {first['message']}") from first.get("exception")
     return result

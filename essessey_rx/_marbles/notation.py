@@ -1,4 +1,8 @@
-"""Rows of marbles, read and written. Each word, dash or (burst) is one tick; spaces only line the rows up."""
+"""Rows of marbles, read and written. Each word, dash or (burst) is one tick; spaces only line the rows up.
+
+A marble is a sign and then its class's fields, with colons between: `@a:f` is `ToolCall("a", "f")`. A block's events
+begin with its index: `0<text` is the start, `0:Hi` a delta, and `0>` the stop.
+"""
 
 import ast
 import re
@@ -22,19 +26,21 @@ from .._model.kinds import SIGNS, TEXT
 from .._util.errors import PipelineError
 from .._util.json import json_text, loads
 
-Row = list[list[Any]]
+Row = list[list[Any]]  # the items of each tick
 
 
 @dataclass(frozen=True)
 class Signal:
+    """A marble that is no item: an ending, or the start or end of a subscription."""
+
     mark: str
     error_type: type | None = None
 
 
 COMPLETED, SUBSCRIBED, UNSUBSCRIBED = Signal("|"), Signal("^"), Signal("!")
 
-# A sign, then the class's fields in order, with colons between. Longer signs come first.
-_SIGNS: dict[str, type] = {
+# Longer signs come first, since the first that a marble starts with counts.
+_CLASS_BY_SIGN: dict[str, type] = {
     ">>#:": MessageError,
     ">>#": MessageError,
     ">>:": MessageDelta,
@@ -43,132 +49,167 @@ _SIGNS: dict[str, type] = {
     "*": Ping,
     **{SIGNS[chunk]: chunk for chunk in sorted(SIGNS, key=lambda chunk: -len(SIGNS[chunk])) if SIGNS[chunk]},
 }
-_SIGN_OF = {kind: sign for sign, kind in reversed(_SIGNS.items())}
+_SIGN_BY_CLASS = {cls: sign for sign, cls in reversed(_CLASS_BY_SIGN.items())}
 _QUOTED = r"'(?:[^'\\]|\\.)*'"
-_TOKEN = re.compile(rf"[()]|(?:{_QUOTED}|[^\s()'])+|'", re.DOTALL)
+_TOKEN = re.compile(rf"[()]|(?:{_QUOTED}|[^\s()'])+|'", re.DOTALL)  # a bracket, a marble, or a stray quote
 _FIELD = re.compile(rf"(?:^|:)({_QUOTED}(?=:|$)|[^:]*)", re.DOTALL)
 _WORD = re.compile(r"[^\W\d]\w*")
-_BLOCK = re.compile(r"([0-9]{1,9})([<:>])(.*)", re.DOTALL)
-_NUMBERS = ("key", "output_tokens", "input_tokens")
-_JSON = ("value", "values")
+_BLOCK_EVENT = re.compile(r"(?P<index>[0-9]{1,9})(?P<sign>[<:>])(?P<rest>.*)", re.DOTALL)
+_NUMBER_FIELDS = ("key", "output_tokens", "input_tokens")
+_JSON_FIELDS = ("value", "values")
 
 
-def parse(row: str, values: Mapping[str, Any], error_type: type) -> Row:
+def as_chunk(item: Any) -> Any:
+    """A plain string stands for a Text chunk, and is compared and shown as one."""
+    return Text(item) if isinstance(item, str) else item
+
+
+def parse_row(row: str, values: Mapping[str, Any], error_type: type) -> Row:
+    """`values` gives words a meaning of their own, and `#` stands for an error of `error_type`."""
     ticks: Row = []
-    types: dict[int, str] = {}
+    block_types: dict[int, str] = {}
     in_burst = False
     for token in _TOKEN.findall(row):
+        is_dashes = not token.strip("-")
         try:
-            if token in "()" or not token.strip("-"):
-                if in_burst != (token == ")"):
-                    raise ValueError
-                in_burst = token == "("
-                ticks += [[] for _ in token.rstrip(")")]
-                continue
-            if token in ("|", "#", "^", "!"):
-                item: object = Signal(token, error_type if token == "#" else None)
+            if token == "(" and not in_burst:
+                in_burst = True
+                ticks.append([])
+            elif token == ")" and in_burst:
+                in_burst = False
+            elif is_dashes and not in_burst:
+                ticks += [[] for _ in token]
+            elif is_dashes or token in ("(", ")"):
+                raise ValueError
+            elif in_burst:
+                ticks[-1].append(_parse_marble(token, values, error_type, block_types))
             else:
-                item = values[token] if token in values else _item(token, types)
+                ticks.append([_parse_marble(token, values, error_type, block_types)])
         except (ValueError, TypeError, SyntaxError):
             raise PipelineError(
                 f"Cannot read the marble {token} in {row.strip()!r}. Put spaces between marbles, quote text that is "
                 "not one word, and close each quote and burst."
             ) from None
-        if not in_burst:
-            ticks.append([])
-        ticks[-1].append(item)
     if in_burst:
         raise PipelineError(f"A burst in {row.strip()!r} is never closed. Add ')'.")
     return ticks
 
 
-def _item(token: str, types: dict[int, str]) -> object:
-    if block := _BLOCK.fullmatch(token):
-        index, rest = int(block[1]), block[3]
-        if block[2] == ":":
-            return ContentBlockDelta(index, types.get(index, TEXT.name), _string(rest))
-        event = _build(ContentBlockStart if block[2] == "<" else ContentBlockStop, rest, index)
-        types[index] = getattr(event, "type", TEXT.name)
+def _parse_marble(token: str, values: Mapping[str, Any], error_type: type, block_types: dict[int, str]) -> object:
+    if token == "#":
+        return Signal(token, error_type)
+    if token in ("|", "^", "!"):
+        return Signal(token)
+    return values[token] if token in values else _parse_item(token, block_types)
+
+
+def _parse_item(token: str, block_types: dict[int, str]) -> object:
+    """A delta's marble does not give its block's type, so `block_types` remembers that from the start."""
+    if match := _BLOCK_EVENT.fullmatch(token):
+        index, sign, rest = int(match["index"]), match["sign"], match["rest"]
+        if sign == ":":
+            return ContentBlockDelta(index, block_types.get(index, TEXT.name), _parse_string(rest))
+        event = _parse_fields(ContentBlockStart if sign == "<" else ContentBlockStop, rest, index)
+        block_types[index] = getattr(event, "type", TEXT.name)
         return event
-    for sign, kind in _SIGNS.items():
+    for sign, cls in _CLASS_BY_SIGN.items():
         if token.startswith(sign):
-            return _build(kind, token.removeprefix(sign))
+            return _parse_fields(cls, token.removeprefix(sign))
     if token[0] != "'" and not _WORD.fullmatch(token):
         raise ValueError
-    return Text(_string(token))
+    return Text(_parse_string(token))
 
 
-def _compared(kind: Any) -> "list[Field[Any]]":
-    return [field for field in fields(kind) if field.compare]
+def _compared_fields(cls: Any) -> "list[Field[Any]]":
+    """Only the fields that count for equality are part of a marble."""
+    return [field for field in fields(cls) if field.compare]
 
 
-def _build(kind: type, written: str, *first: object) -> Any:
-    wanted, parts = _compared(kind)[len(first) :], _FIELD.findall(written) if written else []
-    if written.startswith(":"):
-        parts = ["", *_FIELD.findall(written[1:])]
-    if len(parts) > len(wanted):
+def _parse_fields(cls: type, text: str, *leading_args: object) -> Any:
+    """Make a `cls` of `leading_args` and then the fields in `text`. An empty field keeps its default."""
+    remaining_fields = _compared_fields(cls)[len(leading_args) :]
+    parts = _split_fields(text)
+    if len(parts) > len(remaining_fields):
         raise ValueError
-    given = zip(wanted, parts, strict=False)
-    return kind(*first, **{field.name: _value(field, part) for field, part in given if part})
+    given = zip(remaining_fields, parts, strict=False)
+    return cls(*leading_args, **{field.name: _parse_value(field, part) for field, part in given if part})
 
 
-def _value(field: "Field[Any]", written: str) -> object:
+def _split_fields(text: str) -> list[str]:
+    if text.startswith(":"):  # the first field is empty
+        return ["", *_FIELD.findall(text[1:])]
+    return _FIELD.findall(text) if text else []
+
+
+def _parse_value(field: "Field[Any]", text: str) -> object:
     if field.type in (bool, bool | None):
-        if written != "!":
+        if text != "!":
             raise ValueError
         return True
-    if field.name in _NUMBERS and written.isdigit():
-        return int(written)
-    text = _string(written)
-    if field.name in _JSON:
+    if field.name in _NUMBER_FIELDS and text.isdigit():
+        return int(text)
+    string = _parse_string(text)
+    if field.name in _JSON_FIELDS:
         with suppress(ValueError):
-            return loads(text)
-    return text.encode("latin-1") if field.type is bytes else text
+            return loads(string)
+    return string.encode("latin-1") if field.type is bytes else string
 
 
-def _string(written: str) -> str:
-    if "'" not in written:
-        return written
-    if not re.fullmatch(_QUOTED, written, re.DOTALL):
+def _parse_string(text: str) -> str:
+    if "'" not in text:
+        return text
+    if not re.fullmatch(_QUOTED, text, re.DOTALL):
         raise ValueError
-    return str(ast.literal_eval(f"''{written}''" if written != "''" else written))
+    if text == "''":
+        return ""
+    return str(ast.literal_eval(f"''{text}''"))  # in triple quotes, so that it may hold a line break
 
 
-def write_row(row: Row) -> tuple[str, dict[str, Any]]:
-    """A row that reads back as `row`, given the values that come with it: those items that have no marble."""
+def format_row(row: Row) -> tuple[str, dict[str, Any]]:
+    """A row that parses back to `row`, and the `values` that it needs: those items that have no exact marble."""
     values: dict[str, Any] = {}
-    types: dict[int, str] = {}
+    block_types: dict[int, str] = {}
 
-    def word(item: Any) -> str:
-        item = Text(item) if isinstance(item, str) else item
-        if isinstance(item, Signal):
-            return item.mark
-        if is_dataclass(item):
-            with suppress(ValueError, TypeError, SyntaxError):
-                again = _item(written := write(item, {}), types)
-                # Equality leaves out some fields, and a test should not lose those either.
-                if again == item and _TOKEN.fullmatch(written) and _all_of(again) == _all_of(item):
-                    return written
-        values[name := f"<{len(values) + 1}>"] = item
+    def marble_or_placeholder(item: Any) -> str:
+        if marble := _exact_marble(item, block_types):
+            return marble
+        name = f"<{len(values) + 1}>"
+        values[name] = item
         return name
 
-    written = " ".join(_tick([word(item) for item in items]) for items in row)
-    return written, values
+    text = " ".join(_join_tick([marble_or_placeholder(as_chunk(item)) for item in items]) for items in row)
+    return text, values
 
 
-def _all_of(item: Any) -> list[Any]:
+def _exact_marble(item: Any, block_types: dict[int, str]) -> str | None:
+    """The item's marble, if that parses back to the very same item."""
+    if isinstance(item, Signal):
+        return item.mark
+    if is_dataclass(item):
+        with suppress(ValueError, TypeError, SyntaxError):
+            marble = format_item(item, {})
+            parsed = _parse_item(marble, block_types)
+            # Equality leaves out some fields, and a test should not lose those either.
+            if parsed == item and _TOKEN.fullmatch(marble) and _field_values(parsed) == _field_values(item):
+                return marble
+    return None
+
+
+def _field_values(item: Any) -> list[Any]:
     return [getattr(item, field.name) for field in fields(item)]
 
 
-def write_tick(items: list[Any], values: Mapping[str, Any]) -> str:
-    return _tick([write(item, values) for item in items])
+def format_tick(items: list[Any], values: Mapping[str, Any]) -> str:
+    return _join_tick([format_item(item, values) for item in items])
 
 
-def _tick(words: list[str]) -> str:
-    return f"({' '.join(words)})" if len(words) > 1 else "".join(words) or "-"
+def _join_tick(marbles: list[str]) -> str:
+    if len(marbles) > 1:
+        return f"({' '.join(marbles)})"
+    return "".join(marbles) or "-"
 
 
-def write(item: object, values: Mapping[str, Any]) -> str:
+def format_item(item: object, values: Mapping[str, Any]) -> str:
     for name, value in values.items():
         if value == item:
             return name
@@ -176,37 +217,42 @@ def write(item: object, values: Mapping[str, Any]) -> str:
         case Signal():
             return item.mark + (item.error_type.__name__ if item.error_type else "")
         case Text(str(text)):
-            return _field(text) if not text[:1].isdigit() else f"'{_escaped(text)}'"
+            return _quote(text) if text[:1].isdigit() else _format_value(text)  # a bare digit begins a block's event
         case ContentBlockStart():
-            return f"{item.index}<{_fields(item, 1)}"
+            return f"{item.index}<{_format_fields(item, skip=1)}"
         case ContentBlockDelta():
-            return f"{item.index}:{_field(item.text)}"
+            return f"{item.index}:{_format_value(item.text)}"
         case ContentBlockStop():
-            return f"{item.index}>{_fields(item, 1)}"
-    if sign := _SIGN_OF.get(type(item)):
-        return (sign + _fields(item, 0)).rstrip(":")
+            return f"{item.index}>{_format_fields(item, skip=1)}"
+    if sign := _SIGN_BY_CLASS.get(type(item)):
+        return (sign + _format_fields(item)).rstrip(":")
     return repr(item)
 
 
-def _fields(item: Any, skip: int) -> str:
-    return ":".join(_written(field, getattr(item, field.name)) for field in _compared(item)[skip:]).rstrip(":")
+def _format_fields(item: Any, skip: int = 0) -> str:
+    parts = [_format_field(field, getattr(item, field.name)) for field in _compared_fields(item)[skip:]]
+    return ":".join(parts).rstrip(":")
 
 
-def _written(field: "Field[Any]", value: object) -> str:
+def _format_field(field: "Field[Any]", value: object) -> str:
     if field.default is not MISSING and value == field.default:
         return ""
-    if field.name in _JSON:
+    if field.name in _JSON_FIELDS:
         with suppress(PipelineError):
-            is_plain_text = isinstance(value, str) and _value(field, _field(value)) == value
-            return _field(value if is_plain_text else json_text(value))
-    return _field(value.decode("latin-1") if field.type is bytes and isinstance(value, bytes) else value)
+            # A string such as "1" must be written as JSON, or it would parse back as a number.
+            is_plain_text = isinstance(value, str) and _parse_value(field, _format_value(value)) == value
+            return _format_value(value if is_plain_text else json_text(value))
+    if field.type is bytes and isinstance(value, bytes):
+        return _format_value(value.decode("latin-1"))
+    return _format_value(value)
 
 
-def _field(value: object) -> str:
+def _format_value(value: object) -> str:
     if not isinstance(value, str):
         return "!" if value is True else repr(value)
-    return value if re.fullmatch(r"\w+", value) else f"'{_escaped(value)}'"
+    return value if re.fullmatch(r"\w+", value) else _quote(value)
 
 
-def _escaped(text: str) -> str:
-    return "".join("\\'" if char == "'" else repr(char)[1:-1] for char in text)
+def _quote(text: str) -> str:
+    escaped = "".join("\\'" if char == "'" else repr(char)[1:-1] for char in text)
+    return f"'{escaped}'"

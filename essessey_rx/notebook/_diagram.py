@@ -19,9 +19,12 @@ from .._util.errors import PipelineError
 from ._svg import draw
 from ._taps import Taps
 
-# Seconds. On the real clock a run counts as timed if it lasts so long, and so long for each marble, that it must have
-# waited. A pause shorter than an instant is work.
-_TIMED, _TIMED_AWAITED, _TIMED_EACH, _INSTANT = 0.25, 0.01, 0.0005, 0.004
+# On the real clock, a diagram gets a time axis only if its run took so long, in all and for each mark, that it must
+# have waited for something.
+_MIN_SYNC_SECONDS = 0.25
+_MIN_ASYNC_SECONDS = 0.01
+_MIN_SECONDS_PER_MARK = 0.0005
+_MIN_PAUSE = 0.004  # a shorter gap between two marks is the time that the work took, and no pause
 
 
 class Diagram:
@@ -30,13 +33,13 @@ class Diagram:
     def __init__(self, pipeline: Pipeline[Any], virtual: bool = False) -> None:
         self._pipeline = pipeline
         self._taps: Taps | None = None
-        self._instant: float | None = None
+        self._min_pause: float | None = None  # None if the diagram has no time axis
         plan = plan_of(pipeline)
-        # An Observable may hide an async source, so where the caller could await, we wait to see whether it does.
-        may_wait = plan.loop_use is not LoopUse.NEVER or isinstance(plan.source, Observable)
+        # An Observable may hide an async source, so if a loop is running, give the caller the chance to await.
+        may_be_async = plan.loop_use is not LoopUse.NEVER or isinstance(plan.source, Observable)
         if virtual:
             run_virtually(lambda _: self._run_async(virtual=True))
-        elif not (plan.needs_loop or (may_wait and running_loop())):
+        elif not (plan.needs_loop or (may_be_async and running_loop())):
             self._run()
 
     def __await__(self) -> Generator[Any, None, "Diagram"]:
@@ -51,7 +54,7 @@ class Diagram:
         with _watching(taps):
             for _ in taps.pipeline:
                 pass
-        self._instant = _INSTANT if _waited(taps, _TIMED) else None
+        self._min_pause = _MIN_PAUSE if _has_waited(taps, _MIN_SYNC_SECONDS) else None
         return taps
 
     async def _run_async(self, virtual: bool = False) -> None:
@@ -60,16 +63,16 @@ class Diagram:
             async for _ in taps.pipeline:
                 pass
         if virtual:
-            self._instant = 0.0 if any(seconds for seconds, _, _ in taps.trace.marks) else None
+            self._min_pause = 0.0 if any(seconds for seconds, _, _ in taps.trace.marks) else None
         else:
-            self._instant = _INSTANT if _waited(taps, _TIMED_AWAITED) else None
+            self._min_pause = _MIN_PAUSE if _has_waited(taps, _MIN_ASYNC_SECONDS) else None
 
     @property
     def svg(self) -> str:
         taps = self._taps or self._run()
         rows = taps.rows()
         failures = [(row, error) for row, error in taps.trace.failures if row in rows]
-        return draw(rows, taps.trace.columns(rows, self._instant), failures, timed=self._instant is not None)
+        return draw(rows, taps.trace.columns(rows, self._min_pause), failures, timed=self._min_pause is not None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.svg, encoding="utf-8")
@@ -89,15 +92,18 @@ class Diagram:
 def _watching(taps: Taps) -> Iterator[None]:
     token = WATCHER.set(taps.watch)
     try:
-        with suppress(Exception):  # it is drawn
+        with suppress(Exception):  # the taps have recorded it, and it will be drawn
             yield
     finally:
         WATCHER.reset(token)
 
 
-def _waited(taps: Taps, least: float) -> bool:
+def _has_waited(taps: Taps, min_seconds: float) -> bool:
     marks = taps.trace.marks
-    return bool(marks) and marks[-1][0] >= max(least, _TIMED_EACH * len(marks))
+    if not marks:
+        return False
+    duration, _, _ = marks[-1]
+    return duration >= max(min_seconds, _MIN_SECONDS_PER_MARK * len(marks))
 
 
 def diagram(pipeline: Source, *, virtual: bool = False) -> Diagram:

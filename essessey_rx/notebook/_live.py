@@ -15,13 +15,13 @@ from .._util.errors import require_positive
 from .._util.json import loads
 
 
-class _Live:
+class _LiveSink:
     def __init__(self, interval: float) -> None:
         self._interval, self._reader = interval, Reassembler()
         self._progress: dict[str, ToolProgress] = {}  # the latest of each call, which a Turn does not keep
         self._lock = threading.Lock()
-        self._drawn_at, self._due = -interval, False
-        self._handle = display(self._cards(), display_id=True)  # type: ignore[no-untyped-call]
+        self._drawn_at, self._redraw_pending = -interval, False
+        self._display_handle = display(self._render(), display_id=True)  # type: ignore[no-untyped-call]
 
     def emit(self, event: Event) -> None:
         with self._lock:
@@ -30,28 +30,28 @@ class _Live:
             self._reader.read(event)
             if event.event == NOTES[ToolProgress].name:
                 self._progress |= {note.id: note for note in events_from_payload(loads(event.data))}
-        wait = self._drawn_at + self._interval - monotonic()
-        if wait <= 0 or self._reader.transcript.ended:
+        delay = self._drawn_at + self._interval - monotonic()
+        if delay <= 0 or self._reader.transcript.ended:
             self._draw()
-        elif not self._due:
+        elif not self._redraw_pending:
             # No more events may come, so the latest are drawn when the interval is up.
-            self._due = True
+            self._redraw_pending = True
             if loop := running_loop():
-                loop.call_later(wait, self._catch_up)
+                loop.call_later(delay, self._draw_if_pending)
             else:
-                threading.Timer(wait, self._catch_up).start()
+                threading.Timer(delay, self._draw_if_pending).start()
 
-    def _catch_up(self) -> None:
-        if self._due:
+    def _draw_if_pending(self) -> None:
+        if self._redraw_pending:
             self._draw()
 
     def _draw(self) -> None:
         with self._lock:
-            self._drawn_at, self._due = monotonic(), False
-            if self._handle:
-                self._handle.update(self._cards())
+            self._drawn_at, self._redraw_pending = monotonic(), False
+            if self._display_handle:
+                self._display_handle.update(self._render())
 
-    def _cards(self) -> HTML:
+    def _render(self) -> HTML:
         turn = self._reader.transcript.turn()
         answered = {block.id for block in turn.blocks if block_kind(block.type).is_result}
         turn.parts += [note for id, note in self._progress.items() if id not in answered]
@@ -64,4 +64,4 @@ def live(*, interval: float = 0.25) -> Sink:
     It reads the essessey and anthropic dialects.
     """
     require_positive(interval=interval)
-    return _Live(interval)
+    return _LiveSink(interval)

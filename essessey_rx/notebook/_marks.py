@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.chunks import Finish, Text, ToolCallDelta
+from .._marbles.notation import as_chunk
+from .._model.chunks import Finish, ToolCallDelta
 from .._model.events import (
     EVENT_NAMES,
     ContentBlockDelta,
@@ -17,33 +18,35 @@ from .._model.kinds import BLOCKS, CUSTOM, GREY, NOTES, RED, SIGNS, block_kind, 
 from .._model.notes import describe_note
 from .._util.errors import PipelineError
 
-HOVER = 160  # characters
+MAX_HOVER_LENGTH = 160  # characters
 _COLOURS = {chunk: kind.colour for kind in (*BLOCKS.values(), CUSTOM) for chunk in kind.chunks}
 _COLOURS |= {chunk: kind.colour for chunk, kind in NOTES.items()}
 
 
 @dataclass(slots=True)
 class Mark:
+    """One marble. `label` is written on it, and `title` and `content` are shown on hovering."""
+
     shape: str  # chunk, start, delta, stop, message, completed, failed, closed or more
-    colour: str  # a stop has none until its block's is looked up
+    colour: str  # empty for a block's stop, until the Trace looks up that of its start
     label: str
     title: str
     content: str = ""
-    index: int | None = None
-    count: int = 1
-    chunk: type | None = None
+    index: int | None = None  # of its block
+    count: int = 1  # how many items it stands for
+    chunk_class: type | None = None
 
     @staticmethod
-    def expect(item: object) -> "Mark":
-        item = Text(item) if isinstance(item, str) else item
+    def for_item(item: object) -> "Mark":
+        item = as_chunk(item)
         match item:
             case ContentBlockStart():
                 kind, index = block_kind(item.type), item.index
-                words = f"[{index} {kind.short_name or _short(item.type)}"
-                return Mark("start", kind.colour, words, f"block {index} starts", block_label(item), index)
+                label = f"[{index} {kind.short_name or _short_label(item.type)}"
+                return Mark("start", kind.colour, label, f"block {index} starts", block_label(item), index)
             case ContentBlockDelta():
                 colour, text = block_kind(item.type).colour, str(item.text)
-                return Mark("delta", colour, _short(text), f"delta of block {item.index}", text, item.index)
+                return Mark("delta", colour, _short_label(text), f"delta of block {item.index}", text, item.index)
             case ContentBlockStop():
                 return Mark("stop", "", f"{item.index}]", f"block {item.index} stops", "", item.index)
             case MessageDelta():
@@ -53,49 +56,61 @@ class Mark:
         if name := EVENT_NAMES.get(type(item)):
             return Mark("message", GREY, name.removeprefix("message_"), name, repr(item))
         title = type(item).__name__
-        if chunk := next((base for base in type(item).__mro__ if base in SIGNS), None):
-            words, content = _words(item, chunk)
-            title += f" {item.key}" if isinstance(item, ToolCallDelta) and isinstance(item.key, str | int) else ""
-            words = _short(words, 16 if chunk is Finish else 8)
-            return Mark("chunk", _COLOURS.get(chunk, GREY), SIGNS[chunk] + words, title, content, chunk=chunk)
+        if chunk_class := next((base for base in type(item).__mro__ if base in SIGNS), None):
+            label, content = _label_and_content(item, chunk_class)
+            label = SIGNS[chunk_class] + _short_label(label, 16 if chunk_class is Finish else 8)
+            if isinstance(item, ToolCallDelta) and isinstance(item.key, str | int):
+                title += f" {item.key}"
+            return Mark("chunk", _COLOURS.get(chunk_class, GREY), label, title, content, chunk_class=chunk_class)
         return Mark("chunk", GREY, title[:10], title, repr(item))
 
     @staticmethod
-    def ending(error: Exception | None) -> "Mark":
+    def for_ending(error: Exception | None) -> "Mark":
         if error is None:
             return Mark("completed", GREY, "", "completed")
         return Mark("failed", RED, "", type(error).__name__, str(error))
 
     @staticmethod
-    def closed() -> "Mark":
+    def for_disposal() -> "Mark":
         return Mark("closed", GREY, "", "closed before its end")
 
     @property
-    def run(self) -> tuple[str, str, int | None]:
+    def group_key(self) -> tuple[str, str, int | None]:
+        """Neighbours with the same key may be drawn as one."""
         return self.shape, self.title, self.index
 
     @property
     def hover(self) -> str:
-        content = self.content[:HOVER] + "…" * (len(self.content) > HOVER)
-        return self.title + f", {self.count:,} times" * (self.count > 1) + f": {content}" * bool(content)
+        text = self.title
+        if self.count > 1:
+            text += f", {self.count:,} times"
+        if self.content:
+            text += f": {truncate(self.content, MAX_HOVER_LENGTH)}"
+        return text
 
 
-def _words(item: Any, chunk: type) -> tuple[str, str]:
+def truncate(text: str, length: int) -> str:
+    return text[:length] + "…" if len(text) > length else text
+
+
+def _label_and_content(item: Any, chunk_class: type) -> tuple[str, str]:
     """What to write on a chunk's marble, and what to show on hovering."""
-    if chunk in NOTES:
+    if chunk_class in NOTES:
         with suppress(PipelineError):  # a value that is not JSON is for a later step to refuse
-            return (words := describe_note(item)), words
-    if chunk is Finish:
+            description = describe_note(item)
+            return description, description
+    if chunk_class is Finish:
         return item.stop_reason or "usage", repr(item)
     name = getattr(item, "name", None) or getattr(item, "media_type", "")
     for field in ("text", "content", "arguments"):
         if hasattr(item, field):
             content = str(getattr(item, field))
-            is_whole_call = field == "arguments" and chunk is not ToolCallDelta
+            is_whole_call = field == "arguments" and chunk_class is not ToolCallDelta
             return str(name if is_whole_call else content or name), content
     return str(name), repr(item)
 
 
-def _short(text: str, most: int = 8) -> str:
-    text = text[: most + 1].replace("\n", "↵").replace(" ", "·")
-    return text[: most - 1] + "…" if len(text) > most else text
+def _short_label(text: str, max_length: int = 8) -> str:
+    """At most `max_length` characters, with the ellipsis, and with its white space made visible."""
+    text = text[: max_length + 1].replace("\n", "↵").replace(" ", "·")
+    return text[: max_length - 1] + "…" if len(text) > max_length else text

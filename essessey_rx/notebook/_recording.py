@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from .._engine.pipeline import Source, as_pipeline
 from .._engine.plan import WATCHER, plan_of
-from .._marbles.notation import COMPLETED, Row, Signal, write_row
+from .._marbles.notation import COMPLETED, Row, Signal, format_row
 from .._util.errors import EssesseyError, PipelineError, limit_error, require_positive
-from ._recording_file import Tape
+from ._recording_file import RecordingData
 
 _UNFINISHED = "This recording has not yet read its async source to the end. Await it first."
-_CUT_SHORT = "The recording was interrupted before its source had ended. Record it again."
+_INTERRUPTED = "The recording was interrupted before its source had ended. Record it again."
 
 
 class recording:
@@ -25,147 +25,151 @@ class recording:
 
     def __init__(self, source: Source, *, max_items: int = 100_000) -> None:
         require_positive(max_items=max_items)
-        self._source, self._max_items, self._tape = as_pipeline(source), max_items, Tape()
-        self._task: asyncio.Task[None] | None = None
-        self._steps: Iterator[None] | None = None
+        self._source = as_pipeline(source)
+        self._max_items = max_items
+        self._data = RecordingData()
+        # The first use starts one of these two. Each step of the sync one records one item.
+        self._async_recorder: asyncio.Task[None] | None = None
+        self._sync_recorder: Iterator[None] | None = None
         self._changed = asyncio.Event()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """A recording that `save` wrote."""
         loaded = cls([])
-        loaded._tape = Tape.read(path)
+        loaded._data = RecordingData.read(path)
         return loaded
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self._whole().write(path)
+        self._finish_recording().write(path)
 
     @property
     def items(self) -> list[Any]:
-        return [item for _, item in self._whole().items]
+        return [item for _, item in self._finish_recording().items]
 
     @property
     def error(self) -> Exception | None:
-        return self._whole().error
+        return self._finish_recording().error
 
     def marbles(self, *, tick: float = 0.1) -> tuple[str, dict[str, Any]]:
         """The row for a marble test whose tick is `tick` seconds, and the `values` that it needs."""
         require_positive(tick=tick)
-        tape = self._whole()
-        row: Row = [[] for _ in range(round(tape.seconds / tick) + 1)]
-        for at, item in tape.items:
-            row[round(at / tick)].append(item)
-        row[-1].append(COMPLETED if tape.error is None else Signal("#"))
-        return write_row(row)
+        data = self._finish_recording()
+        row: Row = [[] for _ in range(round(data.seconds / tick) + 1)]
+        for offset, item in data.items:
+            row[round(offset / tick)].append(item)
+        row[-1].append(COMPLETED if data.error is None else Signal("#"))
+        return format_row(row)
 
     def __await__(self) -> Generator[Any, None, Self]:
-        if task := self._start():
+        if task := self._start_async_recorder():
             yield from task.__await__()
         return self
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
-        tape, loop, position = self._tape, asyncio.get_running_loop(), 0
-        began = loop.time()
-        self._start()
-        while position < len(tape.items) or not tape.ended:
-            if position == len(tape.items):
+        data, loop, position = self._data, asyncio.get_running_loop(), 0
+        started_at = loop.time()
+        self._start_async_recorder()
+        while position < len(data.items) or not data.ended:
+            if position == len(data.items):
                 self._changed.clear()
                 await self._changed.wait()
                 continue
-            at, item = tape.items[position]
-            await asyncio.sleep(began + at - loop.time())
+            offset, item = data.items[position]
+            await asyncio.sleep(started_at + offset - loop.time())
             position += 1
             yield item
-        await asyncio.sleep(began + tape.seconds - loop.time())
-        tape.raise_error()
+        await asyncio.sleep(started_at + data.seconds - loop.time())
+        data.raise_error()
 
     def __iter__(self) -> Generator[Any, None, None]:
-        tape, began, position = self._tape, monotonic(), 0
-        steps = self._recorder()
+        data, started_at, position = self._data, monotonic(), 0
+        recorder = self._get_sync_recorder()
         try:
-            while position < len(tape.items) or not tape.ended:
-                if position == len(tape.items):
-                    next(steps, None)
+            while position < len(data.items) or not data.ended:
+                if position == len(data.items):
+                    next(recorder, None)
                     continue
-                at, item = tape.items[position]
-                sleep(max(0, began + at - monotonic()))
+                offset, item = data.items[position]
+                sleep(max(0, started_at + offset - monotonic()))
                 position += 1
                 yield item
         except GeneratorExit:
-            self._whole()  # the answer is paid for, whether or not this reader wants the rest
+            self._finish_recording()  # the answer has been paid for, so keep all of it
             raise
-        sleep(max(0, began + tape.seconds - monotonic()))
-        tape.raise_error()
+        sleep(max(0, started_at + data.seconds - monotonic()))
+        data.raise_error()
 
     def __repr__(self) -> str:
-        tape = self._tape
-        if not tape.ended:
-            return f"<recording, {len(tape.items):,} items so far>"
-        ending = "" if tape.error is None else f", then {type(tape.error).__name__}"
-        return f"<recording of {len(tape.items):,} items in {tape.seconds:.1f} s{ending}>"
+        data = self._data
+        if not data.ended:
+            return f"<recording, {len(data.items):,} items so far>"
+        ending = "" if data.error is None else f", then {type(data.error).__name__}"
+        return f"<recording of {len(data.items):,} items in {data.seconds:.1f} s{ending}>"
 
-    def _whole(self) -> Tape:
-        for _ in self._recorder():
+    def _finish_recording(self) -> RecordingData:
+        """Read the rest of a sync source. Raises if an async one has not ended."""
+        for _ in self._get_sync_recorder():
             pass
-        return self._tape
+        return self._data
 
-    def _recorder(self) -> Iterator[None]:
-        if self._tape.ended:
+    def _get_sync_recorder(self) -> Iterator[None]:
+        if self._data.ended:
             return iter(())
-        if self._task or plan_of(self._source).needs_loop:
+        if self._async_recorder or plan_of(self._source).needs_loop:
             raise PipelineError(_UNFINISHED)
-        self._steps = self._steps or self._record()
-        return self._steps
+        self._sync_recorder = self._sync_recorder or self._record_sync()
+        return self._sync_recorder
 
-    def _record(self) -> Generator[None, None, None]:
-        began = monotonic()
-        error: Exception | None = EssesseyError(_CUT_SHORT)
+    def _record_sync(self) -> Generator[None, None, None]:
+        started_at = monotonic()
+        error: Exception | None = EssesseyError(_INTERRUPTED)
         try:
             with closing(iter(self._source)) as items:
                 for item in items:
-                    self._add(monotonic() - began, item)
+                    self._add(monotonic() - started_at, item)
                     yield
             error = None
         except Exception as failure:
             error = failure
-            if isinstance(failure, PipelineError) and not self._tape.items:
+            if isinstance(failure, PipelineError) and not self._data.items:
                 # The caller's fault, such as a function that gave an async source. That is no answer to keep.
-                self._steps = None
+                self._sync_recorder = None
                 raise
         finally:
-            if self._steps:
-                self._tape.end(monotonic() - began, error)
+            if self._sync_recorder:
+                self._data.end(monotonic() - started_at, error)
 
-    def _start(self) -> "asyncio.Task[None] | None":
-        if self._steps:
-            self._whole()
-        if self._tape.ended:
+    def _start_async_recorder(self) -> "asyncio.Task[None] | None":
+        if self._sync_recorder:
+            self._finish_recording()
+        if self._data.ended:
             return None
-        if self._task is None or self._task.cancelled():  # before it could begin
+        if self._async_recorder is None or self._async_recorder.cancelled():  # cancelled before it began
             # A task of its own, so that a reader who is slow or leaves early changes nothing.
-            self._task = asyncio.create_task(self._record_async())
-        elif self._task.get_loop() is not asyncio.get_running_loop():
+            self._async_recorder = asyncio.create_task(self._record_async())
+        elif self._async_recorder.get_loop() is not asyncio.get_running_loop():
             raise PipelineError(_UNFINISHED)
-        return self._task
+        return self._async_recorder
 
     async def _record_async(self) -> None:
         WATCHER.set(None)  # to a diagram this is one source, whatever is behind it
         now = asyncio.get_running_loop().time
-        began = now()
-        error: Exception | None = EssesseyError(_CUT_SHORT)
+        started_at = now()
+        error: Exception | None = EssesseyError(_INTERRUPTED)
         try:
             async with aclosing(aiter(self._source)) as items:
                 async for item in items:
-                    self._add(now() - began, item)
+                    self._add(now() - started_at, item)
                     self._changed.set()
             error = None
         except Exception as failure:
             error = failure
         finally:
-            self._tape.end(now() - began, error)
+            self._data.end(now() - started_at, error)
             self._changed.set()
 
-    def _add(self, at: float, item: Any) -> None:
-        if len(self._tape.items) >= self._max_items:
+    def _add(self, offset: float, item: Any) -> None:
+        if len(self._data.items) >= self._max_items:
             raise limit_error("A recording", "max_items", self._max_items, "recording()")
-        self._tape.items.append((at, item))
+        self._data.items.append((offset, item))

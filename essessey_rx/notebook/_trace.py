@@ -6,20 +6,23 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from .._model.kinds import GREY, SIGNS
-from ._marks import HOVER, Mark
+from ._marks import MAX_HOVER_LENGTH, Mark
 
-_UNFOLDED = 8  # like columns in a row that are still drawn one by one
-_END_COLUMNS, _END_MARKS = 14, 5  # drawn at each end of a row, and of a burst
-_MOST_COLUMNS = 2 * _END_COLUMNS + 1
-_FOLDING = ("chunk", "delta")
+_MAX_UNFOLDED = 8  # more similar columns or marks than this in a row are drawn as one, with a count
+_EDGE_COLUMNS = 14  # kept at each end of a diagram that is too long
+_EDGE_MARKS = 5  # kept at each end of a burst that is too long
+_MAX_COLUMNS = 2 * _EDGE_COLUMNS + 1
+_FOLDABLE_SHAPES = ("chunk", "delta")
 
 
 @dataclass(eq=False)
 class Row:
+    """One line of a diagram: a source, or the output of a step."""
+
     name: str
     depth: int = 0  # how many operators stand between its source and the main line
     is_source: bool = False
-    colours: dict[int | None, str] = field(default_factory=dict)  # of its blocks
+    block_colours: dict[int | None, str] = field(default_factory=dict)  # by index
 
 
 @dataclass
@@ -27,76 +30,88 @@ class Column:
     """One item of a source, or one moment, and all that it set off."""
 
     seconds: float
-    rows: list[list[Mark]]
+    rows: list[list[Mark]]  # the marks on each row
 
 
 class Trace:
     def __init__(self, now: Callable[[], float]) -> None:
         self.marks: list[tuple[float, Row, Mark]] = []
         self.failures: list[tuple[Row, Exception]] = []  # each at the step where it began
-        self._now, self._began = now, now()
+        self._now, self._started_at = now, now()
         self._lock = threading.Lock()
 
     def add(self, row: Row, mark: Mark, error: Exception | None = None) -> None:
-        mark.content = mark.content[: HOVER + 1]
+        mark.content = mark.content[: MAX_HOVER_LENGTH + 1]  # one more, to show that it was cut
         with self._lock:
-            mark.colour = row.colours[mark.index] = mark.colour or row.colours.get(mark.index, GREY)
-            if error is not None and not any(error is known and row is not at for at, known in self.failures):
+            mark.colour = mark.colour or row.block_colours.get(mark.index, GREY)
+            row.block_colours[mark.index] = mark.colour
+            if error is not None and not self._began_on_another_row(error, row):
                 self.failures.append((row, error))
                 mark.label = mark.title
-            self.marks.append((self._now() - self._began, row, mark))
+            self.marks.append((self._now() - self._started_at, row, mark))
 
-    def columns(self, rows: list[Row], instant: float | None) -> list[Column]:
-        """With an `instant`, the diagram is timed, and a longer pause than that starts a column too."""
-        places = {row: place for place, row in enumerate(rows)}
+    def _began_on_another_row(self, error: Exception, row: Row) -> bool:
+        return any(error is known and row is not its_row for its_row, known in self.failures)
+
+    def columns(self, rows: list[Row], min_pause: float | None) -> list[Column]:
+        """Each item of a source starts a column. In a timed diagram, so does a pause longer than `min_pause`."""
+        row_numbers = {row: number for number, row in enumerate(rows)}
         columns: list[Column] = []
-        last = 0.0
+        previous_seconds = 0.0
         for seconds, row, mark in self.marks:
-            if row in places:
-                is_cause = row.is_source and mark.shape != "closed"
-                if not columns or is_cause or (instant is not None and seconds - last > instant):
+            if row in row_numbers:
+                is_from_source = row.is_source and mark.shape != "closed"
+                follows_pause = min_pause is not None and seconds - previous_seconds > min_pause
+                if not columns or is_from_source or follows_pause:
                     columns.append(Column(seconds, [[] for _ in rows]))
-                columns[-1].rows[places[row]].append(mark)
-                last = seconds
-        # Where time is the point, like marbles are drawn apart for as long as they fit.
-        if instant is None or len(columns) > _MOST_COLUMNS:
-            groups = [list(group) for _, group in groupby(columns, _run_of)]
-            columns = [each for like in groups for each in ([_merged(like)] if len(like) > _UNFOLDED else like)]
+                columns[-1].rows[row_numbers[row]].append(mark)
+                previous_seconds = seconds
+        # A timed diagram keeps similar columns apart for as long as they fit, since their times are the point.
+        if min_pause is None or len(columns) > _MAX_COLUMNS:
+            columns = _fold_columns(columns)
         for column in columns:
-            column.rows = [_folded(marks) for marks in column.rows]
-        if len(columns) > _MOST_COLUMNS:
-            middle = _merged(columns[_END_COLUMNS:-_END_COLUMNS])
-            middle.rows = [[_more(marks)] if marks else [] for marks in middle.rows]
-            columns[_END_COLUMNS:-_END_COLUMNS] = [middle]
+            column.rows = [_fold_marks(marks) for marks in column.rows]
+        if len(columns) > _MAX_COLUMNS:
+            middle = _merge_columns(columns[_EDGE_COLUMNS:-_EDGE_COLUMNS])
+            middle.rows = [[_ellipsis_mark(marks)] if marks else [] for marks in middle.rows]
+            columns[_EDGE_COLUMNS:-_EDGE_COLUMNS] = [middle]
         return columns
 
 
-def _run_of(column: Column) -> object:
+def _fold_columns(columns: list[Column]) -> list[Column]:
+    folded: list[Column] = []
+    for _, group in groupby(columns, _group_key):
+        similar = list(group)
+        folded += [_merge_columns(similar)] if len(similar) > _MAX_UNFOLDED else similar
+    return folded
+
+
+def _group_key(column: Column) -> object:
     """The same for neighbouring columns that may be drawn as one."""
     marks = [mark for marks in column.rows for mark in marks]
-    return marks[0].run if all(mark.shape in _FOLDING for mark in marks) else object()
+    return marks[0].group_key if all(mark.shape in _FOLDABLE_SHAPES for mark in marks) else object()
 
 
-def _merged(columns: list[Column]) -> Column:
+def _merge_columns(columns: list[Column]) -> Column:
     rows = zip(*(column.rows for column in columns), strict=True)
     return Column(columns[0].seconds, [[mark for marks in row for mark in marks] for row in rows])
 
 
-def _folded(marks: list[Mark]) -> list[Mark]:
+def _fold_marks(marks: list[Mark]) -> list[Mark]:
     folded: list[Mark] = []
-    for _, group in groupby(marks, lambda mark: mark.run):
-        like = list(group)
-        if len(like) > _UNFOLDED:
-            sign = SIGNS[like[0].chunk] if like[0].chunk else ""
-            content = "".join(mark.content for mark in like[:HOVER])
-            label = f"{sign}\N{MULTIPLICATION SIGN}{len(like):,}"
-            like = [replace(like[0], content=content, count=len(like), label=label)]
-        folded += like
-    if len(folded) > 2 * _END_MARKS + 1:
-        folded[_END_MARKS:-_END_MARKS] = [_more(folded[_END_MARKS:-_END_MARKS])]
+    for _, group in groupby(marks, lambda mark: mark.group_key):
+        similar = list(group)
+        if len(similar) > _MAX_UNFOLDED:
+            sign = SIGNS[similar[0].chunk_class] if similar[0].chunk_class else ""
+            content = "".join(mark.content for mark in similar[:MAX_HOVER_LENGTH])
+            label = f"{sign}\N{MULTIPLICATION SIGN}{len(similar):,}"
+            similar = [replace(similar[0], content=content, count=len(similar), label=label)]
+        folded += similar
+    if len(folded) > 2 * _EDGE_MARKS + 1:
+        folded[_EDGE_MARKS:-_EDGE_MARKS] = [_ellipsis_mark(folded[_EDGE_MARKS:-_EDGE_MARKS])]
     return folded
 
 
-def _more(marks: list[Mark]) -> Mark:
+def _ellipsis_mark(marks: list[Mark]) -> Mark:
     count = sum(mark.count for mark in marks)
     return Mark("more", GREY, f"… {count:,} more …", "left out", count=count)

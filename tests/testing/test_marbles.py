@@ -3,7 +3,7 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx._marbles.notation import parse, write
+from essessey_rx._marbles.notation import format_item, parse_row
 from essessey_rx.testing import assert_marbles
 
 RICH = [
@@ -24,11 +24,11 @@ RICH = [
 
 @pytest.mark.parametrize(("marble", "item"), RICH)
 def test_notes_files_and_custom_blocks_have_marbles(marble, item):
-    assert parse(marble, {}, Exception) == [[item]]
+    assert parse_row(marble, {}, Exception) == [[item]]
 
 
 def test_a_field_that_does_not_compare_is_not_written():
-    assert write(Finish("end_turn", usage=TokenUsage(1, 2)), {}) == "$end_turn"
+    assert format_item(Finish("end_turn", usage=TokenUsage(1, 2)), {}) == "$end_turn"
 
 
 def test_a_failure_shows_aligned_rows_with_the_first_difference_marked():
@@ -96,8 +96,8 @@ def test_a_late_subscriber_misses_what_came_before():
     ],
 )
 def test_each_marble_is_written_as_it_is_read(marble):
-    [[item]] = parse(marble, {}, Exception)
-    assert write(item, {}) == marble
+    [[item]] = parse_row(marble, {}, Exception)
+    assert format_item(item, {}) == marble
 
 
 @pytest.mark.parametrize(
