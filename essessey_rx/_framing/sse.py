@@ -20,8 +20,8 @@ def one_line(what: str, value: str) -> str:
     return value
 
 
-class _Templates(dict[str, bytes]):
-    """A frame for each event name, with a place for the data. A plain look-up beats lru_cache by half."""
+class _FrameFormats(dict[str, bytes]):
+    """A `%` format of the frame for each event name. A dict look-up takes half the time of lru_cache."""
 
     def __missing__(self, name: str) -> bytes:
         field = "" if name in ("", UNNAMED) else f"event: {one_line('name', name)}\n"
@@ -31,7 +31,7 @@ class _Templates(dict[str, bytes]):
         return template
 
 
-_TEMPLATES = _Templates()
+_FRAME_FORMATS = _FrameFormats()
 
 
 def frame(event: Event) -> bytes:
@@ -39,8 +39,8 @@ def frame(event: Event) -> bytes:
     if _LF in data or _CR in data:
         data = b"\ndata: ".join((data + b"\r\n").splitlines())
     if event.id is None:
-        return _TEMPLATES[event.event] % data
-    return b"id: %b\n" % one_line("id", event.id).encode() + _TEMPLATES[event.event] % data
+        return _FRAME_FORMATS[event.event] % data
+    return b"id: %b\n" % one_line("id", event.id).encode() + _FRAME_FORMATS[event.event] % data
 
 
 class Frames:
@@ -54,7 +54,7 @@ class Frames:
 
 
 def frame_sender(sink: object) -> Callable[[bytes], object] | None:
-    """Where frames may go straight. A sink that has an `emit` of its own wants to see each event."""
+    """The sink's function for encoded frames. None if it has none, or overrides `emit` and so wants each Event."""
     takes_frames = isinstance(sink, Frames) and getattr(sink.emit, "__func__", None) is Frames.emit
     return sink._send if isinstance(sink, Frames) and takes_frames else None
 
@@ -68,13 +68,14 @@ class Parser:
         self._after_cr = False
         self._name, self._data = "", bytearray()
         self._id: str | None = None
-        self._values = JsonValues(max_event, "max_event", "decode_sse()")
+        self._json = JsonValues(max_event, "max_event", "decode_sse()")
         self._saw_data = self._saw_json = self._saw_junk = False
         self.is_between_frames = False
 
     def feed(self, data: bytes) -> None:
         if _CR in data or len(data) > self._limit:
-            return self._feed_lines(data)
+            self._feed_lines(data)
+            return
         frames = data.split(b"\n\n")
         rest = frames.pop()
         for each in frames:
@@ -90,10 +91,11 @@ class Parser:
                         self._send(Event(first[7:].decode(errors="replace") or UNNAMED, second[6:]))
                         continue
             self._feed_lines(each + b"\n\n")
-        return self._feed_lines(rest) if rest else None
+        if rest:
+            self._feed_lines(rest)
 
     def close(self) -> None:
-        """Providers leave off the last blank line, so a last frame counts if it is whole."""
+        """Providers may omit the final blank line, so the last frame counts if its JSON is complete."""
         self._end_line()
         if self._data:
             try:
@@ -103,12 +105,12 @@ class Parser:
                 raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
             self._end_frame()
         if not self._saw_data:
-            self._values.has_junk |= self._saw_junk
-            if self._values.has_junk and not self._saw_json:
+            self._json.has_junk |= self._saw_junk
+            if self._json.has_junk and not self._saw_json:
                 raise ProtocolError(
                     "The input is not an SSE stream: no line starts with 'data:'. Pass a streamed body."
                 )
-            self._values.close()
+            self._json.close()
 
     def _feed_lines(self, data: bytes) -> None:
         for piece in data.splitlines(keepends=True):
@@ -120,8 +122,11 @@ class Parser:
             if len(self._line) > self._limit:
                 raise limit_error("A line", "max_event", self._limit, "decode_sse()")
             if piece[-1] in b"\r\n":
-                self._end_line() if self._line else self._end_frame()
-        is_inside = self._line or self._data or self._name or self._id is not None or self._values.is_open
+                if self._line:
+                    self._end_line()
+                else:
+                    self._end_frame()
+        is_inside = self._line or self._data or self._name or self._id is not None or self._json.is_open
         self.is_between_frames = self._saw_data and not is_inside
 
     def _end_line(self) -> None:
@@ -131,7 +136,7 @@ class Parser:
         value = value.removeprefix(b" ")
         if name == b"data":
             self._saw_data = True
-            self._values.drop()
+            self._json.discard()
             if len(self._data) + len(value) > self._limit:
                 raise limit_error("An event", "max_event", self._limit, "decode_sse()")
             self._data += value + b"\n"
@@ -145,16 +150,16 @@ class Parser:
                 self._send(Event("error", value))
         elif line.rstrip() == DONE:
             self._send(Event(UNNAMED, DONE))
-        elif self._values.is_open or line.startswith(_JSON_STARTS):
-            for text in self._values.feed(line):
-                self._take_json(text)
-        elif name.endswith(b"data") and not name.translate(None, b"-_").isalnum():  # and so is no field of its own
+        elif self._json.is_open or line.startswith(_JSON_STARTS):
+            for text in self._json.feed(line):
+                self._read_json(text)
+        elif name.endswith(b"data") and not name.translate(None, b"-_").isalnum():  # so it is not another field's name
             raise ProtocolError("A 'data:' line has other text in front of it. Pass the provider's body unchanged.")
         elif name.strip() not in (b"", b"retry"):
             self._saw_junk = True
 
-    def _take_json(self, text: bytes) -> None:
-        """A body that was not streamed, or is JSON Lines, has no frames. Nor has Gemini's error in mid-stream."""
+    def _read_json(self, text: bytes) -> None:
+        """A body that was not streamed, or is JSON Lines, has no frames. Some errors in mid-stream have none either."""
         self._saw_json = True
         value = parse_object(text.decode(errors="replace")) if self._saw_data or b'"error"' in text else {}
         if value is not None or not self._saw_data:

@@ -23,8 +23,8 @@ class StopReason(StrEnum):
     STOP_SEQUENCE = "stop_sequence"
 
 
-STOPPED_BY_USER = "cancelled"  # by the user. The server may have begun on the calls, so no client is to run them.
-# The model was stopped from outside, so its calls are not fit to run. The last three are Anthropic's.
+STOPPED_BY_USER = "cancelled"  # the server may have started the calls, so no client should run them
+# The model was stopped from outside, so its calls are not safe to run.
 CUT_OFF_REASONS = frozenset(
     {
         "max_tokens",
@@ -37,7 +37,7 @@ CUT_OFF_REASONS = frozenset(
 )
 NOT_RUN = "The call was cut off, so it was not run."
 
-# Two kinds of ProviderData: what seals a thinking block, and one of Anthropic's blocks once it has ended.
+# Two kinds of ProviderData: a thinking block's signature, and a finished block in the provider's own form.
 SIGNATURE, WHOLE_BLOCK = "signature", "content_block"
 
 
@@ -60,8 +60,8 @@ class Thinking:
 class ProviderData:
     """A signature or the like. It takes no block, and is kept on the Turn, where `block` is the index of its own.
 
-    `format` names the provider that needs it back. `repeats` names the keys of `data` that say again what its block
-    holds: a client gets them blank, as an operator may have redacted that. `call` ties it to a call, open or not.
+    `format` names the provider that needs it back. `repeats` names the keys of `data` that repeat its block's content.
+    A client gets those blank, since an operator may have redacted the block. `call` ties it to a call, open or not.
     """
 
     kind: str
@@ -99,7 +99,7 @@ class ToolCall:
 @shows_added_fields
 @dataclass(slots=True)
 class ToolCallDelta:
-    """A fragment of a tool call. Those with one key and `response` are one call, which `incomplete` calls off."""
+    """A fragment of a tool call. Those with the same key and `response` are one call. `incomplete` cancels it."""
 
     key: Hashable
     arguments: str = ""
@@ -249,7 +249,7 @@ def arguments_text(arguments: object) -> str:
 
 
 def default_arguments(*, cut_off: bool) -> str:
-    """For a call that ends with none. One that was cut off before its arguments must not pass for one without any."""
+    """For a call that ends with no arguments. A cut-off call must not look like a call that takes none."""
     return "" if cut_off else "{}"
 
 

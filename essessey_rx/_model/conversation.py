@@ -1,4 +1,4 @@
-"""What a history is made of, beside Turns."""
+"""The items of a history other than the Turn, and the Chat that a client posts."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,13 +51,7 @@ def round_of(turn: Turn, results: list[ToolResult]) -> Round:
 def turn_of(round: Round) -> Turn:
     """The round with its results. One that was made by hand has no record, so it is read from its fields."""
     parts: list[Part] = round.turn.parts if round.turn else [*round.provider_data]
-    blocks = [] if round.turn else [Block(0, TEXT.name, round.text)] * bool(round.text)
-    for call in () if round.turn else round.calls:
-        blocks.append(
-            Block(
-                0, TOOL_USE.name, arguments_text(call.arguments) or default_arguments(cut_off=False), call.id, call.name
-            )
-        )
+    blocks = [] if round.turn else _blocks_from_fields(round)
     for result in round.results:
         text = content_text(result.content)
         blocks.append(
@@ -68,9 +62,17 @@ def turn_of(round: Round) -> Turn:
     return Turn(parts=[*parts, *blocks], usages=round.turn.usages if round.turn else None)
 
 
+def _blocks_from_fields(round: Round) -> list[Block]:
+    blocks = [Block(0, TEXT.name, round.text)] if round.text else []
+    for call in round.calls:
+        arguments = arguments_text(call.arguments) or default_arguments(cut_off=False)
+        blocks.append(Block(0, TOOL_USE.name, arguments, call.id, call.name))
+    return blocks
+
+
 @dataclass(slots=True, kw_only=True)
 class Chat:
-    """What a client posted. All of it is the client's word, the assistant's turns too."""
+    """What a client posted. All of it is untrusted, including the assistant's turns."""
 
     history: list[User | Turn]
     thread_id: str = ""

@@ -12,23 +12,26 @@ from .kinds import FILE, GREY, NOTES, RED, THINKING, block_kind, block_label, de
 from .notes import describe_note
 from .usage import sum_usage
 
-_MOST_ROWS, _MOST_CARDS, _MOST_CHARACTERS, _MOST_INLINE = 60, 200, 20_000, 4_000_000
-# Not SVG or HTML, which can refer to what is remote.
+_MAX_ROWS, _MAX_CARDS, _MAX_CHARACTERS, _MAX_INLINE = 60, 200, 20_000, 4_000_000
+# Not SVG or HTML, which can load remote content.
 _INLINE = re.compile(r"data:(?:(image)/(?:png|jpeg|gif|webp)|audio/(?:wav|mpeg|mp3|ogg));base64,[A-Za-z0-9+/=]+")
 _SMALL = "font-size:85%;"
 _PRE = "white-space:pre-wrap;overflow-wrap:anywhere;text-align:left;"
 _MONO = "font-family:monospace;"
 
 
-def text(value: str, most: int = _MOST_CHARACTERS) -> str:
-    """Model text as markup that stays text. A long one loses its middle, and says so."""
-    if len(value) > most:
-        value = f"{value[: most // 2]} [… {len(value) - most:,} more characters …] {value[-(most // 2) :]}"
+def text(value: str, limit: int = _MAX_CHARACTERS) -> str:
+    """Escapes model text for HTML and SVG. If it is too long, a marker replaces its middle."""
+    if len(value) > limit:
+        value = f"{value[: limit // 2]} [… {len(value) - limit:,} more characters …] {value[-(limit // 2) :]}"
     # XML allows no control characters, so they are shown by their pictures.
-    return escape(fix_surrogates(value)).translate(_PICTURES)
+    return escape(fix_surrogates(value)).translate(_CONTROL_PICTURES)
 
 
-_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
+_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | {
+    0xFFFE: 0xFFFD,
+    0xFFFF: 0xFFFD,
+}
 
 
 def root(body: str) -> str:
@@ -46,11 +49,11 @@ def _code(value: str, style: str = "") -> str:
     return f'<code style="{reset}{_PRE}{style}">{value}</code>'
 
 
-def _folded(title: str, body: str) -> str:
+def _details(title: str, body: str) -> str:
     return f'<details><summary style="display:list-item;cursor:pointer">{title}</summary>{body}</details>'
 
 
-def _linked(words: str, url: str) -> str:
+def _linkify(words: str, url: str) -> str:
     """`words` as text. The URL among them is a link if it is on the web; a title never is, as it could disguise one."""
     before, found, after = words.partition(url) if is_web_url(url) and len(url) <= 2000 else (words, "", "")
     attributes = 'target="_blank" rel="noopener noreferrer" style="color:inherit;text-decoration:underline"'
@@ -59,8 +62,8 @@ def _linked(words: str, url: str) -> str:
 
 
 def _file(block: Block) -> str:
-    body = _code(_linked(describe_block(block), block.text))
-    if len(block.text) > _MOST_INLINE or not (inline := _INLINE.fullmatch(block.text)):
+    body = _code(_linkify(describe_block(block), block.text))
+    if len(block.text) > _MAX_INLINE or not (inline := _INLINE.fullmatch(block.text)):
         return body
     if inline[1]:
         style = "display:block;max-width:100%;max-height:20em"
@@ -72,8 +75,8 @@ def _note(note: Note) -> str:
     kind = NOTES[type(note)]
     if isinstance(note, ProviderData):  # long, and seldom meant for reading
         title = _code(f"<b>{kind.name}</b> · {text(str(note.kind), 200)}", f"display:inline;{_SMALL}")
-        return _folded(title, _code(text(describe_note(note), 2000), _SMALL + _MONO))
-    words = _linked(describe_note(note), note.url if isinstance(note, Citation) else "")
+        return _details(title, _code(text(describe_note(note), 2000), _SMALL + _MONO))
+    words = _linkify(describe_note(note), note.url if isinstance(note, Citation) else "")
     return _code(f"<b>{kind.name}</b> · {words}", _SMALL)
 
 
@@ -82,7 +85,7 @@ def _card(block: Block, notes: Sequence[Note]) -> str:
     title = _code(f"<b>{block.index}</b> · {text(block_label(block), 200)}", f"display:inline;{_SMALL}")
     body = _file(block) if kind is FILE else _code(text(describe_block(block)), "" if kind.is_prose else _MONO)
     body += "".join(map(_note, notes))
-    return _box(RED if block.is_error else kind.colour, _folded(title, body) if kind is THINKING else title + body)
+    return _box(RED if block.is_error else kind.colour, _details(title, body) if kind is THINKING else title + body)
 
 
 def _rows(parts: Sequence[Block | Note]) -> list[str]:
@@ -90,15 +93,15 @@ def _rows(parts: Sequence[Block | Note]) -> list[str]:
     blocks = [part for part in parts if isinstance(part, Block)]
     calls = {block.id: block.index for block in blocks if block_kind(block.type).is_call}
     notes: dict[int | None, list[Note]] = {block.index: [] for block in blocks}
-    loose: list[Block | Note] = []
+    top_level: list[Block | Note] = []
     for part in parts:
-        if isinstance(part, Block) or (owner := _owner(part, calls)) not in notes:
-            loose.append(part)
+        if isinstance(part, Block) or (owner := _block_index_of(part, calls)) not in notes:
+            top_level.append(part)
         else:
             notes[owner].append(part)
     rows: list[str] = []
     row_of_call: dict[str, int] = {}
-    for part in loose:
+    for part in top_level:
         if not isinstance(part, Block):
             rows.append(_box(NOTES[type(part)].colour, _note(part)))
         elif block_kind(part.type).is_result and part.id in row_of_call:
@@ -110,13 +113,13 @@ def _rows(parts: Sequence[Block | Note]) -> list[str]:
     return rows
 
 
-def _owner(note: Note, calls: dict[str, int]) -> int | None:
+def _block_index_of(note: Note, calls: dict[str, int]) -> int | None:
     if isinstance(note, ToolProgress | Approval):
         return calls.get(note.id if isinstance(note, ToolProgress) else note.call_id)
     return note.block if isinstance(note, Citation | ProviderData) else None
 
 
-def _counts(usage: TokenUsage) -> str:
+def _describe_usage(usage: TokenUsage) -> str:
     counts = {
         "input": usage.input_tokens,
         "read from cache": usage.cache_read_tokens,
@@ -125,7 +128,7 @@ def _counts(usage: TokenUsage) -> str:
         "output": usage.output_tokens,
     }
     known = [f"{count} {name}" for name, count in counts.items() if count is not None]
-    return ", ".join(known) + " tokens" * bool(known)
+    return f"{', '.join(known)} tokens" if known else ""
 
 
 def cards(
@@ -136,26 +139,28 @@ def cards(
     names: Sequence[str],
 ) -> str:
     """`names` are those of the model and the message."""
-    rows = _rows(parts[:_MOST_CARDS])
-    if len(parts) > _MOST_CARDS:
-        rows.append(f"… {len(parts) - _MOST_CARDS:,} more blocks and notes")
+    rows = _rows(parts[:_MAX_CARDS])
+    if len(parts) > _MAX_CARDS:
+        rows.append(f"… {len(parts) - _MAX_CARDS:,} more blocks and notes")
     if error is not None or stop_reason or usages:
-        facts = " · ".join(filter(None, [error, _counts(sum_usage(usages)), *names]))
+        facts = " · ".join(filter(None, [error, _describe_usage(sum_usage(usages)), *names]))
         state = "error" if error is not None else stop_reason or "so far"
         body = _code(f"<b>{text(state)}</b>{' · ' * bool(facts)}{text(facts)}")
-        for number, usage in enumerate(usages[:_MOST_ROWS] if len(usages) > 1 else (), 1):
-            body += _code(text(" · ".join(filter(None, [f"response {number}", _counts(usage), usage.model]))), _SMALL)
+        for number, usage in enumerate(usages[:_MAX_ROWS] if len(usages) > 1 else (), 1):
+            body += _code(
+                text(" · ".join(filter(None, [f"response {number}", _describe_usage(usage), usage.model]))), _SMALL
+            )
         rows.append(_box(GREY if error is None else RED, body))
     return root("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
 
 
 def event_table(events: Sequence[Event]) -> str:
-    half = _MOST_ROWS // 2
-    shown = [*range(half), None, *range(len(events) - half, len(events))] if len(events) > _MOST_ROWS else None
+    half = _MAX_ROWS // 2
+    shown = [*range(half), None, *range(len(events) - half, len(events))] if len(events) > _MAX_ROWS else None
     rows = []
     for number in shown or range(len(events)):
         if number is None:
-            cells = ["…", f"{len(events) - _MOST_ROWS:,} more", ""]
+            cells = ["…", f"{len(events) - _MAX_ROWS:,} more", ""]
         else:
             cells = [str(number), events[number].event, events[number].data.decode(errors="replace")]
         styles = ["white-space:nowrap;", "white-space:nowrap;", ""]

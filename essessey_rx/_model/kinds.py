@@ -96,7 +96,7 @@ def check_name(what: str, name: object) -> str:
 
 
 def block_label(block: Block | ContentBlockStart) -> str:
-    words = [block.type, block.media_type, block.name, block.id and f"({block.id})", "failed" * block.is_error]
+    words = [block.type, block.media_type, block.name, block.id and f"({block.id})", "failed" if block.is_error else ""]
     return " ".join(filter(None, words))
 
 

@@ -16,7 +16,7 @@ from .usage import sum_usage
 
 Part = Block | Note
 FORMAT = 1
-_STORED = ("id", "model", "stop_reason", "error", "output_tokens", "input_tokens", "next_index")
+_STORED_FIELDS = ("id", "model", "stop_reason", "error", "output_tokens", "input_tokens", "next_index")
 _PART_NAMES: dict[type, str] = {Block: "block"} | {note: kind.name for note, kind in NOTES.items()}
 _PART_TYPES = {name: part for part, name in _PART_NAMES.items()}
 
@@ -26,10 +26,11 @@ _PART_TYPES = {name: part for part, name in _PART_NAMES.items()}
 class Turn:
     """All that the model said, in `parts`. `error` is None only if nothing failed or was cancelled.
 
-    Equality is of what every wire carries: the blocks, the notes and the ending.
+    Equality compares what every dialect carries: the blocks, the notes and the ending.
     """
 
-    # `parts` is kept as a list for each sort and their order, since programs change and copy the first two as fields.
+    # `parts` is three lists and their interleaving (`_order`), not one list: programs written for 0.1 change `blocks`
+    # and `provider_data` in place, and copy them with `dataclasses.replace`.
     blocks: list[Block]
     stop_reason: str | None
     output_tokens: int
@@ -75,19 +76,19 @@ class Turn:
     @property
     def parts(self) -> list[Part]:
         """Blocks, notes and ProviderData, in order. The list is a copy: to change it, assign it."""
-        sorts: list[Iterable[Part]] = [self.blocks, self.provider_data, self._notes]
-        rests = [iter(sort) for sort in sorts]
-        placed = [part for sort in self._order if (part := next(rests[sort], None)) is not None]
-        return placed + [part for rest in rests for part in rest]
+        groups: list[Iterable[Part]] = [self.blocks, self.provider_data, self._notes]
+        iterators = [iter(group) for group in groups]
+        placed = [part for group in self._order if (part := next(iterators[group], None)) is not None]
+        return placed + [part for remaining in iterators for part in remaining]
 
     @parts.setter
     def parts(self, parts: Iterable[Part]) -> None:
-        sorts: list[list[Any]] = [[], [], []]
+        groups: list[list[Any]] = [[], [], []]
         order = []
         for part in parts:
-            order.append(sort := 0 if isinstance(part, Block) else 1 if isinstance(part, ProviderData) else 2)
-            sorts[sort].append(part)
-        (self.blocks, self.provider_data, self._notes), self._order = sorts, order
+            order.append(group := 0 if isinstance(part, Block) else 1 if isinstance(part, ProviderData) else 2)
+            groups[group].append(part)
+        (self.blocks, self.provider_data, self._notes), self._order = groups, order
 
     @property
     def text(self) -> str:
@@ -99,7 +100,7 @@ class Turn:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Not those that the provider ran, or called off."""
+        """Without the calls that the provider ran or cancelled."""
         return [ToolCall(b.id, b.name, b.text) for b in self.blocks if b.type == TOOL_USE.name and not b.is_error]
 
     @property
@@ -113,38 +114,40 @@ class Turn:
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which every later release reads. Only `exception` is left out."""
         parts = [{"part": _PART_NAMES[type(part)], **stored_fields(part)} for part in self.parts]
-        stored = {name: getattr(self, name) for name in _STORED}
+        stored = {name: getattr(self, name) for name in _STORED_FIELDS}
         usages = [stored_fields(usage) for usage in self.usages]
         return to_json_value({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Raises ProtocolError, naming the place, if it is damaged or of a later format."""
+        """Raises ProtocolError, naming the path, if it is damaged or of a later format."""
         root = JsonNode(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
         root.expect(Mapping)
         if (format := root["format"].expect(int)) > FORMAT:
             raise root["format"].error(f"is {format}, that of a later release", "Upgrade essessey-rx.")
         if format != FORMAT:
             raise root["format"].error(f"must be {FORMAT}")
-        for name in (*_STORED, "usages", "parts"):
+        for name in (*_STORED_FIELDS, "usages", "parts"):
             if name not in stored:
                 raise root[name].error("is missing")
         root["usages"].expect(list), root["parts"].expect(list)
         return cls(
-            **{name: root[name].typed(cls.__dataclass_fields__[name].type) for name in _STORED},
-            usages=[usage.build(TokenUsage, whole=True) for usage in root["usages"]],
-            parts=[_stored_part(part) for part in root["parts"]],
+            **{name: root[name].as_type(cls.__dataclass_fields__[name].type) for name in _STORED_FIELDS},
+            usages=[usage.to_dataclass(TokenUsage, require_all=True) for usage in root["usages"]],
+            parts=[_load_part(part) for part in root["parts"]],
         )
 
     def _repr_html_(self) -> str:
-        usages = self.usages or [TokenUsage(self.input_tokens, self.output_tokens)] * bool(self.output_tokens)
+        usages = self.usages
+        if not usages and self.output_tokens:
+            usages = [TokenUsage(self.input_tokens, self.output_tokens)]
         return html.cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
 
 
-def _stored_part(node: JsonNode) -> Part:
+def _load_part(node: JsonNode) -> Part:
     if (part_type := _PART_TYPES.get(node["part"].text())) is None:
         raise node["part"].error(f"must be one of {', '.join(_PART_TYPES)}")
-    part: Part = node.build(part_type, whole=True)
+    part: Part = node.to_dataclass(part_type, require_all=True)
     if isinstance(part, Block) and part.type == FILE.name:
         try:
             attachment_from_url(part.text, part.media_type)

@@ -1,4 +1,4 @@
-"""The one way to the wire. It owns the block index, the log and the sink's failure."""
+"""Every event reaches its sink through a Channel, which owns the block index, the debug log and the sink's error."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -34,26 +34,31 @@ from .sinks import MultiSink, Sink, drain_of, keep_up_of, require_sink
 Sendable = ContentBlockStart | ContentBlockStop | MessageEvent | Note | RichOutput | Event
 Publish = Callable[[str, object], object]
 _SENT = "event sent"
-_HOOKS = {kind: f"on_{name.removeprefix('content_')}" for kind, name in EVENT_NAMES.items()}
+_DIALECT_METHODS = {kind: f"on_{name.removeprefix('content_')}" for kind, name in EVENT_NAMES.items()}
 
 
 class Channel:
-    """Each event is handed to `detour`, if there is one, and comes back through `publish`."""
+    """`publish_override` is a Publisher subclass's `publish`. It gets each event, and calls back into `publish`."""
 
     def __init__(
-        self, sink: Sink, dialect: str | type[Dialect] = "essessey", logger: Any = None, detour: Publish | None = None
+        self,
+        sink: Sink,
+        dialect: str | type[Dialect] = "essessey",
+        logger: Any = None,
+        publish_override: Publish | None = None,
     ) -> None:
         require_sink(sink)
         self._wire = Wire(sink.emit, frame_sender(sink))
-        self._detoured: list[tuple[Event, bytes]] = []  # each with what `dumps` makes of it if it comes back unchanged
+        # The events that are inside the override now, each with its JSON as it would come back unchanged.
+        self._in_override: list[tuple[Event, bytes]] = []
         self._dialect = get_dialect(dialect)()
-        self._dialect.wire = Wire(partial(self._take_detour, detour)) if detour else self._wire
+        self._dialect.wire = Wire(partial(self._call_override, publish_override)) if publish_override else self._wire
         self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
         self._keep_up = keep_up_of(sink)
         self.needs_drain = self._drain is not None
         self.logger, self._debug = logger, debug_method(logger)
         self.next_index = 0
-        self._by_hand: tuple[tuple[int, str], Write] | None = None
+        self._last_delta_writer: tuple[tuple[int, str], Write] | None = None
 
     @property
     def sink_error(self) -> Exception | None:
@@ -68,7 +73,7 @@ class Channel:
         self._wire.error = None
 
     async def drain(self, *, to_the_end: bool = True) -> None:
-        """Between items it is enough that the sink keeps up."""
+        """Wait until the sink has sent everything or, between items, until its buffer has room."""
         if wait := self._drain if to_the_end else self._keep_up:
             try:
                 await wait()
@@ -78,14 +83,14 @@ class Channel:
                 raise
 
     def send(self, item: Sendable) -> None:
-        self._by_hand, dialect = None, self._dialect
+        self._last_delta_writer, dialect = None, self._dialect
         try:
-            if hook := _HOOKS.get(type(item)):
+            if method := _DIALECT_METHODS.get(type(item)):
                 if type(item) is MessageStart:
                     dialect.rich = False
-                getattr(dialect, hook)(item)
+                getattr(dialect, method)(item)
                 if type(item) is not ContentBlockStop:
-                    self._count(item)
+                    self._update_next_index(item)
             elif isinstance(item, Event):
                 dialect.wire.emit(item)
             elif isinstance(item, RichOutput):
@@ -97,11 +102,11 @@ class Channel:
                 if count == dialect.wire.count:
                     return
         except Exception as error:
-            fields = _describe(item)
+            fields = _log_fields(item)
             add_event_note(error, fields["event_type"], fields.get("index"))
             raise
         if self._debug:
-            self._debug(_SENT, **_describe(item))
+            self._debug(_SENT, **_log_fields(item))
 
     def text_writer(self, index: int, type: str) -> Write:
         """`send` for the deltas of one block. The caller hands what it raises to `add_event_note`."""
@@ -111,50 +116,52 @@ class Channel:
 
         def send_and_log(text: str) -> None:
             send(text)
-            debug(_SENT, **_describe(ContentBlockDelta(index, type, text)))
+            debug(_SENT, **_log_fields(ContentBlockDelta(index, type, text)))
 
         return send_and_log
 
     def send_delta(self, index: int, type: str, text: str) -> None:
-        if self._by_hand is None or self._by_hand[0] != (index, type):
-            self._by_hand = (index, type), self.text_writer(index, type)
+        if self._last_delta_writer is None or self._last_delta_writer[0] != (index, type):
+            self._last_delta_writer = (index, type), self.text_writer(index, type)
         try:
-            self._by_hand[1](check_delta(text))
+            self._last_delta_writer[1](check_delta(text))
         except Exception as error:
             add_event_note(error, DELTA, index)
             raise
 
     def publish(self, name: str, data: object) -> None:
-        if self._detoured:  # one of our own, which is counted and logged where it began
-            (ours, unchanged), encoded = self._detoured[-1], dumps(data)
-            name = UNNAMED if ours.event == UNNAMED else name
-            self._wire.emit(Event(name, ours.data if encoded == unchanged else encoded, ours.id))
+        if self._in_override:  # `send` has this event, and counts and logs it
+            (original, unchanged), encoded = self._in_override[-1], dumps(data)
+            name = UNNAMED if original.event == UNNAMED else name
+            self._wire.emit(Event(name, original.data if encoded == unchanged else encoded, original.id))
             return
-        self._by_hand, item = None, _understood(name, data)
+        self._last_delta_writer, item = None, _as_protocol_event(name, data)
         index = data.get("index") if isinstance(data, Mapping) else None
-        fields = _describe(item) if item else without_none(event_type=name, index=index if type(index) is int else None)
+        fields = (
+            _log_fields(item) if item else without_none(event_type=name, index=index if type(index) is int else None)
+        )
         try:
             self._wire.emit(Event(name if self._dialect.names_events else UNNAMED, dumps(data)))
         except Exception as error:
             add_event_note(error, name, fields.get("index"))
             raise
-        self._count(item)
+        self._update_next_index(item)
         if self._debug:
             self._debug(_SENT, **fields)
 
-    def _take_detour(self, detour: Publish, event: Event) -> None:
+    def _call_override(self, publish_override: Publish, event: Event) -> None:
         try:
             data = loads(event.data)
         except ValueError:  # such as [DONE]
             data = event.data.decode(errors="replace")
         name = data.get("type", UNNAMED) if event.event == UNNAMED and isinstance(data, dict) else event.event
-        self._detoured.append((event, dumps(data)))
+        self._in_override.append((event, dumps(data)))
         try:
-            detour(name, data)
+            publish_override(name, data)
         finally:
-            self._detoured.pop()
+            self._in_override.pop()
 
-    def _count(self, item: object) -> None:
+    def _update_next_index(self, item: object) -> None:
         if type(item) is ContentBlockStart:
             self.next_index = max(self.next_index, item.index + 1)
         elif type(item) is MessageStart:
@@ -165,7 +172,7 @@ def add_event_note(error: Exception, event_type: str, index: int | None = None) 
     error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
 
 
-def _understood(name: str, data: object) -> object:
+def _as_protocol_event(name: str, data: object) -> object:
     """The protocol event that a payload made by hand is, if it is one."""
     with suppress(*PAYLOAD_ERRORS):
         if name in EVENT_NAMES.values() and isinstance(data, Mapping):
@@ -174,8 +181,8 @@ def _understood(name: str, data: object) -> object:
     return None
 
 
-def _describe(item: object) -> dict[str, Any]:
-    """All that a log may know of an event."""
+def _log_fields(item: object) -> dict[str, Any]:
+    """What is logged about an event. It never includes content."""
     if isinstance(item, Event):
         return {"event_type": item.event}
     if kind := NOTES.get(type(item)):

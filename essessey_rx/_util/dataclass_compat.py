@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def shows_added_fields(cls: type[T]) -> type[T]:
-    """A field that compares but has `repr=False` is shown once it leaves its default."""
+    """Makes `repr` show a field with `repr=False` if it counts in equality and is not at its default."""
 
     def describe(self: Any) -> str:
         shown = [f for f in fields(self) if f.repr or (f.compare and getattr(self, f.name) != f.default)]

@@ -16,7 +16,7 @@ from .unicode import fix_surrogates
 _DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
 
-def _plain(value: Any) -> Any:
+def _orjson_default(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, orjson.Fragment):
@@ -26,25 +26,25 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a JSON type")
 
 
-def _plain_or_known(value: Any) -> Any:
-    """orjson knows dataclasses, dates, UUIDs and enums."""
+def _stdlib_default(value: Any) -> Any:
+    """Adds the types that orjson writes by itself: dataclasses, dates, UUIDs and enums."""
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
-    return orjson.loads(orjson.dumps(value)) if isinstance(value, date | time | UUID | Enum) else _plain(value)
+    return orjson.loads(orjson.dumps(value)) if isinstance(value, date | time | UUID | Enum) else _orjson_default(value)
 
 
 class JsonText(str):
-    """Text that we wrote from a JSON value, and that a client may so be given as that value."""
+    """A string that we serialised from a JSON value, so a dialect may send it as that value."""
 
     __slots__ = ()
 
 
-def _refuse(constant: str) -> None:
+def _reject_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain_or_known).encode
-_decode = json.JSONDecoder(parse_constant=_refuse).decode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_stdlib_default).encode
+_decode = json.JSONDecoder(parse_constant=_reject_constant).decode
 
 
 def json_text(value: Any) -> str:
@@ -57,7 +57,7 @@ def json_text(value: Any) -> str:
 def dumps(value: Any) -> bytes:
     try:
         # The slice is a copy, which drops the 4 KiB that orjson leaves attached to each result.
-        return orjson.dumps(value, _plain, orjson.OPT_APPEND_NEWLINE)[:-1]
+        return orjson.dumps(value, _orjson_default, orjson.OPT_APPEND_NEWLINE)[:-1]
     except TypeError:
         return json_text(value).encode()
 
@@ -71,12 +71,12 @@ def to_json_value(value: Any) -> Any:
 
 
 def raw_json(text: str) -> orjson.Fragment:
-    """Valid JSON, to be sent with its numbers' own digits. A line break in it is only white space."""
+    """Embeds valid JSON without parsing it, so numbers keep their digits. Line breaks would end an SSE field."""
     return orjson.Fragment(fix_surrogates(text).replace("\r", " ").replace("\n", " "))
 
 
 def loads(data: str | bytes) -> Any:
-    """Raises ValueError for all that is not JSON."""
+    """Raises ValueError for any input that is not JSON."""
     try:
         return json.loads(data)
     except RecursionError:
@@ -84,7 +84,7 @@ def loads(data: str | bytes) -> Any:
 
 
 def loads_fast(data: bytes) -> Any:
-    """`loads`, through orjson where that gives the same."""
+    """Like `loads`, but uses orjson when the result would be the same."""
     if _LARGE_INTEGER not in data.translate(_DIGITS_AS_ZERO):
         try:
             return orjson.loads(data)

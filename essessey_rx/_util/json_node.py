@@ -1,4 +1,4 @@
-"""Reads JSON that may be damaged or forged. Each fault is a ProtocolError that names its place, and quotes no value."""
+"""Validates untrusted JSON. Each error is a ProtocolError that gives the path, and never quotes a value."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields
@@ -9,12 +9,12 @@ from .errors import ProtocolError
 from .unicode import fix_surrogates
 
 T = TypeVar("T")
-_WORDS = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
-_ONLY_IN_FLIGHT = ("call",)
+_TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
+_UNSTORED_FIELDS = ("call",)
 
 
 class JsonNode:
-    """A value and its place. An absent key reads as null."""
+    """A value and its path from the root. An absent key reads as null."""
 
     __slots__ = ("_key", "_parent", "value")
 
@@ -35,35 +35,35 @@ class JsonNode:
         if self.value is None and default is not MISSING:
             return default
         if not isinstance(self.value, kind) or (kind is int and isinstance(self.value, bool)):
-            raise self.error(f"must be {_WORDS[kind]}")
+            raise self.error(f"must be {_TYPE_NAMES[kind]}")
         return fix_surrogates(self.value) if kind is str else self.value
 
     def text(self, default: Any = MISSING) -> str:
         return self.expect(str, default)  # type: ignore[no-any-return]
 
     @property
-    def place(self) -> str:
+    def path(self) -> str:
         if not isinstance(self._parent, JsonNode):
             return str(self._key)
-        return self._parent.place + (f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}")
+        return self._parent.path + (f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}")
 
     def error(self, problem: str, fix: str = "") -> ProtocolError:
         root = self
         while isinstance(root._parent, JsonNode):
             root = root._parent
-        return ProtocolError(f"{self.place} {problem}. {fix or root._parent}")
+        return ProtocolError(f"{self.path} {problem}. {fix or root._parent}")
 
-    def build(self, cls: type[T], *, whole: bool = False) -> T:
-        """A dataclass, from what `stored_fields` gave. With `whole`, no field may be absent."""
+    def to_dataclass(self, cls: type[T], *, require_all: bool = False) -> T:
+        """A dataclass, from what `stored_fields` gave. With `require_all`, defaults are not used."""
         values: dict[str, Any] = {}
         for field in fields(cls):  # type: ignore[arg-type]
-            if field.name in self.expect(Mapping) and field.name not in _ONLY_IN_FLIGHT:
-                values[field.name] = self[field.name].typed(field.type)
-            elif field.default is MISSING or (whole and field.name not in _ONLY_IN_FLIGHT):
+            if field.name in self.expect(Mapping) and field.name not in _UNSTORED_FIELDS:
+                values[field.name] = self[field.name].as_type(field.type)
+            elif field.default is MISSING or (require_all and field.name not in _UNSTORED_FIELDS):
                 raise self[field.name].error("is missing")
         return cls(**values)
 
-    def typed(self, annotation: Any) -> Any:
+    def as_type(self, annotation: Any) -> Any:
         if annotation is Any:
             return self.value
         if isinstance(annotation, UnionType):
@@ -74,4 +74,4 @@ class JsonNode:
 
 
 def stored_fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in _ONLY_IN_FLIGHT}
+    return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in _UNSTORED_FIELDS}

@@ -30,11 +30,11 @@ def debug_method(logger: Any) -> Callable[..., object] | None:
 
 def log_failure(what: str, error: BaseException, logger: Any = None, *, recovered: bool = False) -> None:
     frames = traceback.extract_tb(error.__traceback__)
-    kind, place = type(error).__name__, f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "unknown"
+    kind, location = type(error).__name__, f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "unknown"
     level = "warning" if recovered else "error"
     if logger is None and structlog.is_configured():
         logger = structlog.get_logger(_NAME)
     if logger is None or isinstance(logger, logging.Logger):
-        getattr(logger or logging.getLogger(_NAME), level)("%s: %s at %s", what, kind, place)
+        getattr(logger or logging.getLogger(_NAME), level)("%s: %s at %s", what, kind, location)
     else:
-        getattr(logger, level)(what, error_type=kind, raised_at=place)
+        getattr(logger, level)(what, error_type=kind, raised_at=location)

@@ -15,7 +15,7 @@ def fix_surrogates(text: str) -> str:
 
 
 def join_surrogates(half: str, text: str) -> tuple[str, str]:
-    """Go on from the half that the last chunk left. Gives the whole characters, and the half now left."""
+    """`half` is the high surrogate that ended the last chunk. Returns the whole characters, and the new `half`."""
     if not isinstance(text, str):
         raise PipelineError(f"A chunk's text must be a str, not {type(text).__name__}. Convert it, or leave it out.")
     text = half + text

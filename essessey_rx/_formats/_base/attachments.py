@@ -12,7 +12,7 @@ def media_type_of(file: Attachment) -> str:
 
 
 def normalize_part(part: str | Attachment) -> str | Attachment:
-    """A file with its bytes out of any data URL and its type as providers spell it, or words if none takes it."""
+    """Decodes a data URL, and spells the media type as providers do. A file that none accepts becomes text."""
     if isinstance(part, str):
         return part
     file = attachment_from_url(part.url, part.media_type, part.name) if part.url else part
@@ -21,8 +21,8 @@ def normalize_part(part: str | Attachment) -> str | Attachment:
         kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
     if not (file.url or (file.data and "*" not in kind)):
         return file_as_text(file)
-    has_its_rate = kind.startswith("audio/") and "rate=" in file.media_type
-    return file if has_its_rate else replace(file, media_type="image/jpeg" if kind == "image/jpg" else kind)
+    has_sample_rate = kind.startswith("audio/") and "rate=" in file.media_type
+    return file if has_sample_rate else replace(file, media_type="image/jpeg" if kind == "image/jpg" else kind)
 
 
 def file_as_text(file: Attachment) -> str:

@@ -36,11 +36,11 @@ class BufferedDialect(StencilDialect):
 
     @abstractmethod
     def on_block_close(self, current: OpenBlock) -> None:
-        """Its block now has its text, unless that is prose."""
+        """`current.block.text` is now complete, except for text and thinking, which are not buffered."""
 
     @abstractmethod
     def on_standalone_data(self, data: Payload) -> None:
-        """What the provider needs back, and no open block can carry."""
+        """Data that the provider needs back, when no open block can carry it."""
 
     @abstractmethod
     def on_client_note(self, note: Note) -> None:
@@ -75,10 +75,10 @@ class BufferedDialect(StencilDialect):
         if not isinstance(note, ProviderData):
             self.on_client_note(note)
         elif self.rich and is_needed_back(note):
-            data = to_json_value(provider_data_payload(note))  # refused now, or it would cost the block its stop
+            data = to_json_value(provider_data_payload(note))  # if it is not JSON, fail now and not in the block's stop
             if current is None or current.kind is CUSTOM or data.get("call", current.block.id) != current.block.id:
                 self.on_standalone_data(data)
                 return
             data.pop("call", None)
-            if data not in current.data[-1:]:  # a fragment for each token is the same once its text is blank
+            if data not in current.data[-1:]:  # per-token fragments are equal once their text is blanked
                 current.data.append(data)

@@ -1,4 +1,4 @@
-"""What every dialect is."""
+"""The base of every dialect: the library's own, and those that users write."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -49,11 +49,11 @@ class Dialect(ABC):
         return payload.get("type", UNNAMED) if self.names_events else UNNAMED
 
     def stencil(self, payload: Mapping[str, Any]) -> Write:
-        """A quick `send` for payloads that are this one but for their last value, which it has as an empty string."""
+        """A fast `send` for payloads that differ only in their last value. Pass one with that value as ""."""
         return self.wire.stencil(Event(self._name_of(payload), dumps(payload)))
 
     def text_writer(self, index: int, type: str) -> Write:
-        """Asked once for each block: where its text is to go. To save time, give a `stencil`."""
+        """Returns the function that sends one block's text. For speed, return a `stencil`."""
         return lambda text: self.on_block_delta(ContentBlockDelta(index, type, text))
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Dialect(ABC):
 
 
 class StencilDialect(Dialect):
-    """A dialect of ours: all its text goes through `text_writer`."""
+    """A dialect that sends all text through `text_writer`."""
 
     @abstractmethod
     def text_writer(self, index: int, type: str) -> Write: ...

@@ -15,8 +15,8 @@ from ..._util.json import loads_fast, to_json_value
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
 # What servers send to keep a connection open.
-_PADDING = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', re.IGNORECASE | re.DOTALL)
-_PADDING_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
+_KEEP_ALIVE = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', re.IGNORECASE | re.DOTALL)
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
 def as_fields(value: Any, /) -> Fields:
@@ -68,7 +68,7 @@ def sum_counts(*counts: Any) -> int | None:
 
 
 def as_plain(value: Any) -> Any:
-    """A value as the provider's JSON had it, fit to send back. SDKs give as bytes what that had as base64."""
+    """An SDK's value as it was in the provider's JSON, so it can be sent back. Bytes become base64 again."""
     if hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, dict):
@@ -81,7 +81,7 @@ def as_plain(value: Any) -> Any:
 
 
 def parse_event(event: Event, number: int) -> Sequence[Fields | None]:
-    """Nearly always one. None stands for `[DONE]`."""
+    """The JSON objects in an event, of which there is nearly always one. None stands for `[DONE]`."""
     try:
         value = loads_fast(event.data)
     except ValueError:
@@ -96,7 +96,7 @@ def parse_event(event: Event, number: int) -> Sequence[Fields | None]:
         return value
     if len(lines := event.data.splitlines()) > 1:  # frames with no blank line between them
         return [item for line in lines for item in parse_event(Event(event.event, line), number)]
-    if event.event in _PADDING_EVENTS or _PADDING.fullmatch(event.data):
+    if event.event in _KEEP_ALIVE_EVENTS or _KEEP_ALIVE.fullmatch(event.data):
         return ()
     raise ProviderError(f"Item {number} of the stream is not a JSON object. Pass a provider's response, unchanged.")
 
@@ -107,8 +107,9 @@ def citation_from(source: Fields) -> Citation:
     def first(*names: str) -> str:
         return next((value for name in names if isinstance(value := source.get(name), str) and value), "")
 
+    source_url = first("source") if first("source").startswith("http") else ""
     return Citation(
-        first("url", "uri") or first("source") * first("source").startswith("http"),
+        first("url", "uri") or source_url,
         first("title", "document_title", "filename", "file_id", "source"),
         first("cited_text", "quote", "content", "text"),
     )

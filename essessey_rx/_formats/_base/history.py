@@ -1,4 +1,4 @@
-"""A history as every provider's rules want it. Each provider's writer gives it that provider's shape.
+"""Repairs a history to meet the rules that all providers share. Each `write_request.py` then gives it its own shape.
 
 It may have come from a client, so a writer takes from ProviderData only what a provider could have said.
 """
@@ -192,12 +192,12 @@ class _Builder:
             arguments = piece.text if is_whole else default_arguments(cut_off=False)
             call = Call(self._id_for(piece.block.id), piece.block.name, arguments, piece)
             self._reply.calls[len(self._reply.pieces)] = call
-            if (
-                self._unanswered.get(piece.block.id, [None])[0] is not self._reply
-            ):  # an earlier reply's stays unanswered
+            # If an earlier reply has an unanswered call with this id, that call stays unanswered.
+            if self._unanswered.get(piece.block.id, [None])[0] is not self._reply:
                 self._unanswered[piece.block.id] = self._reply, deque()
             self._unanswered[piece.block.id][1].append(call)
-            self._malformed_calls |= set() if is_whole else {call}
+            if not is_whole:
+                self._malformed_calls.add(call)
         self._reply.pieces.append(piece)
         return piece
 

@@ -1,4 +1,4 @@
-"""What the messages of both clients are read with."""
+"""Helpers for reading the messages that a client posts, which are untrusted."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
 from .references import is_public, without_references
 
-_MAX_ID_LENGTH = 2000  # in AG-UI a turn's id is in that of each of its blocks
+_MAX_ID_LENGTH = 2000  # a dialect may repeat a turn's id in the id of each block
 
 
 class TurnBuilder:
@@ -71,15 +71,15 @@ def posted_name(node: JsonNode) -> str:
     return name
 
 
-def posted_file(place: JsonNode, url: str, media_type: str, name: str) -> Attachment:
+def posted_file(node: JsonNode, url: str, media_type: str, name: str) -> Attachment:
     if not is_public(url):
-        raise place.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
+        raise node.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:
         file = attachment_from_url(url, media_type, name)
         file.media_type = file.media_type or "application/octet-stream"
         url_of(replace(file, data=b""))
     except (ValueError, PipelineError):
-        raise place.error("is damaged, or its media type is") from None
+        raise node.error("is damaged, or its media type is") from None
     return file
 
 
@@ -90,7 +90,7 @@ def system_text(message: JsonNode, text: str, allow_system: bool) -> str:
 
 
 def declared_tools(tools: JsonNode) -> list[dict[str, Any]]:
-    """A list of tools, or as some `useChat` front ends send them, an object by name."""
+    """A list of tools, or as some front ends send them, an object by name."""
     if isinstance(tools.value, Mapping):
         # The names are the client's, so an error gives a tool's position.
         listed = JsonNode([*tools.value.values()], "tools", "Declare each tool as an object.")

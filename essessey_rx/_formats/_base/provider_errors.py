@@ -7,7 +7,7 @@ from typing import Any
 from ..._util.errors import ProviderError
 from .fields import Fields, as_plain
 
-# An error in mid-stream has no HTTP status of its own. These are the ones that Anthropic and OpenAI document for each.
+# An error in mid-stream has no HTTP status of its own. These are the statuses that providers document for each code.
 _STATUSES: dict[str | None, int] = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -19,7 +19,7 @@ _STATUSES: dict[str | None, int] = {
     "overloaded_error": 529,
 }
 FAILED_REASONS = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
-_PARTS_OF_AN_ERROR = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
+_ERROR_FIELDS = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
 
 
 def find_error(item: Fields) -> ProviderError | None:
@@ -27,7 +27,7 @@ def find_error(item: Fields) -> ProviderError | None:
         return reported_error(item["error"])
     if item.get("type") in ("error", "response.error") or item.get("object") == "error":
         return reported_error(item)
-    if item.keys() <= _PARTS_OF_AN_ERROR:  # a gateway's or a web framework's, with no word to mark it
+    if item.keys() <= _ERROR_FIELDS:  # a gateway's or a web framework's, with no word to mark it
         if cause := item.get("errors") or item.get("detail"):
             return reported_error({**item, "message": cause})
         if item.get("message") and ((error := reported_error(item)).status or 0) >= 400:

@@ -71,7 +71,7 @@ class ProviderStage(Stage):
         self._backoff = TemplateBackoff()
 
     def match_frame_template(self, data: bytes, template: FrameTemplate | None = None) -> bool:
-        """If `data` differs from the last item only in its text, send that text and say so.
+        """If `data` differs from the last item only in its text, send that text and return True.
 
         `decode_sse()` offers each read here before it parses it, in case the read is one whole frame.
         """

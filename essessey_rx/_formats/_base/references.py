@@ -1,4 +1,7 @@
-"""A provider looks things up with the server's rights, so what a client posts must hold its content, not name it."""
+"""Removes references from what a client posts, since a provider would look them up with the server's credentials.
+
+This is one deny-list, not one for each format: the client also chooses which format its data claims to be in.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +10,11 @@ from ..._model.files import is_web_url
 
 _PROVIDER_FILE_HOST = "generativelanguage.googleapis.com"
 # The JSON of a tool, to which a provider gives no meaning.
-_OPAQUE = frozenset({"input", "args", "arguments", "response", "parameters", "input_schema", "inputSchema"})
-_URLS = frozenset({"image_url", "file_url", "fileUri", "file_uri", "uri"})
-_NAMES = frozenset({"server_url", "connector_id", "vector_store_ids", "video_id", "s3Location"})
-# With these a file's id only says where something was found or put.
-_MENTIONS = ("_citation", "_location", "file_path", "code_execution_output")
+_TOOL_JSON_KEYS = frozenset({"input", "args", "arguments", "response", "parameters", "input_schema", "inputSchema"})
+_URL_KEYS = frozenset({"image_url", "file_url", "fileUri", "file_uri", "uri"})
+_REFERENCE_KEYS = frozenset({"server_url", "connector_id", "vector_store_ids", "video_id", "s3Location"})
+# In objects of these types a file id is not fetched. It only says where something was found or saved.
+_MENTION_TYPES = ("_citation", "_location", "file_path", "code_execution_output")
 
 
 def is_public(url: str) -> bool:
@@ -32,26 +35,28 @@ def without_references(data: Any) -> Any:
 
 
 def _has_reference(data: object) -> bool:
-    waiting = [data]
-    while waiting:
-        value = waiting.pop()
+    stack = [data]
+    while stack:
+        value = stack.pop()
         if isinstance(value, list):
-            waiting += value
+            stack += value
         elif isinstance(value, Mapping):
             if _is_reference(value):
                 return True
-            waiting += [field for name, field in value.items() if name not in _OPAQUE]
+            stack += [field for name, field in value.items() if name not in _TOOL_JSON_KEYS]
     return False
 
 
 def _is_reference(value: Mapping[str, Any]) -> bool:
     kind = value.get("type")
-    urls = [value[name] for name in _URLS & value.keys()] + [value.get("url")] * (kind == "url")
+    urls = [value[name] for name in _URL_KEYS & value.keys()]
+    if kind == "url":
+        urls.append(value.get("url"))
     return (
         value.get("role") in ("system", "developer")
         or kind == "item_reference"
         or bool(value.get("tool_changes") and not value.get("signature"))
-        or any(value[name] for name in _NAMES & value.keys())
-        or bool(value.get("file_id") and kind and not str(kind).endswith(_MENTIONS))
+        or any(value[name] for name in _REFERENCE_KEYS & value.keys())
+        or bool(value.get("file_id") and kind and not str(kind).endswith(_MENTION_TYPES))
         or any(isinstance(url, str) and not is_public(url) for url in urls)
     )

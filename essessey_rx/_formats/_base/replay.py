@@ -26,37 +26,37 @@ from .wire import Wire
 
 
 def replay(turn: Turn, dialect: Dialect, id: str) -> Iterator[Any]:
-    """Its payloads, and each Approval as it is: the answer to one came from the client, so no dialect sends it."""
+    """Yields the dialect's payloads, and each Approval too: its answer came from the client, so no dialect sends it."""
     events: list[Event] = []
     dialect.wire, dialect.rich, parts = Wire(events.append), True, turn.parts
     indexes = {block.index for block in turn.blocks}
     answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
-    tied: defaultdict[int | None, list[Note]] = defaultdict(list)
+    notes_by_block: defaultdict[int | None, list[Note]] = defaultdict(list)
 
-    def sent() -> list[Any]:
+    def take_payloads() -> list[Any]:
         payloads = [loads(event.data) for event in events if event.data != DONE]
         events.clear()
         return payloads
 
     for part in parts:
         if not isinstance(part, Block):
-            tied[getattr(part, "block", None)].append(part)
+            notes_by_block[getattr(part, "block", None)].append(part)
     dialect.on_message_start(MessageStart(id))
     for part in parts:
         if isinstance(part, Block):
-            # A call that was stopped before its arguments must not pass for one without any.
+            # A call that was stopped before its arguments must not look like a call that takes none.
             is_cut = part.type == TOOL_USE.name and not part.text and part.id not in answered
-            _send_block(dialect, replace(part, is_error=True) if is_cut else part, tied[part.index])
+            _send_block(dialect, replace(part, is_error=True) if is_cut else part, notes_by_block[part.index])
         elif getattr(part, "block", None) not in indexes:
             dialect.on_note(part)
-            yield from [*sent(), part] if isinstance(part, Approval) else ()
+            yield from [*take_payloads(), part] if isinstance(part, Approval) else ()
     usages = tuple(turn.usages)
     if turn.error is None:
         dialect.on_message_delta(MessageDelta(turn.stop_reason or "end_turn", usages=usages))
         dialect.on_message_stop(MessageStop())
     else:
         dialect.on_error(MessageError(turn.error, usages=usages))
-    yield from sent()
+    yield from take_payloads()
 
 
 def _send_block(dialect: Dialect, block: Block, notes: list[Note]) -> None:

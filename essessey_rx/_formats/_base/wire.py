@@ -29,7 +29,7 @@ class Wire:
             self.error = error
 
     def stencil(self, sample: Event) -> Write:
-        """Sends events that are `sample` but for its last empty string. All else is encoded, and framed, once."""
+        """Returns a function that sends `sample` with text in its last empty string. The rest is encoded only once."""
         name, emit, send_frame = sample.event, self._emit, self._send_frame
         # Our JSON has no line break, so framing the sample gives the same bytes as framing each event.
         head, _, tail = (frame(sample) if send_frame else sample.data).rpartition(b'""')

@@ -28,7 +28,7 @@ from .._base.posted import (
 
 _TURN_ROLES = ("assistant", "reasoning", "tool", "activity")
 MEDIA_PARTS = ("image", "audio", "video")
-# What we kept with a piece of a turn, the id of the call that it is or answers, and how to add it.
+# One piece of a turn: our metadata on it, the id of its call if it has one, and the function that adds it.
 _Piece = tuple[JsonNode, str, Callable[[], None]]
 
 
@@ -59,7 +59,7 @@ def read_request(body: JsonNode, allow_system: bool) -> Chat:
 
 
 def _continued_message_id(messages: list[JsonNode]) -> str | None:
-    """The next run's messages get this id and a number, which must not be those of an earlier try."""
+    """The next run's messages get this id and a number, which must differ from those of an earlier attempt."""
     ids = [posted_message_id(message["id"]) for message in messages]
     last = next(
         (id for id, message in zip(ids[::-1], messages[::-1], strict=True) if message["role"].text() == "assistant"), ""
@@ -68,7 +68,7 @@ def _continued_message_id(messages: list[JsonNode]) -> str | None:
 
 
 def _approval_answer(entry: JsonNode) -> Approval:
-    """It does not say which call it is for. Only the holder of the secret can tell."""
+    """The entry does not name its call. Only code that has the approval secret can find that from the id."""
     id, status, payload = entry["interruptId"].text(), entry["status"].text(), entry["payload"]
     if status == "cancelled":
         return Approval(id, "", False)
@@ -107,7 +107,7 @@ def _user_part(part: JsonNode) -> str | Attachment:
 
 
 def _turn(messages: list[JsonNode]) -> Turn:
-    """The client moves calls and results next to one another. The places that we marked put them back."""
+    """The client moves each result next to its call. The positions in our metadata restore the order."""
     first = next(iter(messages[0]["toolCalls"]), messages[0]) if not messages[0]["metadata"] else messages[0]
     builder = TurnBuilder(first["metadata"][LIBRARY_KEY]["run"] or messages[0]["id"])
     runs: dict[str, int] = {}
@@ -131,7 +131,7 @@ def _turn(messages: list[JsonNode]) -> Turn:
 def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
     role, saved = message["role"].text(), message["metadata"][LIBRARY_KEY]
     if role == "tool" and saved["isRunning"].expect(bool, False):
-        return  # no result, but what keeps the client from running the provider's call
+        return  # a placeholder that keeps the client from running the provider's call
     if role == "tool":
         id, error = posted_name(message["toolCallId"]), message["error"].text("")
         parts = _user(message).parts if message["content"] else []
@@ -143,7 +143,7 @@ def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
         block.is_json = saved["isJson"].expect(bool, False) and _is_json(text)
         yield saved, id, partial(builder.add, block, saved)
     elif role != "activity":
-        citations = tuple(citation.build(Citation) for citation in message["metadata"]["citations"])
+        citations = tuple(citation.to_dataclass(Citation) for citation in message["metadata"]["citations"])
         prose = TEXT if role == "assistant" else THINKING
         if message["content"].text("") or saved or citations:
             yield saved, "", partial(builder.add_prose, prose.name, message["content"].text(""), saved, citations)

@@ -46,7 +46,7 @@ def _part(part: str | Attachment) -> Message:
 
 
 class _ClientState:
-    """Adds a stream's payloads up as the client does."""
+    """Builds messages from a stream's payloads, as the client does."""
 
     def __init__(self) -> None:
         self.groups: dict[object, list[Message]] = {}  # each message, followed by the results of its calls

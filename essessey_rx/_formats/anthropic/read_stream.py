@@ -67,10 +67,8 @@ class AnthropicProvider(Provider):
             case "message_stop":
                 self._read_message_fields({}, item)
                 self.stop_reason = self.stop_reason or "end_turn"
-            case "message" if self._message.has_blocks and not self._message.is_another(
-                item.get("id")
-            ):  # the whole of what was streamed
-                self._read_message_fields(item, item)
+            case "message" if self._message.has_blocks and not self._message.is_another(item.get("id")):
+                self._read_message_fields(item, item)  # it only repeats what was streamed
             case "message":
                 self._start_message(item)
 

@@ -33,7 +33,7 @@ def write_messages(history: History) -> list[Message]:
 
 
 def _is_signed_thinking(data: ProviderData) -> bool:
-    """A signature made by hand is Anthropic's, as in its dialect. So is the thinking as it was before any rewriter."""
+    """Data with no format counts as Anthropic's if it is a signature, or the thinking as it was signed."""
     is_thinking = data.kind == WHOLE_BLOCK and isinstance(data.data, dict) and data.data.get("type") == "thinking"
     return data.kind == SIGNATURE or is_thinking
 
@@ -78,7 +78,7 @@ def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Mes
 
 
 def _without_orphans(blocks: list[Message], started: set[str], running: set[str]) -> list[Message]:
-    """Without what refers to a server's call that is not running, or thinking that nothing follows."""
+    """Drops results and `caller` fields whose server call is not running, and thinking that nothing follows."""
     kept: list[Message] = []
     for block in blocks:
         if (caller := (block.get("caller") or {}).get("tool_id")) and caller not in running:

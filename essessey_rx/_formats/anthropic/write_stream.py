@@ -40,10 +40,11 @@ class AnthropicDialect(EssesseyDialect):
 
     def _reset(self) -> None:
         self._open: Block | None = None
-        self._buffer: StringIO | None = None  # the open block's text, if it goes whole at its stop
+        self._buffer: StringIO | None = None  # the open block's text, if it is all sent at the stop
         self._native: Payload = {}  # Anthropic's own form of the open block
         self._last_citation: Citation | None = None  # what has just gone as a citations_delta
-        self._index_offset = self._next_index = 0  # the index that we send less the event's, and the next that we send
+        self._index_offset = 0  # added to an event's index, since blocks are inserted and left out
+        self._next_index = 0  # the next that is sent
         # Only its result, or the ending, tells whether a call is the client's to run.
         self._pending_calls: dict[str, tuple[Block, Payload]] = {}
         self._to_approve: set[str] = set()
@@ -131,7 +132,7 @@ class AnthropicDialect(EssesseyDialect):
             super().on_note(note)
 
     def _send_natively(self, note: ProviderData) -> bool:
-        """Send it in Anthropic's own place for it, and say whether there was one."""
+        """Send it in the field that Anthropic's API has for it. Returns False if there is none."""
         block, is_native = self._open, self.rich and note.format == self.name
         if note.call is not None and is_native:  # its call is not the open block
             return False
@@ -183,7 +184,7 @@ class AnthropicDialect(EssesseyDialect):
 
 
 def _content_block(block: Block) -> Payload:
-    """What its start says of a block. That of a result or a file holds all of it."""
+    """The `content_block` of a start event. For a result or a file, it holds the whole content."""
     kind = block_kind(block.type)
     if kind is TEXT:
         return {"type": "text", "text": ""}

@@ -40,12 +40,12 @@ from .._base.fields import citation_from
 
 PAYLOAD_ERRORS = (ValueError, KeyError, TypeError, AttributeError, OverflowError, ProtocolError)
 _ANTHROPIC = "anthropic"
-_NOT_ENCODED = ProtocolEvent | Note | Finish | RichOutput | EndBlock
+_ALREADY_DECODED = ProtocolEvent | Note | Finish | RichOutput | EndBlock
 _NOTE_TYPES = {kind.name: note for note, kind in NOTES.items()}
 
 
 def reassemble(events: Iterable[Any], *, partial: bool = False) -> Turn:
-    """Add up Events, WebSocket frames, NATS messages or payloads. Raises ProtocolError, naming the rule broken.
+    """Build a Turn from Events, WebSocket frames, NATS messages or payloads. A ProtocolError names any broken rule.
 
     With `partial`, the stream may stop anywhere.
     """
@@ -68,17 +68,19 @@ def reassemble(events: Iterable[Any], *, partial: bool = False) -> Turn:
 
 
 class Reassembler:
+    """Adds one event at a time to a Transcript, and checks the rules of the protocol."""
+
     def __init__(self) -> None:
         self.transcript = Transcript()
         self.count = 0
         self._has_content = False
-        self._unnumbered = 0  # blocks that came with no index of the wire's
-        self._own_calls: set[str] = set()  # the anthropic dialect sends their results as if the provider had run them
+        self._unnumbered = 0  # blocks that came without an index
+        self._app_call_ids: set[str] = set()  # the anthropic dialect sends their results as the provider's own
 
     def read(self, item: Any) -> None:
         self.count += 1
         try:
-            items = [item] if isinstance(item, _NOT_ENCODED) else events_from_payload(_payload(item))
+            items = [item] if isinstance(item, _ALREADY_DECODED) else events_from_payload(_payload(item))
         except PAYLOAD_ERRORS as error:
             raise ProtocolError(
                 f"Event {self.count} is not a JSON event of the essessey or anthropic dialect. "
@@ -90,8 +92,10 @@ class Reassembler:
     def _add(self, item: Any) -> None:
         transcript, block = self.transcript, self.transcript.open
         if isinstance(item, ContentBlockStart) and item.type == TOOL_USE.name:
-            self._own_calls.add(item.id)
-        elif isinstance(item, ContentBlockStart) and item.type == PROVIDER_RESULT.name and item.id in self._own_calls:
+            self._app_call_ids.add(item.id)
+        elif (
+            isinstance(item, ContentBlockStart) and item.type == PROVIDER_RESULT.name and item.id in self._app_call_ids
+        ):
             item = replace(item, type=TOOL_RESULT.name)
         elif isinstance(item, Block):
             index, self._unnumbered = transcript.next_index or 0, self._unnumbered + 1
@@ -131,7 +135,7 @@ def _check_result_order(blocks: list[Block]) -> None:
 
 
 def events_from_payload(payload: Any) -> list[Any]:
-    """Raises one of UNREADABLE. A Block is one that the anthropic dialect sent whole, with no index of the wire's."""
+    """Raises one of PAYLOAD_ERRORS. A Block in the result came whole from the anthropic dialect, with no index."""
     match payload.get("type") if isinstance(payload, Mapping) else None:
         case "message_start":
             message = payload["message"]
@@ -169,8 +173,8 @@ def _read_extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
     """Event names are an open set, and an application may have published one of these with fields of its own."""
     try:
         if name == "block":
-            return [_node(payload)["block"].build(Block)]
-        note: Any = _node(payload).build(_NOTE_TYPES[name])
+            return [_node(payload)["block"].to_dataclass(Block)]
+        note: Any = _node(payload).to_dataclass(_NOTE_TYPES[name])
         if isinstance(note, ProviderData):
             note.call = _node(payload)["call"].expect(str, None)
         return [checked_note(note)] if payload.keys() & vars(type(note))["__slots__"] else [Ping()]
@@ -179,7 +183,7 @@ def _read_extra(name: Any, payload: Mapping[str, Any]) -> list[Any]:
 
 
 def _usages(payload: Mapping[str, Any]) -> tuple[TokenUsage, ...]:
-    return tuple(usage.build(TokenUsage) for usage in _node(payload)["usages"])
+    return tuple(usage.to_dataclass(TokenUsage) for usage in _node(payload)["usages"])
 
 
 def _read_block_start(index: int, block: Mapping[str, Any]) -> list[Any]:

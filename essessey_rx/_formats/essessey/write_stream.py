@@ -78,7 +78,7 @@ class EssesseyDialect(StencilDialect):
 
 
 def content_block(block: Block) -> Payload:
-    """What its start says of a block."""
+    """The `content_block` of a start event."""
     kind = block_kind(block.type)
     if kind.is_prose:
         return {"type": kind.name}
@@ -92,7 +92,7 @@ def content_block(block: Block) -> Payload:
 
 
 def empty_delta(type: str) -> Payload:
-    """A delta of such a block. Its last value is the place for the text."""
+    """A delta for this type of block. The text goes in its last value."""
     kind = block_kind(type)
     if kind.is_call:
         return {"type": "input_json_delta", "partial_json": ""}

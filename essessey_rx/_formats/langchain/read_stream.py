@@ -47,12 +47,12 @@ def _message_in(item: Any) -> Fields:
         return {**message, "lane": (as_fields(item[1]).get("langgraph_checkpoint_ns"), message.get("id"))}
     message = as_fields(item)
     if message.get("type") in _AI_TYPES and isinstance(message.get("content"), list) and not isinstance(item, Mapping):
-        return {**message, "content": item.content_blocks}  # in LangChain's own words, whoever the provider is
+        return {**message, "content": item.content_blocks}  # LangChain's standard blocks, whichever the provider
     return message
 
 
 def _whole_calls(message: Fields) -> list[Fields]:
-    """LangChain mends the JSON of a call that was cut off into a smaller, valid object."""
+    """LangChain repairs the JSON of a call that was cut off into a smaller, valid object."""
     calls = [{**call, "args": call.get("args") or {}} for call in as_list(message.get("tool_calls"))]
     invalid = [{**call, "incomplete": not call.get("args")} for call in as_list(message.get("invalid_tool_calls"))]
     words = _reasons_in(as_fields(message.get("response_metadata"))) if calls and not invalid else []
@@ -65,7 +65,8 @@ def _reasons_in(metadata: Fields) -> list[str]:
     words = [metadata.get(name) for name in _REASON_KEYS] + [
         as_fields(metadata.get("incomplete_details")).get("reason")
     ]
-    return [*filter(None, map(as_text, words)), *["failed"] * (metadata.get("status") == "failed")]
+    reasons = list(filter(None, map(as_text, words)))
+    return [*reasons, "failed"] if metadata.get("status") == "failed" else reasons
 
 
 def _blocks_in(content: object) -> list[Fields]:

@@ -264,14 +264,15 @@ class OpenAiChatProvider(Provider):
                 self.send_citation(page)
 
     def _read_reasoning_details(self, details: Any, thinking: str) -> None:
-        """`thinking` is the same text, if another field has it too."""
+        """If another field has the same text, that is `thinking`. It is sent once, with the first detail."""
         for position, detail in enumerate(as_list(details)):
             fields = as_fields(detail)
             if fields.get("summary"):
                 if self._summary_index not in (None, fields.get("index")):
                     self.send(EndBlock())
                 self._summary_index = fields.get("index")
-            if text := thinking * (position == 0) if thinking else as_text(fields.get("text") or fields.get("summary")):
+            text = thinking or as_text(fields.get("text") or fields.get("summary"))
+            if text and not (thinking and position):
                 self._thinking.send(text)
             if fields.get("signature"):
                 self.keep(SIGNATURE, as_text(fields["signature"]))

@@ -40,7 +40,7 @@ def _assistant(reply: Reply) -> list[Message]:
             message[field] = thinking
         else:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
-            message["content"] = [thought, *[{"type": "text", "text": text}] * bool(text)]
+            message["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
     thinking_blocks = _join_fragments(reply, "thinking_block", ("thinking",))
     more = without_none(
         tool_calls=[_call(call) for call in reply.calls.values()] or None,

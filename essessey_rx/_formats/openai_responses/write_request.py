@@ -24,7 +24,7 @@ _CALLS = ("function_call", "custom_tool_call")
 
 @dataclass(slots=True)
 class _Slot:
-    """The place of an output item. Its block comes first, and the item itself never comes if the answer was stopped."""
+    """The position of an output item. Its block comes first, and the item never comes if the answer was stopped."""
 
     type: str
     item: Message = field(default_factory=dict)
@@ -110,7 +110,7 @@ class _Writer:
         return self.items[first:]
 
     def _item(self, slot: _Slot, *, keeps_id: bool) -> Message:
-        item = {name: value for name, value in slot.item.items() if name != "created_by"}  # which is output alone
+        item = {name: value for name, value in slot.item.items() if name != "created_by"}  # it is valid only in output
         if (caller := (item.get("caller") or {}).get("caller_id")) and caller not in self._pending_calls:
             del item["caller"]
         if slot.call or slot.type == "message":

@@ -64,7 +64,7 @@ def _user(message: JsonNode) -> User:
     for part in message["parts"]:
         if (type := part["type"].text()) in ("text", "file"):
             parts.append(part["text"].text() if type == "text" else _file(part))
-        elif not type.startswith("data-"):  # which is for the page, and the AI SDK too keeps from the model
+        elif not type.startswith("data-"):  # data parts are for the page; the AI SDK does not send them either
             raise part["type"].error("must be text or file")
     return User(*parts, id=message["id"].text(""))
 
@@ -75,7 +75,7 @@ def _file(part: JsonNode) -> Attachment:
 
 
 class _Reader:
-    """A part holds a call with its result. Results go after their step, or for the provider's where we marked them."""
+    """A part holds a call and its result. A result goes after its step or, if the provider's, where we marked it."""
 
     def __init__(self, message: JsonNode) -> None:
         self._builder = TurnBuilder(message["id"])
@@ -130,7 +130,7 @@ class _Reader:
             )
         saved = part["callProviderMetadata"][LIBRARY_KEY]
         result_saved = part["resultProviderMetadata"][LIBRARY_KEY]
-        if not (saved or provider_executed):  # that of a call which the client refused is with its result
+        if not (saved or provider_executed):  # if the client refused the call, our data is on its result
             saved, result_saved = result_saved, saved
         self._builder.add(Block(0, (PROVIDER_CALL if provider_executed else TOOL_USE).name, arguments, id, name), saved)
         reason = approval["reason"].text("")

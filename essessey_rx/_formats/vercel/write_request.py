@@ -24,7 +24,7 @@ def write_messages(history: History) -> list[Message]:
             writer = None
             continue
         turn = as_turn(item)
-        if writer is None or not writer.goes_on_with(turn):
+        if writer is None or not writer.is_continued_by(turn):
             messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
             writer = _ClientState(messages[-1])
         for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
@@ -39,14 +39,14 @@ def _part(part: str | Attachment) -> Message:
 
 
 class _ClientState:
-    """Adds a stream's payloads up as the client does."""
+    """Builds messages from a stream's payloads, as the client does."""
 
     def __init__(self, message: Message) -> None:
         self._message, self._parts = message, message["parts"]
         self._prose: Message = {}
         self._by_id: dict[object, Message] = {}
 
-    def goes_on_with(self, turn: Turn) -> bool:
+    def is_continued_by(self, turn: Turn) -> bool:
         """A result can only be in the message of its call."""
         if turn.id in ("", self._message["id"]):
             return True

@@ -58,7 +58,7 @@ class VercelDialect(BufferedDialect):
         self._last: Block | None = None
         self._sources: set[str] = set()
         self._denied: set[str] = set()
-        self._user_metadata_keys: set[str] = set()  # of the metadata
+        self._user_metadata_keys: set[str] = set()
 
     def on_message_start(self, event: MessageStart) -> None:
         self._last, self._sources, self._denied, self._user_metadata_keys = None, set(), set(), set()
