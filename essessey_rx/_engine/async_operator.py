@@ -1,4 +1,8 @@
-"""The source that an async generator function, or another async operator, makes of a pipeline."""
+"""The source that results when an async generator function, or an aiostream operator, follows `|`.
+
+The operator is called afresh for each run. A plain `async for` inside it closes nothing, so every iterator that it
+opened on the pipeline upstream is closed here.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -7,43 +11,45 @@ from typing import Any
 
 from .closing import aclose, close_unread
 from .loops import primed
+from .opening import open_async
 from .plan import Plan
-from .sources import open_async
 from .stage import Chain
 
-Readings = list[tuple[Chain, Any]]  # each `async for` over a pipeline: its chain, and its generator
-_Call = tuple[Any, Readings]  # what the function gave, and what it has opened of the pipeline
+OpenIterators = list[tuple[Chain, Any]]  # the chain and the generator of each `async for` over the pipeline upstream
+_Call = tuple[Any, OpenIterators]  # what the operator returned, and what it has opened
 
 
-class Wrapped:
-    """The function is called anew for each read. A plain `async for` in it closes nothing, so that is done here."""
+class AsyncOperatorSource:
+    """`first_call` is the one that `|` made to see what the operator returns. The first run uses it."""
 
-    def __init__(self, upstream: Plan, call: Callable[[], _Call], first: _Call | None = None) -> None:
-        self._upstream, self._call, self._unread = upstream, call, [first] if first else []
+    def __init__(self, upstream: Plan, call_operator: Callable[[], _Call], first_call: _Call | None = None) -> None:
+        self._upstream, self._call_operator = upstream, call_operator
+        self._unused_calls = [first_call] if first_call else []
 
     def __aiter__(self) -> AsyncGenerator[Any, None]:
-        return primed(self._items(*(self._unread.pop() if self._unread else self._call())))
+        source, opened = self._unused_calls.pop() if self._unused_calls else self._call_operator()
+        return primed(self._read(source, opened))
 
-    async def _items(self, source: Any, readings: Readings) -> AsyncGenerator[Any, None]:
-        items: Any = None
+    async def _read(self, source: Any, opened: OpenIterators) -> AsyncGenerator[Any, None]:
+        iterator: Any = None
         try:
-            items = open_async(source, self._upstream.max_backlog)
+            iterator = open_async(source, self._upstream.max_backlog)
             yield None
-            taking = anext(items)
+            next_item = anext(iterator)
             while True:
-                item = await taking
+                item = await next_item
                 try:
                     yield item
-                    taking = anext(items)
-                except asyncio.CancelledError as cancel:
-                    if not hasattr(items, "athrow"):
+                    next_item = anext(iterator)
+                except asyncio.CancelledError as cancel:  # thrown in by AsyncPull, which says why
+                    if not hasattr(iterator, "athrow"):
                         raise
-                    taking = items.athrow(cancel)
+                    next_item = iterator.athrow(cancel)
         except StopAsyncIteration:
             pass
         except asyncio.CancelledError as cancel:
-            # It may be a timeout further up, which only that source can turn into its cause.
-            for chain, upstream in readings:
+            # The cancel may come from a timeout in the source upstream, which alone can turn it into a TimeoutError.
+            for chain, upstream in opened:
                 if not chain.tail.ended and not upstream.ag_running:
                     await upstream.athrow(cancel)
                     if chain.tail.error is not None:
@@ -51,13 +57,13 @@ class Wrapped:
             raise
         finally:
             try:
-                await aclose(items, source)
+                await aclose(iterator, source)
             finally:
-                await self._close_upstream(readings)
+                await self._close_upstream(opened)
 
-    async def _close_upstream(self, readings: Readings) -> None:
-        if not readings:
+    async def _close_upstream(self, opened: OpenIterators) -> None:
+        if not opened:
             await close_unread(self._upstream.origin)
-        async with AsyncExitStack() as closing:
-            for _, upstream in readings:
-                closing.push_async_callback(upstream.aclose)
+        async with AsyncExitStack() as stack:
+            for _, upstream in opened:
+                stack.push_async_callback(upstream.aclose)

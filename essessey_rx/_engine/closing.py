@@ -1,57 +1,54 @@
-"""Closes each kind of source, read or unread."""
+"""Closes each kind of source, whether or not it was read.
+
+The iterator is closed first and then the source that made it, because an SDK's stream keeps its connection until its
+own `close()`. An error in closing is raised if a caller is still waiting, and logged if not.
+"""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from inspect import isawaitable, iscoroutine
 from typing import Any
 
 from .._util.log import log_failure
-from .loops import running_loop
-from .plan import Planned, plan_of
-
-_CLOSING: set["asyncio.Future[None]"] = set()  # the loop holds tasks only weakly
-
-
-class CompositeSource:
-    """A source that reads others. Closing it unread closes them."""
-
-    name: str
-    sources: tuple[Any, ...]
+from .loops import BACKGROUND_TASKS, running_loop
+from .plan import CompositeSource, HasPlan, plan_of
+from .sources import is_async
 
 
-def close(items: object, source: object) -> None:
-    """Close the iterator, then its owner: an SDK's stream keeps its connection until its own `close()`."""
+def close(iterator: object, source: object) -> None:
+    """Close from sync code. A close method that turns out to be async finishes in the background."""
     try:
-        _close_now(items)
+        _close_one(iterator)
     finally:
-        if source is not items:
-            _close_now(source)
+        if source is not iterator:
+            _close_one(source)
 
 
-def _close_now(thing: object) -> None:
-    method = getattr(thing, "close", None) or getattr(thing, "aclose", None)
+def _close_one(closable: object) -> None:
+    method = getattr(closable, "close", None) or getattr(closable, "aclose", None)
     if method and isawaitable(closing := method()):
-        _finish_unattended(closing)
+        _await_in_background(closing)
 
 
-async def aclose(items: object, source: object) -> None:
-    """`close`, for a reader on the event loop. `items` is None if the source was never opened."""
-    if items is None:
+async def aclose(iterator: object, source: object) -> None:
+    """Close from async code. `iterator` is None if the source was never opened."""
+    if iterator is None:
         return await close_unread(source)
     try:
-        if closing := _begin_closing(items):
+        if closing := _start_closing(iterator):
             await closing
     except* GeneratorExit:
-        pass  # a TaskGroup wraps it, with whatever else went wrong
+        pass  # a TaskGroup in the source wraps it in a group, with any real errors
     finally:
         # A blocking source is closed by the thread that reads it.
-        if source is not items and hasattr(source, "__aiter__") and (closing := _begin_closing(source)):
+        if source is not iterator and is_async(source) and (closing := _start_closing(source)):
             await await_shielded(closing)
 
 
 async def close_unread(source: Any) -> None:
-    if isinstance(source, Planned):
+    """Close a source that was never opened, and the sources inside it."""
+    if isinstance(source, HasPlan):
         await close_unread(plan_of(source).origin)
     elif isinstance(source, CompositeSource):
         await close_all_unread(source.sources)
@@ -60,60 +57,70 @@ async def close_unread(source: Any) -> None:
         await asyncio.wait([source])
         if not source.cancelled() and source.exception() is None:
             await close_unread(source.result())
-    elif closing := _begin_closing(source):
+    elif closing := _start_closing(source):
         await await_shielded(closing)
     elif isinstance(source, AbstractAsyncContextManager):
-        # An SDK's manager holds its request as a coroutine, which would warn that it was never awaited.
+        # An SDK's context manager holds its request as a coroutine, which would warn that it was never awaited.
         for request in filter(iscoroutine, getattr(source, "__dict__", {}).values()):
             request.close()
 
 
-async def close_all_unread(sources: tuple[Any, ...]) -> None:
-    async with AsyncExitStack() as closing:
+async def close_all_unread(sources: Iterable[Any]) -> None:
+    async with AsyncExitStack() as stack:
         for source in sources:
-            closing.push_async_callback(close_unread, source)
+            stack.push_async_callback(close_unread, source)
 
 
-def _begin_closing(thing: object) -> Awaitable[Any] | None:
-    method = getattr(thing, "aclose" if hasattr(thing, "__aiter__") and hasattr(thing, "aclose") else "close", None)
+def _start_closing(closable: object) -> Awaitable[Any] | None:
+    """Call its close method, and return what is left to await, if anything."""
+    method = getattr(closable, "aclose" if is_async(closable) and hasattr(closable, "aclose") else "close", None)
     closing = method() if method else None
     return closing if hasattr(closing, "__await__") else None
 
 
-async def await_shielded(closing: Awaitable[Any]) -> None:
-    """Clean-up that no cancel may cut short, though anyio repeats one at every wait. The cancel is raised after it."""
-    task, cancel = asyncio.ensure_future(closing), None
+async def await_shielded(cleanup: Awaitable[Any]) -> None:
+    """Await clean-up to its end, and only then raise a cancel that came meanwhile.
+
+    asyncio.shield would raise at once, and anyio repeats its cancel at every `await`.
+    """
+    task, cancel = asyncio.ensure_future(cleanup), None
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancel = error
     if cancel is not None:
-        log_late_failure(None if task.cancelled() else task.exception())
+        log_close_error(None if task.cancelled() else task.exception())
         raise cancel
     task.result()
 
 
 def discard(source: object) -> None:
-    """Close a source that nobody will read. On a loop, this does not wait."""
-    _finish_unattended(close_unread(source))
+    """Close a source that nobody will read. On a running loop, this does not wait."""
+    _await_in_background(close_unread(source))
 
 
-def _finish_unattended(closing: Awaitable[Any]) -> None:
+def _await_in_background(closing: Awaitable[Any]) -> None:
     async def finish() -> None:
-        try:
+        with logging_close_errors():
             await closing
-        except (Exception, BaseExceptionGroup) as error:
-            log_late_failure(error)
 
     if loop := running_loop():
-        _CLOSING.add(task := loop.create_task(finish()))
-        task.add_done_callback(_CLOSING.discard)
+        BACKGROUND_TASKS.add(task := loop.create_task(finish()))
+        task.add_done_callback(BACKGROUND_TASKS.discard)
     else:
         asyncio.run(finish())
 
 
-def log_late_failure(error: BaseException | None) -> None:
-    """Nobody is left to raise it to, and asyncio would log its text."""
+@contextmanager
+def logging_close_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, BaseExceptionGroup) as error:
+        log_close_error(error)
+
+
+def log_close_error(error: BaseException | None) -> None:
+    """For an error with no caller left. asyncio would log its text, which may hold secrets."""
     if error is not None:
         log_failure("source failed to close", error)

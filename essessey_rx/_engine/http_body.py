@@ -1,20 +1,24 @@
-"""An HTTP response as a source of its bytes: httpx's, or the one inside an SDK's `with_streaming_response`."""
+"""Makes an HTTP response a source of its bytes. It may be httpx's, or the one in an SDK's `with_streaming_response`.
+
+A response with an error status gives no bytes. Its first read raises a ProviderError that quotes the start of the body.
+"""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from .._util.errors import ProviderError
 
-_MOST_OF_AN_ERROR = 4096
+_MAX_ERROR_BYTES = 4096
 
 
 class _Body:
     def __init__(self, response: Any) -> None:
         self.response = response
 
-    def _refusal(self, start: bytes) -> ProviderError:
-        status, said = self.response.status_code, " ".join(start.decode(errors="replace").split())
-        return ProviderError(f"The provider answered with status {status}: {said or 'no reason given'}", status=status)
+    def _status_error(self, start: bytes) -> ProviderError:
+        status, reason = self.response.status_code, " ".join(start.decode(errors="replace").split())
+        message = f"The provider answered with status {status}: {reason or 'no reason given'}"
+        return ProviderError(message, status=status)
 
 
 class _SyncBody(_Body):
@@ -24,8 +28,8 @@ class _SyncBody(_Body):
         return self._fail()
 
     def _fail(self) -> Iterator[bytes]:
-        yield from ()
-        raise self._refusal(next(self.response.iter_bytes(_MOST_OF_AN_ERROR), b""))
+        yield from ()  # a generator, so that the error comes at the first read
+        raise self._status_error(next(self.response.iter_bytes(_MAX_ERROR_BYTES), b""))
 
     def close(self) -> None:
         self.response.close()
@@ -36,17 +40,18 @@ class _AsyncBody(_Body):
         return self.response.aiter_bytes() if self.response.is_success else self._fail()
 
     async def _fail(self) -> AsyncIterator[bytes]:
-        pieces = self.response.aiter_bytes(_MOST_OF_AN_ERROR)
-        start = await anext(pieces, b"")
-        await pieces.aclose()
-        raise self._refusal(start)
-        yield
+        chunks = self.response.aiter_bytes(_MAX_ERROR_BYTES)
+        start = await anext(chunks, b"")
+        await chunks.aclose()
+        raise self._status_error(start)
+        yield  # makes this a generator
 
     async def aclose(self) -> None:
         await self.response.aclose()
 
 
 def body_of(source: Any) -> _Body | None:
+    """None if the source is not an HTTP response."""
     response = getattr(source, "http_response", source)
     if not (hasattr(response, "aiter_bytes") and hasattr(response, "is_success")):
         return None

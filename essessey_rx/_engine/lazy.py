@@ -1,6 +1,7 @@
-"""Calls, awaits or enters a lazy source until it gives what can be read.
+"""Calls, awaits or enters a lazy source, again and again, until the result can be read.
 
-A manager is always left as if all went well: one that saw our errors could swallow them.
+Each context manager is put on the caller's exit stack. It is always exited with no exception, because one that saw our
+errors could swallow them.
 """
 
 from collections.abc import Awaitable, Callable
@@ -10,35 +11,34 @@ from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
 from .._util.errors import PipelineError
-from .blocking import close_on_threads, open_on_thread
-from .closing import close_unread, discard, log_late_failure
-from .loops import Worker
+from .blocking import WorkerThread, close_on_threads, open_on_thread
+from .closing import close_unread, discard, logging_close_errors
 from .plan import LoopUse
-from .sources import checked, is_lazy, loop_use_of, no_loop
+from .sources import is_lazy, loop_use_of, no_loop_error, normalize_source
 
 
-def resolve_sync(source: Any, managers: ExitStack) -> Any:
+def resolve_sync(source: Any, stack: ExitStack) -> Any:
     while loop_use_of(source) is not LoopUse.ALWAYS:
         if not is_lazy(source):
             return source
         if isinstance(source, AbstractContextManager):
             manager, source = source, source.__enter__()
-            managers.callback(_leave, manager)
+            stack.callback(_exit, manager)
         else:
             source = source()
-        source = checked(source)
+        source = normalize_source(source)
     discard(source)
-    raise no_loop()
+    raise no_loop_error()
 
 
-async def resolve_async(source: Any, managers: AsyncExitStack) -> Any:
+async def resolve_async(source: Any, stack: AsyncExitStack) -> Any:
     while is_lazy(source):
         lazy = source
         if isinstance(lazy, AbstractAsyncContextManager):
             source = await lazy.__aenter__()
-            managers.push_async_callback(lazy.__aexit__, None, None, None)
+            stack.push_async_callback(lazy.__aexit__, None, None, None)
         elif isinstance(lazy, AbstractContextManager):
-            source = await _enter_on_thread(lazy, managers)
+            source = await _enter_on_thread(lazy, stack)
         elif isinstance(lazy, Awaitable):
             if getattr(lazy, "cr_frame", True) is None:
                 raise PipelineError(
@@ -47,31 +47,29 @@ async def resolve_async(source: Any, managers: AsyncExitStack) -> Any:
             source = await lazy
         else:
             source = await _call(lazy)
-        source = checked(source)
+        source = normalize_source(source)
     return source
 
 
 async def _call(function: Callable[[], Any]) -> Any:
     if iscoroutinefunction(function) or isasyncgenfunction(function) or isgeneratorfunction(function):
         return function()
-    # It may be a sync client's request, which blocks until the provider answers.
+    # It may be a sync client's request, which blocks until the response starts.
     return await open_on_thread(function, close_unread, discard)
 
 
-def _leave(manager: AbstractContextManager[Any]) -> None:
+def _exit(manager: AbstractContextManager[Any]) -> None:
     manager.__exit__(None, None, None)
 
 
-async def _enter_on_thread(manager: AbstractContextManager[Any], managers: AsyncExitStack) -> Any:
-    async def leave(_: object = None) -> None:
-        await close_on_threads((Worker(), partial(_leave, manager)))
+async def _enter_on_thread(manager: AbstractContextManager[Any], stack: AsyncExitStack) -> Any:
+    async def exit_on_new_thread(_: object = None) -> None:
+        await close_on_threads((WorkerThread(), partial(_exit, manager)))
 
-    def leave_late(_: object) -> None:
-        try:
-            _leave(manager)
-        except Exception as error:
-            log_late_failure(error)
+    def exit_on_this_thread(_: object) -> None:
+        with logging_close_errors():
+            _exit(manager)
 
-    source = await open_on_thread(manager.__enter__, leave, leave_late)
-    managers.push_async_callback(leave)
+    source = await open_on_thread(manager.__enter__, exit_on_new_thread, exit_on_this_thread)
+    stack.push_async_callback(exit_on_new_thread)
     return source

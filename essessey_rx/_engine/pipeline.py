@@ -1,4 +1,8 @@
-"""Pipelines, and the operators that `|` joins to them."""
+"""The objects on either side of `|`: Pipeline, Operator and Terminal.
+
+`|` never changes its operands, and reads nothing from the source. Our own operators become stages that run in one
+chain. Any other operator is called with the pipeline so far, and its result is the source of the next chain.
+"""
 
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
@@ -13,13 +17,13 @@ from reactivex.disposable import Disposable
 
 from .._model import html
 from .._util.errors import PipelineError, require_positive
-from .async_operator import Readings, Wrapped
-from .closing import CompositeSource, log_late_failure
+from .async_operator import AsyncOperatorSource, OpenIterators
+from .closing import log_close_error
 from .drivers import driver_for
-from .plan import LoopUse, Plan, Planned, plan_of, watched
+from .plan import CompositeSource, HasPlan, LoopUse, Plan, apply_watcher, plan_of
 from .plan import Step as Step
-from .pulling import AsyncPull, items_of
-from .sources import checked, is_async, loop_use_of, takes_argument
+from .pulling import AsyncPull, iterate_sync
+from .sources import is_async, loop_use_of, normalize_source, parameters_of
 from .stage import Chain
 
 T = TypeVar("T")
@@ -51,20 +55,16 @@ class Operator(Generic[T_co]):
         self._steps = steps
 
     def __call__(self, source: Source) -> "Pipeline[T_co]":
-        return Pipeline(_extended(_plan_for(source), self._steps))
+        return Pipeline(_add_steps(_plan_for(source), self._steps))
 
     @overload
     def __ror__(self, left: Source) -> "Pipeline[T_co]": ...
     @overload
     def __ror__(self, left: RxOperator[Any]) -> "Operator[T_co]": ...
     def __ror__(self, left: Any) -> Any:
-        if (
-            type(left) is FunctionType
-            and not (isgeneratorfunction(left) or isasyncgenfunction(left))
-            and takes_argument(left)
-        ):
-            return Operator(_foreign_step(left), *self._steps)
-        return Pipeline(_extended(_plan_for(left), self._steps))
+        if type(left) is FunctionType and _is_operator_function(left):
+            return Operator(_external_step(left), *self._steps)
+        return Pipeline(_add_steps(_plan_for(left), self._steps))
 
     @overload
     def __or__(self, right: "Terminal[R]") -> "Terminal[R]": ...  # type: ignore[overload-overlap]
@@ -81,14 +81,14 @@ class Operator(Generic[T_co]):
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Terminal):
             return Terminal(lambda pipeline: right(self(pipeline)))
-        return Operator(*self._steps, *(right._steps if isinstance(right, Operator) else [_foreign_step(right)]))
+        return Operator(*self._steps, *(right._steps if isinstance(right, Operator) else [_external_step(right)]))
 
     def __repr__(self) -> str:
         return f"<Operator {' | '.join(step.name for step in self._steps)}>"
 
 
 class Passing(Operator[Any], Generic[T_co]):
-    """An operator that gives the kinds of item that it takes, and adds its own. Only a type checker can tell."""
+    """An operator whose output has its input's types as well as its own. It differs only for a type checker."""
 
     __slots__ = ()
 
@@ -118,7 +118,7 @@ class Terminal(Generic[T_co]):
         return self(source)
 
 
-class Pipeline(Planned, Observable[T_co]):
+class Pipeline(HasPlan, Observable[T_co]):
     """A source and its operators. Nothing runs until it is subscribed, iterated or given to `to_sink`."""
 
     def __init__(self, source: Any, max_backlog: int = MAX_BACKLOG) -> None:
@@ -126,7 +126,7 @@ class Pipeline(Planned, Observable[T_co]):
 
     @cached_property
     def lock(self) -> threading.RLock:  # type: ignore[override]
-        """All that Observable.__init__ would set up for us. Few operators need it, and every `|` would pay."""
+        """Observable.__init__ is skipped, since every `|` would pay for a lock that few operators use."""
         return threading.RLock()
 
     @overload
@@ -143,26 +143,26 @@ class Pipeline(Planned, Observable[T_co]):
     ) -> "Pipeline[R]": ...
     def __or__(self, right: Any) -> Any:
         if isinstance(right, Operator):
-            return Pipeline(_extended(self._plan, right._steps))
+            return Pipeline(_add_steps(self._plan, right._steps))
         if isinstance(right, Terminal):
             return right._start(self)
-        return Pipeline(_extended(self._plan, (_foreign_step(right),)))
+        return Pipeline(_add_steps(self._plan, (_external_step(right),)))
 
     def _subscribe_core(
         self, observer: abc.ObserverBase[T_co], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
-        plan = watched(self._plan)
+        plan = apply_watcher(self._plan)
         chain = Chain(plan.stages, observer.on_next)
 
-        def finished() -> None:
-            if chain.stopped:  # so the observer has most likely gone
-                log_late_failure(chain.tail.error)
+        def on_finished() -> None:
+            if chain.stopped:  # the observer has most likely unsubscribed, and would not hear of it
+                log_close_error(chain.tail.error)
             if (failure := chain.failure) is not None:
                 observer.on_error(failure)
             else:
                 observer.on_completed()
 
-        driver = driver_for(plan, chain, finished, subscribed=True, scheduler=scheduler)
+        driver = driver_for(plan, chain, on_finished, subscribed=True, scheduler=scheduler)
         driver.start()
         return Disposable(driver.stop)
 
@@ -170,10 +170,10 @@ class Pipeline(Planned, Observable[T_co]):
         if self._plan.needs_loop:
             # The source stays open: callers such as Django try `for` first, then `async for`.
             raise PipelineError("This pipeline has an async source. Read it with `async for`, in a coroutine.")
-        return items_of(self._plan)
+        return iterate_sync(self._plan)
 
     def __aiter__(self) -> AsyncGenerator[T_co, None]:
-        return AsyncPull.for_reader(watched(self._plan)).start()
+        return AsyncPull.for_iteration(apply_watcher(self._plan)).start()
 
     def _names(self) -> list[str]:
         origin = self._plan.origin
@@ -190,24 +190,24 @@ class Pipeline(Planned, Observable[T_co]):
 
 
 class _TrackedPipeline(Pipeline[T_co]):
-    """What a function after `|` is given: a pipeline that is an async iterator too, and that notes each reading."""
+    """The argument of a function after `|`. It is an async iterator too, and lists each iterator that it opens."""
 
-    def __init__(self, plan: Plan, readings: Readings) -> None:
+    def __init__(self, plan: Plan, opened: OpenIterators) -> None:
         super().__init__(plan)
-        self._readings = readings
-        self._begun: AsyncGenerator[T_co, None] | None = None
+        self._opened = opened
+        self._own_iterator: AsyncGenerator[T_co, None] | None = None  # set once `anext` is called on the pipeline
 
     def __aiter__(self) -> AsyncGenerator[T_co, None]:
-        if self._begun:
-            return self._begun
-        pull = AsyncPull.for_reader(self._plan)
-        items = pull.start()
-        self._readings.append((pull.chain, items))
-        return items
+        if self._own_iterator:
+            return self._own_iterator
+        pull = AsyncPull.for_iteration(self._plan)
+        iterator = pull.start()
+        self._opened.append((pull.chain, iterator))
+        return iterator
 
     def __anext__(self) -> Awaitable[T_co]:
-        self._begun = self.__aiter__()
-        return anext(self._begun)
+        self._own_iterator = self.__aiter__()
+        return anext(self._own_iterator)
 
 
 def as_pipeline(source: Source) -> Pipeline[Any]:
@@ -233,61 +233,70 @@ def from_chunks(source: Source, *, max_backlog: int = MAX_BACKLOG) -> Pipeline[A
 
 
 def assemble(origin: Source, steps: Iterable[Step], max_backlog: int = MAX_BACKLOG) -> Pipeline[Any]:
-    return Pipeline(_extended(_plan_for(origin, max_backlog), steps))
+    return Pipeline(_add_steps(_plan_for(origin, max_backlog), steps))
 
 
 def async_step(name: str, transform: Callable[[AsyncIterator[Any]], AsyncIterable[Any]]) -> Step:
-    """A step that waits. What `transform` reads is opened when the run starts, and closed however it ends."""
+    """The step for one of our async operators. Its input is opened when the run starts, and always closed."""
 
-    def wrap(upstream: Pipeline[Any]) -> Wrapped:
+    def wrap(upstream: Pipeline[Any]) -> AsyncOperatorSource:
         plan = plan_of(upstream)
-        return Wrapped(plan, partial(_lend, lambda lent: transform(aiter(lent)), plan))
+        return AsyncOperatorSource(plan, partial(_call_operator, lambda tracked: transform(aiter(tracked)), plan))
 
     return Step(name, wrap=wrap)
 
 
 def on_loop(source: Observable[T]) -> Pipeline[T]:
-    """For an Rx operator that needs the event loop, whatever its source is."""
+    """Mark the result of an Rx operator as needing the event loop, whatever its source is."""
     return Pipeline(Plan(source, (), source, (), LoopUse.ALWAYS, MAX_BACKLOG))
 
 
 def _plan_for(source: Any, max_backlog: int = MAX_BACKLOG) -> Plan:
     if type(source) is AsyncGeneratorType:  # the usual source, which needs no check
         return Plan(source, (), source, (), LoopUse.ALWAYS, max_backlog)
-    if isinstance(source, Planned):
+    if isinstance(source, HasPlan):
         return plan_of(source)
-    source = checked(source)
+    source = normalize_source(source)
     return Plan(source, (), source, (), loop_use_of(source), max_backlog)
 
 
-def _extended(plan: Plan, steps: Iterable[Step]) -> Plan:
+def _add_steps(plan: Plan, steps: Iterable[Step]) -> Plan:
     for step in steps:
         if step.make:
             source, stages, loop_use = plan.source, (*plan.stages, step.make), plan.loop_use
         else:
-            wrapped = _plan_for(_wrapped(plan, step))
+            wrapped = _plan_for(_wrap_source(plan, step))
             source, stages, loop_use = wrapped.source, wrapped.stages, max(plan.loop_use, wrapped.loop_use)
         plan = Plan(plan.origin, (*plan.steps, step), source, stages, loop_use, plan.max_backlog)
     return plan
 
 
-def _lend(wrap: Any, plan: Plan) -> tuple[Any, Readings]:
-    readings: Readings = []
-    return wrap(_TrackedPipeline(plan, readings)), readings
+def _call_operator(operator: Any, plan: Plan) -> tuple[Any, OpenIterators]:
+    opened: OpenIterators = []
+    return operator(_TrackedPipeline(plan, opened)), opened
 
 
-def _wrapped(plan: Plan, step: Step) -> Any:
-    source, readings = _lend(step.wrap, plan)
+def _wrap_source(plan: Plan, step: Step) -> Any:
+    """Call a `wrap` step on the pipeline so far, and check that the result is a source."""
+    source, opened = _call_operator(step.wrap, plan)
     if isinstance(source, ConnectableObservable):
         raise PipelineError(f"`|` would hide the connect() of {step.name}. Use .pipe() for it, or use share().")
-    if isinstance(source, Observable | Wrapped | CompositeSource):
+    if isinstance(source, Observable | AsyncOperatorSource | CompositeSource):
         return source
     if is_async(source):
-        return Wrapped(plan, partial(_lend, step.wrap, plan), first=(source, readings))
+        return AsyncOperatorSource(plan, partial(_call_operator, step.wrap, plan), first_call=(source, opened))
     raise PipelineError(f"{step.name} is not an operator. Call it if it makes one, as in `| text_block()`.")
 
 
-def _foreign_step(operator: Any) -> Step:
+def _is_operator_function(function: FunctionType) -> bool:
+    """On the left of `|`, a plain function with a positional parameter is an operator. Any other is a lazy source."""
+    if isgeneratorfunction(function) or isasyncgenfunction(function):
+        return False
+    return any(each.kind <= each.VAR_POSITIONAL for each in parameters_of(function).values())
+
+
+def _external_step(operator: Any) -> Step:
+    """The step for an operator that is not ours: reactivex's, aiostream's or a user's function."""
     if not callable(operator):
         raise PipelineError(f"{type(operator).__name__} is not an operator. End a pipeline with `| to_sink(pub)`.")
     name = getattr(operator, "__name__", type(operator).__name__)

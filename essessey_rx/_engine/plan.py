@@ -1,4 +1,7 @@
-"""What a pipeline is made of. The rest of the package reads it with `plan_of`; users never see it."""
+"""The data behind a pipeline: its source and its steps. Users never see it; the package reads it with `plan_of`.
+
+A plan is never changed, since `|` makes a new one, and it holds no state of any run.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,7 +13,7 @@ from .stage import MakeStage
 
 
 class LoopUse(IntEnum):
-    """Whether reading takes an event loop. A pipeline's is the greatest of its parts'."""
+    """Whether reading a source takes an event loop. A pipeline's value is the greatest of its parts'."""
 
     NEVER = 0
     IF_RUNNING = 1
@@ -18,7 +21,7 @@ class LoopUse(IntEnum):
 
 
 class Step:
-    """One named link: either a stage to fuse with its neighbours, or a function from source to source."""
+    """One operator in a plan. Either `make` builds its stage, or `wrap` turns the pipeline so far into a new source."""
 
     __slots__ = ("make", "name", "wrap")
 
@@ -28,13 +31,10 @@ class Step:
 
 @dataclass(slots=True, eq=False)
 class Plan:
-    """`origin` and `steps` are what the user wrote. `source` is what the last wrapping step gave, or else the origin,
-    and `stages` are those after it."""
-
-    origin: Any
-    steps: tuple[Step, ...]
-    source: Any
-    stages: tuple[MakeStage, ...]
+    origin: Any  # the source that the user wrote
+    steps: tuple[Step, ...]  # every step after the origin
+    source: Any  # what a run reads: the result of the last `wrap` step, or else the origin
+    stages: tuple[MakeStage, ...]  # the steps after `source`
     loop_use: LoopUse
     max_backlog: int
 
@@ -43,19 +43,26 @@ class Plan:
         return self.loop_use is LoopUse.ALWAYS
 
 
-class Planned:
-    """A Pipeline, for the modules that it is built on."""
+class HasPlan:
+    """The base of Pipeline, so that the modules below `pipeline` can recognise one without importing it."""
 
     _plan: Plan
 
 
-def plan_of(pipeline: Planned) -> Plan:
+def plan_of(pipeline: HasPlan) -> Plan:
     return pipeline._plan
 
 
-# Set while a diagram is drawn, so that it can tap the pipelines that a stock operator reads.
+class CompositeSource:
+    """The base of a source that reads other sources. Closing it unread closes them."""
+
+    name: str
+    sources: tuple[Any, ...]
+
+
+# Set while a diagram is drawn, so that it can tap the pipelines that a reactivex operator reads.
 WATCHER: ContextVar[Callable[[Plan], Plan] | None] = ContextVar("watcher", default=None)
 
 
-def watched(plan: Plan) -> Plan:
-    return watch(plan) if (watch := WATCHER.get()) else plan
+def apply_watcher(plan: Plan) -> Plan:
+    return watcher(plan) if (watcher := WATCHER.get()) else plan

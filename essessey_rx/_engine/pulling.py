@@ -1,6 +1,7 @@
-"""The two loops that pull a source through a chain: one that blocks, and one that awaits.
+"""The two loops that pull items from a source and push them into a chain: one sync, one async.
 
-Each ends the chain with whatever the source raises, and closes the source however it is left.
+Both take an item only when the last has gone through. Both end the chain with whatever the source raises, and close
+the source however they are left. They run for every token, so each is one function with its state in local variables.
 """
 
 import asyncio
@@ -14,27 +15,29 @@ from .._util.errors import EssesseyError
 from .closing import aclose, close
 from .lazy import resolve_async, resolve_sync
 from .loops import Drain, as_failure, is_cancelling, primed
+from .opening import open_async, open_sync
 from .plan import Plan
-from .sources import OnOverflow, is_lazy, open_async, open_sync
+from .push_buffer import OnOverflow
+from .sources import is_lazy
 from .stage import Chain
 
 _ITEMS_BETWEEN_PAUSES = 1024  # so that a source that never waits lets other tasks run
 
 
-def pull(plan: Plan, chain: Chain) -> Generator[bool, None, None]:
-    """Yields once the chain has started, and again after each item."""
-    source, items, managers = plan.source, None, None
+def pull_sync(plan: Plan, chain: Chain) -> Generator[bool, None, None]:
+    """Yield True once the chain has started, and again after each item. A lazy source is resolved after the first."""
+    source, iterator, stack = plan.source, None, None
     tail, push = chain.tail, chain.push
     try:
         chain.start()
         if not is_lazy(source):
-            items = open_sync(source, plan.max_backlog)
+            iterator = open_sync(source, plan.max_backlog)
         yield True
         if not tail.ended:
-            if items is None:
-                source = resolve_sync(source, managers := ExitStack())
-                items = open_sync(source, plan.max_backlog)
-            for item in items:
+            if iterator is None:
+                source = resolve_sync(source, stack := ExitStack())
+                iterator = open_sync(source, plan.max_backlog)
+            for item in iterator:
                 push(item)
                 if tail.ended:
                     break
@@ -47,127 +50,138 @@ def pull(plan: Plan, chain: Chain) -> Generator[bool, None, None]:
             chain.stop()
         finally:
             try:
-                with managers or ExitStack():
-                    close(items, source)
+                with stack or ExitStack():
+                    close(iterator, source)
             except BaseException as error:
                 chain.end(as_failure(error))
 
 
-def items_of(plan: Plan) -> Generator[Any, None, None]:
-    """What `for` reads."""
+def iterate_sync(plan: Plan) -> Generator[Any, None, None]:
+    """The iterator for `for item in pipeline`."""
 
     def read() -> Generator[Any, None, None]:
-        ready: deque[Any] = deque()
-        chain = Chain(plan.stages, ready.append)
-        with closing(pull(plan, chain)) as pulls:
+        output: deque[Any] = deque()
+        chain = Chain(plan.stages, output.append)
+        with closing(pull_sync(plan, chain)) as pulls:
             yield next(pulls, None)
-            pulling = True
-            while ready or pulling:
-                if ready:
-                    yield ready.popleft()
+            has_more = True
+            while output or has_more:
+                if output:
+                    yield output.popleft()
                 else:
-                    pulling = next(pulls, False)
+                    has_more = next(pulls, False)
         if chain.tail.error is not None:
             raise chain.tail.error
 
-    next(items := read())
-    return items
+    next(iterator := read())  # primed, so that closing it unread closes the source
+    return iterator
 
 
-class _Resumed:
-    """Lets `async for` go on with an iterator. Its own `__aiter__` might start it afresh."""
+class _SameIterator:
+    """Lets a new `async for` continue an iterator, whose own `__aiter__` might restart it."""
 
-    def __init__(self, items: AsyncIterator[Any]) -> None:
-        self._items = items
+    def __init__(self, iterator: AsyncIterator[Any]) -> None:
+        self._iterator = iterator
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return self._items
+        return self._iterator
 
 
 class AsyncPull:
-    """Between pulls it awaits `keep_up`, for a sink or a subscriber, or yields what is `ready`, for `async for`."""
+    """The async loop, which serves two kinds of consumer.
 
-    def __init__(self, plan: Plan, chain: Chain, keep_up: Drain | None = None, ready: deque[Any] | None = None) -> None:
-        self._plan, self.chain, self._keep_up, self._ready = plan, chain, keep_up, ready
-        self.is_closing = False
+    For a driver it awaits `before_pull`, if any, between items. It yields nothing, and leaves errors in the chain.
+    For `async for` it yields what the chain has put in `output`, and raises the chain's error at the end.
+    """
+
+    def __init__(
+        self, plan: Plan, chain: Chain, before_pull: Drain | None = None, output: deque[Any] | None = None
+    ) -> None:
+        self._plan, self.chain, self._before_pull, self._output = plan, chain, before_pull, output
+        self.is_closing = False  # a driver must not cancel it then
 
     @classmethod
-    def for_reader(cls, plan: Plan) -> "AsyncPull":
-        ready: deque[Any] = deque()
-        return cls(plan, Chain(plan.stages, ready.append), ready=ready)
+    def for_iteration(cls, plan: Plan) -> "AsyncPull":
+        output: deque[Any] = deque()
+        return cls(plan, Chain(plan.stages, output.append), output=output)
 
     def start(self, on_overflow: OnOverflow = None) -> AsyncGenerator[Any, None]:
+        """Start the chain now, and open the source unless it is lazy."""
         return primed(self._run(on_overflow))
 
     async def _run(self, on_overflow: OnOverflow) -> AsyncGenerator[Any, None]:
-        chain, keep_up, ready, max_backlog = self.chain, self._keep_up, self._ready, self._plan.max_backlog
-        source, managers = self._plan.source, None
-        items: Any = None
-        hands_over = keep_up is not None or ready is not None
+        chain, before_pull, output, max_backlog = self.chain, self._before_pull, self._output, self._plan.max_backlog
+        source, stack = self._plan.source, None
+        iterator: Any = None
+        has_backpressure = before_pull is not None or output is not None
         tail, push, until_pause = chain.tail, chain.push, _ITEMS_BETWEEN_PAUSES
         try:
             try:
                 chain.start()
                 if type(source) is AsyncGeneratorType and source.ag_frame:  # the usual source needs no opening
-                    items = source
+                    iterator = source
                 elif not is_lazy(source):
-                    items = open_async(source, max_backlog, on_overflow)
+                    iterator = open_async(source, max_backlog, on_overflow)
             except BaseException as error:
                 chain.end(as_failure(error))
             yield None
             while True:
+                # First wait for the consumer.
                 try:
-                    while ready:
-                        yield ready.popleft()
-                    if keep_up and not tail.ended:
-                        await keep_up()
+                    while output:
+                        yield output.popleft()
+                    if before_pull and not tail.ended:
+                        await before_pull()
                     if not until_pause:
                         until_pause = _ITEMS_BETWEEN_PAUSES
                         await asyncio.sleep(0)
                 except asyncio.CancelledError as cancel:
-                    await self._hand_back(cancel, items)
+                    await self._forward_cancel(cancel, iterator)
                     continue
                 except (Exception, BaseExceptionGroup) as error:
-                    if ready is not None:
-                        raise  # the reader threw it in
+                    if output is not None:
+                        raise  # the consumer threw it in
                     chain.end(as_failure(error))
                 if tail.ended:
                     break
+                # Then read the source: one item if there is backpressure, and else until the next pause.
                 try:
-                    if items is None:
-                        lazy, source, managers = source, None, AsyncExitStack()
-                        source = await resolve_async(lazy, managers)
-                        items = open_async(source, max_backlog, on_overflow)
-                    async for item in items if type(items) is AsyncGeneratorType else _Resumed(items):
+                    if iterator is None:
+                        lazy, source, stack = source, None, AsyncExitStack()  # if this fails, there is none to close
+                        source = await resolve_async(lazy, stack)
+                        iterator = open_async(source, max_backlog, on_overflow)
+                    async for item in iterator if type(iterator) is AsyncGeneratorType else _SameIterator(iterator):
                         push(item)
                         until_pause -= 1
-                        if hands_over or tail.ended or not until_pause:
+                        if has_backpressure or tail.ended or not until_pause:
                             break
                     else:
                         chain.end()
                 except BaseException as error:
-                    self._end_with(error)
+                    self._on_source_error(error)
         finally:
             self.is_closing = True
             try:
                 chain.stop()
             finally:
                 try:
-                    if managers is not None:
-                        async with managers:
-                            await aclose(items, source)
-                    elif items is not source or getattr(source, "ag_frame", True):
-                        await aclose(items, source)
+                    if stack is not None:
+                        async with stack:
+                            await aclose(iterator, source)
+                    elif iterator is not source or getattr(source, "ag_frame", True):  # not an exhausted generator
+                        await aclose(iterator, source)
                 except BaseException as error:
-                    if ready is not None and (tail.error is None or isinstance(error, asyncio.CancelledError)):
+                    # `async for` gets an error in closing, unless that would hide an earlier one.
+                    if output is not None and (tail.error is None or isinstance(error, asyncio.CancelledError)):
                         raise
-                    self._end_with(error)
+                    self._on_source_error(error)
                 finally:
                     self.is_closing = False
-        if ready is not None and tail.error is not None:
+        if output is not None and tail.error is not None:
             raise tail.error
 
-    def _end_with(self, error: BaseException) -> None:
+    def _on_source_error(self, error: BaseException) -> None:
+        """End the chain, unless this task is being cancelled."""
         if isinstance(error, StopAsyncIteration):
             self.chain.end()
         elif not isinstance(error, asyncio.CancelledError):
@@ -179,19 +193,20 @@ class AsyncPull:
                 EssesseyError("Something that the source was waiting for was cancelled, so it is cut short.")
             )
 
-    async def _hand_back(self, cancel: asyncio.CancelledError, items: Any) -> None:
-        """A source's own timeout or TaskGroup cancels the task that reads it, wherever that task is waiting.
+    async def _forward_cancel(self, cancel: asyncio.CancelledError, iterator: Any) -> None:
+        """Throw into the source a cancel that came while we waited for the consumer.
 
-        Only the source can tell whether this cancel is such a one, and turn it into its cause.
+        A timeout or TaskGroup inside the source cancels the task that reads it, wherever that task is waiting. Only the
+        source can recognise such a cancel, and then raise the real error or carry on.
         """
-        if hasattr(items, "athrow") and not self.chain.tail.ended:
+        if hasattr(iterator, "athrow") and not self.chain.tail.ended:
             try:
-                self.chain.push(await items.athrow(cancel))
+                self.chain.push(await iterator.athrow(cancel))
                 return
             except asyncio.CancelledError:
                 pass
             except BaseException as error:
-                return self._end_with(error)
+                return self._on_source_error(error)
         if not self.chain.tail.ended:
             self.chain.end(
                 EssesseyError(

@@ -1,4 +1,10 @@
-"""Makes an Observable a source that can be pulled. It cannot be slowed, so what it pushes waits here, up to a limit."""
+"""Reads an Observable as a sync or an async iterator, which reactivex cannot do item by item.
+
+An Observable cannot be slowed, so what it pushes waits in a buffer, and the stream fails if that overflows. It may push
+from any thread. A pipeline of ours upstream can be slowed: it pulls only when the buffer is empty (see `scheduler`).
+
+Both generators must be primed, which subscribes. Closing them unsubscribes.
+"""
 
 import asyncio
 import threading
@@ -13,22 +19,30 @@ from .._util.errors import limit_error
 from .loops import call_on
 from .scheduler import RunScheduler
 
+OnOverflow = Callable[[Exception], object] | None
+_POLL_SECONDS = 0.05
 
-class _Inbox:
-    def __init__(self, limit: int, wake: Callable[[], object], loop: asyncio.AbstractEventLoop | None) -> None:
+
+class _Buffer:
+    def __init__(
+        self,
+        limit: int,
+        wake: Callable[[], object],
+        loop: asyncio.AbstractEventLoop | None = None,
+        on_overflow: OnOverflow = None,
+    ) -> None:
         self.items: deque[Any] = deque()
         self.ended = False
-        self.error: Exception | None = None
-        self.on_overflow: Callable[[Exception], object] | None = None
         self.scheduler = RunScheduler(loop, self.end)
-        self.subscription = SingleAssignmentDisposable()
-        self._limit, self._wake = limit, wake
+        self._error: Exception | None = None
+        self._subscription = SingleAssignmentDisposable()
+        self._limit, self._wake, self._on_overflow = limit, wake, on_overflow
 
     def subscribe(self, source: Observable[Any]) -> None:
         def subscribe() -> None:
-            self.subscription.disposable = source.subscribe(self._put, self.end, self.end, scheduler=self.scheduler)
+            self._subscription.disposable = source.subscribe(self._put, self.end, self.end, scheduler=self.scheduler)
 
-        self.scheduler.begin(subscribe)
+        self.scheduler.run_now(subscribe)
 
     def _put(self, item: Any) -> None:
         if self.ended:
@@ -38,49 +52,49 @@ class _Inbox:
             self._wake()
             return
         error = limit_error("The backlog of a pushed source", "max_backlog", self._limit, "from_chunks()")
-        # Dropped, so that the error does not queue behind them. A new deque, as the reader may be in mid-pop.
+        # Drop the items, so that the error need not wait behind them. Not clear(): the consumer may be about to pop.
         self.items = deque()
         self.end(error)
-        if self.on_overflow:
-            self.on_overflow(error)
+        if self._on_overflow:
+            self._on_overflow(error)
 
     def end(self, error: Exception | None = None) -> None:
         if not self.ended:
-            self.error, self.ended = error, True
-            self.subscription.dispose()
+            self._error, self.ended = error, True
+            self._subscription.dispose()
             self._wake()
 
-    def is_spent(self) -> bool:
+    def check_exhausted(self) -> bool:
+        """Whether the source has ended and every item is taken. If it failed, this then raises its error."""
         if not self.ended or self.items:
             return False
-        if self.error is not None:
-            raise self.error
+        if self._error is not None:
+            raise self._error
         return True
 
 
-def receive(source: Observable[Any], limit: int) -> Generator[Any, None, None]:
+def read_observable(source: Observable[Any], limit: int) -> Generator[Any, None, None]:
     arrived = threading.Event()
-    inbox = _Inbox(limit, arrived.set, None)
-    pulls = inbox.scheduler.pulls = deque()
+    buffer = _Buffer(limit, arrived.set)
+    pulls = buffer.scheduler.sync_pulls = deque()
     try:
-        inbox.subscribe(source)
+        buffer.subscribe(source)
         yield None
-        while not inbox.is_spent():
-            if waiting := inbox.items:
-                yield waiting.popleft()
+        while not buffer.check_exhausted():
+            if items := buffer.items:
+                yield items.popleft()
             elif pulls:
                 if (pull := pulls.popleft())():
                     pulls.append(pull)
             else:
-                # A timer may add a pull, which wakes nobody.
-                arrived.wait(0.05)
+                arrived.wait(_POLL_SECONDS)  # a timer may add a pull, which sets no event
                 arrived.clear()
     finally:
-        inbox.end()
+        buffer.end()
 
 
-async def receive_async(
-    source: Observable[Any], limit: int, on_overflow: Callable[[Exception], object] | None
+async def read_observable_async(
+    source: Observable[Any], limit: int, on_overflow: OnOverflow
 ) -> AsyncGenerator[Any, None]:
     loop = asyncio.get_running_loop()
     arrived, demand = asyncio.Event(), asyncio.Event()
@@ -91,28 +105,28 @@ async def receive_async(
 
     async def wait_for_demand() -> None:
         if demand.is_set() and not arrived.is_set():
-            # An operator in between has kept the item. Let its timer fire before we pull more.
+            # An operator in between has kept the last item. Let its timer fire before it gets another.
             await asyncio.sleep(0)
-        while (arrived.is_set() or not demand.is_set()) and not inbox.ended:
+        while (arrived.is_set() or not demand.is_set()) and not buffer.ended:
             demand.clear()
             await demand.wait()
 
-    inbox = _Inbox(limit, wake, loop)
-    inbox.on_overflow, inbox.scheduler.wait_for_demand = on_overflow, wait_for_demand
+    buffer = _Buffer(limit, wake, loop, on_overflow)
+    buffer.scheduler.wait_for_demand = wait_for_demand
     try:
-        inbox.subscribe(source)
+        buffer.subscribe(source)
         yield None
         while True:
             arrived.clear()
-            if waiting := inbox.items:
+            if items := buffer.items:
                 demand.clear()
-                yield waiting.popleft()
-            elif inbox.is_spent():
+                yield items.popleft()
+            elif buffer.check_exhausted():
                 return
-            elif not inbox.items:
+            elif not buffer.items:  # another thread may have just pushed one
                 demand.set()
                 await arrived.wait()
     finally:
-        inbox.end()
+        buffer.end()
         demand.set()
-        await inbox.scheduler.settle()
+        await buffer.scheduler.wait_for_cleanup()

@@ -1,32 +1,35 @@
-"""For operators that go on reading while they wait for something else: each source is read by a task of its own."""
+"""Reads sources in the background, for operators that wait on several sources, or on a source and a timer.
+
+Each source is read by one task from start to end, and at most one item ahead of its consumer. aiostream's `merge` uses
+a new task for each item, which breaks the source's context variables and timeouts.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Self
 
-from .._rules.buffer_size import cost_of
 from .._util.errors import PipelineError
-from .closing import CompositeSource, await_shielded, close_all_unread, log_late_failure
+from .closing import await_shielded, close_all_unread, log_close_error, logging_close_errors
 from .drivers import driver_for
 from .loops import primed
 from .pipeline import Source, as_pipeline
-from .plan import plan_of
+from .plan import CompositeSource, plan_of
 from .stage import Chain
 
 
 class Reader:
-    """Pulls its source while what waits in `ready` costs no more than `allowance`. At 0, that is one item ahead."""
+    """One source, which is pulled whenever `ready` is empty. One pull may put several items there."""
 
-    def __init__(self, source: Source, allowance: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, source: Source, on_change: Callable[[], None]) -> None:
         plan = plan_of(as_pipeline(source))
         self.ready: deque[Any] = deque()
-        self.allowance, self._cost, self._on_change = allowance, 0, on_change
-        self.is_closed = self._is_dropped = False
+        self._on_change = on_change
+        self.is_closed = self._is_cancelled = False
         self.error: Exception | None = None  # set when it is closed
-        self._taken = asyncio.Event()
+        self._emptied = asyncio.Event()
         self._chain = Chain(plan.stages, self._put)
-        self._driver = driver_for(plan, self._chain, self._finish, self._wait_for_taker)
+        self._driver = driver_for(plan, self._chain, self._on_finished, self._wait_until_empty)
         self._driver.start()
 
     @property
@@ -35,38 +38,36 @@ class Reader:
 
     def take(self) -> Any:
         item = self.ready.popleft()
-        self._cost = self._cost - cost_of(item) if self.ready else 0
-        if self._cost <= self.allowance:
-            self._taken.set()
+        if not self.ready:
+            self._emptied.set()
         return item
 
-    def drop(self) -> None:
-        """Stop reading, and begin to close the source."""
+    def cancel(self) -> None:
+        """Stop reading, and start closing the source."""
         if not self.is_closed:
-            self._is_dropped = True
+            self._is_cancelled = True
             self._driver.stop()
 
     def _put(self, item: Any) -> None:
         self.ready.append(item)
-        self._cost += cost_of(item)
         self._on_change()
 
-    async def _wait_for_taker(self) -> None:
-        while self._cost > self.allowance:
-            self._taken.clear()
-            await self._taken.wait()
+    async def _wait_until_empty(self) -> None:
+        while self.ready:
+            self._emptied.clear()
+            await self._emptied.wait()
 
-    def _finish(self) -> None:
+    def _on_finished(self) -> None:
         self.is_closed = True
-        if self._is_dropped:
-            log_late_failure(self._chain.tail.error)
+        if self._is_cancelled:
+            log_close_error(self._chain.tail.error)
         else:
             self.error = self._chain.failure
         self._on_change()
 
 
 class Readers:
-    """One run's reading of several sources. Leaving it closes them all, those that it never opened too."""
+    """One run's readers. Leaving its `async with` closes every source, including those that were never opened."""
 
     def __init__(self, sources: tuple[Source, ...]) -> None:
         self.sources, self._unopened = sources, dict(enumerate(sources))
@@ -74,13 +75,13 @@ class Readers:
         self._closing: list[asyncio.Task[None]] = []
         self._changed = asyncio.Event()
 
-    def open(self, position: int, allowance: int = 0) -> Reader:
-        self._opened.append(reader := Reader(self.sources[position], allowance, self._changed.set))
+    def open(self, position: int) -> Reader:
+        self._opened.append(reader := Reader(self.sources[position], self._changed.set))
         self._unopened.pop(position, None)
         return reader
 
     async def wait(self, deadline: float | None = None) -> None:
-        """Until a source has given an item or ended since the last wait, or until the loop's time is `deadline`."""
+        """Return when a source has given an item or ended since the last wait, or at the loop time `deadline`."""
         if deadline is None:
             await self._changed.wait()
         else:
@@ -92,7 +93,7 @@ class Readers:
         self._changed.clear()
 
     async def has_more(self, reader: Reader) -> bool:
-        """Wait for its next item or its end, and raise its failure."""
+        """Wait for the reader's next item or its end. If it has failed, raise its error."""
         while not (reader.ready or reader.is_closed):
             await self.wait()
         if not reader.ready and reader.error is not None:
@@ -100,10 +101,10 @@ class Readers:
         return bool(reader.ready)
 
     def keep_only(self, kept: Reader | None) -> None:
-        """Begin to close the others. Nothing waits for that but the end of the run."""
+        """Start closing the other sources. Only the end of the run waits for that."""
         for reader in self._opened:
             if reader is not kept:
-                reader.drop()
+                reader.cancel()
         if self._unopened:
             self._closing.append(asyncio.create_task(_close_or_log(tuple(self._unopened.values()))))
             self._unopened.clear()
@@ -125,14 +126,12 @@ class Readers:
 
 
 async def _close_or_log(sources: tuple[Source, ...]) -> None:
-    try:
+    with logging_close_errors():
         await close_all_unread(sources)
-    except (Exception, BaseExceptionGroup) as error:
-        log_late_failure(error)
 
 
 class Combination(CompositeSource):
-    """The source that `read` makes of others. It yields once, with no item, when it has opened its first."""
+    """The source that `read` makes of others. `read` is primed: it must open its first source and then yield None."""
 
     def __init__(
         self, name: str, sources: Iterable[Source], read: Callable[[Readers], AsyncGenerator[Any, None]]
@@ -141,7 +140,7 @@ class Combination(CompositeSource):
         if not self.sources:
             raise PipelineError(f"{name}() needs at least one source.")
         for source in self.sources:
-            as_pipeline(source)  # refuses what is no source now, not when its turn comes
+            as_pipeline(source)  # raises for a bad source now, and not when it is opened
 
     def with_sources(self, sources: Iterable[Source]) -> "Combination":
         return Combination(self.name, sources, self._read)

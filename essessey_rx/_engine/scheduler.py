@@ -1,7 +1,7 @@
-"""The scheduler that a run hands to Rx.
+"""The Rx scheduler that a run subscribes with. Its queue and its timers are reactivex's own.
 
-Stock operators pass their scheduler upstream, so it is also how backpressure gets past them: a pipeline that is
-subscribed with this scheduler asks it when to pull.
+It adds two things. An error in a scheduled action fails the run, which would otherwise wait for ever. And it carries
+backpressure, which Rx lacks: operators pass their scheduler upstream, so a pipeline there can ask it when to pull.
 """
 
 import asyncio
@@ -25,50 +25,53 @@ class RunScheduler(PeriodicScheduler):
         real = AsyncIOThreadSafeScheduler(loop) if loop else TimeoutScheduler.singleton()
         self._timers: abc.SchedulerBase = getattr(loop, "rx_scheduler", real)  # a loop on virtual time brings its own
         self._on_error = on_error
-        self._own = CurrentThreadScheduler()
-        # An async reader sets the first, which pipelines await before each pull. A sync one makes their pulls itself.
-        self.wait_for_demand: Drain | None = None
-        self.pulls: deque[Callable[[], bool]] | None = None
+        self._trampoline = CurrentThreadScheduler()
         self._tasks: dict[asyncio.Future[Any], Callable[[], bool]] = {}
+        # An async consumer sets this, and pipelines upstream await it before each pull.
+        self.wait_for_demand: Drain | None = None
+        # A sync consumer sets this. Pipelines upstream add a callback that pulls one item, and says if there are more.
+        self.sync_pulls: deque[Callable[[], bool]] | None = None
 
     @property
     def now(self) -> datetime:
         return self._timers.now
 
-    def begin(self, subscribe: Callable[[], None]) -> None:
-        """Subscribe on a queue of our own. Rx's would put it off, when we are called from an Rx callback."""
-        self._own.schedule(self._guarded(lambda *_: subscribe()))
+    def run_now(self, subscribe: Callable[[], None]) -> None:
+        """Subscribe on our own trampoline. Inside an Rx callback, the thread's shared one would defer the work."""
+        self._trampoline.schedule(self._catching(lambda *_: subscribe()))
 
     def watch(self, task: "asyncio.Future[Any]", has_ended: Callable[[], bool]) -> None:
-        """`settle` is to wait for this task, if by then it has only its clean-up left."""
+        """Have `wait_for_cleanup` wait for this task, if by then it has only its clean-up left."""
         self._tasks[task] = has_ended
         task.add_done_callback(self._tasks.pop)
 
-    async def settle(self) -> None:
+    async def wait_for_cleanup(self) -> None:
         """Wait for the pipelines upstream to close their sources. One that `share()` keeps alive is left alone."""
         if closing := [task for task, has_ended in self._tasks.items() if has_ended()]:
             await await_shielded(asyncio.wait(closing))
 
     def schedule(self, action: typing.ScheduledAction[Any], state: Any = None) -> abc.DisposableBase:
-        queue = CurrentThreadScheduler.singleton() if self._own.schedule_required() else self._own
-        return queue.schedule(self._guarded(action), state)
+        is_idle = self._trampoline.schedule_required()
+        trampoline = CurrentThreadScheduler.singleton() if is_idle else self._trampoline
+        return trampoline.schedule(self._catching(action), state)
 
     def schedule_relative(
         self, duetime: typing.RelativeTime, action: typing.ScheduledAction[Any], state: Any = None
     ) -> abc.DisposableBase:
-        return self._timers.schedule_relative(duetime, self._guarded(action), state)
+        return self._timers.schedule_relative(duetime, self._catching(action), state)
 
     def schedule_absolute(
         self, duetime: typing.AbsoluteTime, action: typing.ScheduledAction[Any], state: Any = None
     ) -> abc.DisposableBase:
         return self.schedule_relative(self.to_datetime(duetime) - self.now, action, state)
 
-    def _guarded(self, action: typing.ScheduledAction[Any]) -> typing.ScheduledAction[Any]:
+    def _catching(self, action: typing.ScheduledAction[Any]) -> typing.ScheduledAction[Any]:
+        """Not reactivex's CatchScheduler, which lets a BaseExceptionGroup escape."""
+
         def run(_: abc.SchedulerBase, state: Any = None) -> abc.DisposableBase | None:
             try:
                 return action(self, state)
             except BaseException as error:
-                # Lost in a timer, it would leave the run waiting for ever.
                 self._on_error(as_failure(error))
                 return None
 

@@ -1,4 +1,9 @@
-"""A stage is one operator's state for one stream. Neighbours are joined by plain calls, with no Rx between them."""
+"""A stage is one operator's state for one run, and a chain is a run's stages. Every token passes through here.
+
+Stages call each other directly, with no Rx between them. A stage that raises ends itself and the stages after it, and
+the error never reaches those before it. Every ending has reached the chain's tail by the time that the call returns,
+so a driver only has to check `tail.ended` after each item. The first error is the one that is kept.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +14,7 @@ from .._util.errors import EssesseyError
 
 
 class Tail:
-    """What comes after the last stage. Any end or failure in a chain reaches it before that call returns."""
+    """Follows the last stage. It passes items to the consumer, and records how the chain ended."""
 
     def __init__(self, on_next: Callable[[Any], object]) -> None:
         self.on_next = on_next
@@ -26,7 +31,7 @@ class Tail:
 
 
 class Stage:
-    """Subclasses fill in `handle` and the `on_` hooks. What one raises ends the stream there, and goes downstream."""
+    """Subclasses override `handle`, `text_writer` and the hooks. `on_next`, `end` and `close` catch what they raise."""
 
     def __init__(self, out: "Stage | Tail") -> None:
         self.out = out
@@ -34,23 +39,23 @@ class Stage:
         self.ended = False
 
     def on_start(self) -> None:
-        """The stream begins."""
+        """Called before the first item, on the last stage first."""
 
     def handle(self, item: Any) -> None:
         self.send(item)
 
     def text_writer(self, index: int, type: str) -> Write:
-        """Where the text of the block just started is to go. By default it comes to `handle`, as delta events."""
+        """Return the callback for the text of the block just started. The default passes delta events to `handle`."""
         return lambda text: self.on_next(ContentBlockDelta(index, type, text))
 
     def on_input_end(self, error: Exception | None) -> None:
-        """The input has ended, well or badly: send what was held back. Skipped if this stage is what failed."""
+        """The input has ended or failed, so flush what is buffered. Not called if this stage itself failed."""
 
     def on_close(self, error: Exception | None) -> None:
-        """The last word, whatever happened."""
+        """Called last, even if this stage itself failed. It may still send."""
 
     def on_dispose(self) -> None:
-        """The run was disposed. Nothing may be sent."""
+        """Called in place of the two above when the run is stopped. It must not send."""
 
     def on_next(self, item: Any) -> None:
         if not self.ended:
@@ -63,8 +68,8 @@ class Stage:
         if not self.ended:
             try:
                 self.on_input_end(error)
-            except Exception as later:
-                error = later if error is None else error
+            except Exception as hook_error:
+                error = hook_error if error is None else error
             self.close(error)
 
     def close(self, error: Exception | None) -> None:
@@ -73,13 +78,13 @@ class Stage:
             self.ended = True
             try:
                 self.on_close(error)
-            except Exception as later:
-                error = later if error is None else error
+            except Exception as hook_error:
+                error = hook_error if error is None else error
             self.out.end(error)
 
 
 class NumberedStage(Stage):
-    """A stage that puts out blocks. The text of one that only passes through skips it."""
+    """A stage that sends blocks of its own. The text of a block that only passes through skips this stage."""
 
     def __init__(self, out: Stage | Tail) -> None:
         super().__init__(out)
@@ -96,11 +101,13 @@ MakeStage = Callable[[Stage | Tail], Stage]
 
 
 class Chain:
-    def __init__(self, makers: Sequence[MakeStage], on_next: Callable[[Any], object]) -> None:
+    """A driver calls `start`, then `push` for each item, then `end`, or `stop` to cancel."""
+
+    def __init__(self, factories: Sequence[MakeStage], on_next: Callable[[Any], object]) -> None:
         head: Stage | Tail
         self.tail = head = Tail(on_next)
         self.stages: list[Stage] = []  # last first
-        for make in reversed(makers):
+        for make in reversed(factories):
             self.stages.append(head := make(head))
         self.push: Callable[[Any], object] = head.on_next
         self._head = head
@@ -108,7 +115,7 @@ class Chain:
 
     @property
     def failure(self) -> Exception | None:
-        """For a reader that did not ask for a stop. If there was one, the task or the source was cancelled."""
+        """The error for a consumer that did not stop the chain itself, to whom a stop means a cancel."""
         return EssesseyError(CANCELLED) if self.stopped and self.tail.error is None else self.tail.error
 
     def start(self) -> None:
@@ -125,6 +132,7 @@ class Chain:
         self.tail.end(error)
 
     def stop(self) -> None:
+        """Cancel: no stage flushes, and nothing more is sent."""
         if not self.tail.ended:
             self.stopped = self.tail.ended = True
             for stage in self.stages:

@@ -1,4 +1,8 @@
-"""Runs tool calls. Whatever goes wrong in one becomes a result that the model can react to."""
+"""Checks and runs tool calls.
+
+Every call gets exactly one result. A bad call, an exception or a timeout becomes an error result that the model can
+react to, and does not fail the stream. Plain functions run on threads, so they may block.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -9,21 +13,25 @@ from typing import Any, NamedTuple
 
 from reactivex import Observable
 
-from .._engine.loops import Worker
+from .._engine.blocking import WorkerThread
+from .._engine.loops import is_cancelling
 from .._engine.pipeline import as_pipeline
+from .._engine.sources import is_async
 from .._model.chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
 from .._model.notes import checked_note
 from .._operators.message import error_text
 from .._util.errors import PipelineError, ProtocolError
 from .._util.json import content_text
 from .._util.unicode import fix_surrogates
-from ._binding import asking, bound
+from ._binding import bind_approval_arguments, bind_tool_arguments
 from ._tool import Tool
 
-_Tell = Callable[[Note], Awaitable[None]]
+_SendNote = Callable[[Note], Awaitable[None]]
 
 
 class Outcome(NamedTuple):
+    """A call's result, which after an exception says more to the model than to the client."""
+
     for_model: ToolResult
     blank_repeats: ToolResult
 
@@ -50,47 +58,54 @@ class Toolbox:
         # Looked up at each call, since a program may add tools between rounds.
         return tool if isinstance(tool := self._tools[name], Tool) else Tool(tool)
 
+    def _timeout_for(self, tool: Tool) -> float | None:
+        return tool.timeout or self._timeout
+
     @property
     def asks_approval(self) -> bool:
         return any(self._tool(name).approval for name in self._tools)
 
     def is_the_clients(self, call: ToolCall) -> bool:
-        return self._problem(call) is None and self._tool(call.name).client
+        return self._validation_error(call) is None and self._tool(call.name).client
 
     async def needs_approval(self, call: ToolCall) -> bool | Outcome:
-        """A failure to decide is the call's outcome, so it does not run."""
-        if self._problem(call):
+        """If the approval function fails, its error is returned as the call's outcome, and the tool must not run."""
+        if self._validation_error(call):
             return False
         tool = self._tool(call.name)
         if not callable(tool.approval):
             return bool(tool.approval)
         try:
-            async with asyncio.timeout(tool.timeout or self._timeout):
-                return bool(await _call_off_loop(asking(tool.approval, tool.function, call)))
+            async with asyncio.timeout(self._timeout_for(tool)):
+                return bool(await _call_without_blocking(bind_approval_arguments(tool.approval, tool.function, call)))
         except Exception as error:
-            return self._raised(call, error)
+            return self._outcome_of_error(call, error)
 
     async def run_all(self, calls: list[ToolCall | Outcome]) -> AsyncGenerator[Outcome | Note, None]:
-        """Outcomes come in call order, and what the tools yield as it happens."""
-        slots = asyncio.Semaphore(self._max_concurrency)
-        told: asyncio.Queue[tuple[Note, asyncio.Future[None]] | None] = asyncio.Queue()
+        """Run the calls concurrently. Yield their outcomes in call order, and their notes as they come.
 
-        async def tell(note: Note) -> None:
-            told.put_nowait((note, taken := asyncio.get_running_loop().create_future()))
+        Not aiostream's `map` and `merge`, which start no more tools while a result waits for a slow client.
+        """
+        slots = asyncio.Semaphore(self._max_concurrency)
+        # Each note comes with a future that its tool waits on. None only says that a tool has finished.
+        notes: asyncio.Queue[tuple[Note, asyncio.Future[None]] | None] = asyncio.Queue()
+
+        async def send_note(note: Note) -> None:
+            notes.put_nowait((note, taken := asyncio.get_running_loop().create_future()))
             await taken
 
         async def run(call: ToolCall | Outcome) -> Outcome:
             async with slots:
-                return call if isinstance(call, Outcome) else await self._run(call, tell)
+                return call if isinstance(call, Outcome) else await self._run(call, send_note)
 
         tasks = [asyncio.create_task(run(call)) for call in calls]
         try:
             for task in tasks:
-                task.add_done_callback(lambda _: told.put_nowait(None))
+                task.add_done_callback(lambda _: notes.put_nowait(None))
             for task in tasks:
                 while not task.done():
-                    # What a tool said just before it timed out is dropped, since its result may have been sent.
-                    if (item := await told.get()) and not item[1].cancelled():
+                    # A note from a tool that has since timed out is dropped, since its result may have been sent.
+                    if (item := await notes.get()) and not item[1].cancelled():
                         note, taken = item
                         yield note
                         if not taken.cancelled():
@@ -101,41 +116,41 @@ class Toolbox:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, call: ToolCall, tell: _Tell) -> Outcome:
-        if problem := self._problem(call):
-            return failed(call, problem)
+    async def _run(self, call: ToolCall, send_note: _SendNote) -> Outcome:
+        if message := self._validation_error(call):
+            return failed(call, message)
         tool = self._tool(call.name)
-        timeout = tool.timeout or self._timeout
+        timeout = self._timeout_for(tool)
         try:
             async with asyncio.timeout(timeout) as deadline:
-                value = await _call_off_loop(bound(tool.function, call))
+                value = await _call_without_blocking(bind_tool_arguments(tool.function, call))
                 if isgenerator(value) or isasyncgen(value):
-                    value = await _last_of(value, call.id, tell)
+                    value = await _consume_generator(value, call.id, send_note)
             content, is_error = (value.content, value.is_error) if isinstance(value, ToolResult) else (value, False)
             result = ToolResult(call.id, content_text(content), bool(is_error))
         except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
+            if is_cancelling():
                 raise
             return failed(call, "The tool was cancelled.")
         except Exception as error:
             if deadline.expired():
                 return failed(call, f"The tool did not finish within {timeout} s.")
-            return self._raised(call, error)
+            return self._outcome_of_error(call, error)
         return Outcome(result, result)
 
-    def _raised(self, call: ToolCall, error: Exception) -> Outcome:
+    def _outcome_of_error(self, call: ToolCall, error: Exception) -> Outcome:
         # The model needs the cause to correct itself. The client gets only its type: exceptions hold secrets.
         kind = type(error).__name__
-        shown = error_text(error, self._on_error, f"The tool failed with {kind}.")
-        return failed(call, shown, for_model=None if self._on_error else f"{kind}: {error}")
+        client_text = error_text(error, self._on_error, f"The tool failed with {kind}.")
+        return failed(call, client_text, for_model=None if self._on_error else f"{kind}: {error}")
 
-    def _problem(self, call: ToolCall) -> str | None:
+    def _validation_error(self, call: ToolCall) -> str | None:
         if call.name not in self._tools:
             return f"There is no tool named {call.name!r}. The tools are: {', '.join(self._tools)}."
         try:
-            ready = bound(self._tool(call.name).function or dict, call)
+            bound = bind_tool_arguments(self._tool(call.name).function or dict, call)
             with suppress(ValueError):  # some built-in functions have no signature
-                signature(ready.func).bind(*ready.args, **ready.keywords)
+                signature(bound.func).bind(*bound.args, **bound.keywords)
         except ProtocolError:
             return "The arguments are not a JSON object. Call the tool again with valid JSON."
         except TypeError as error:
@@ -143,22 +158,25 @@ class Toolbox:
         return None
 
 
-async def _call_off_loop(call: partial[Any]) -> Any:
+async def _call_without_blocking(call: partial[Any]) -> Any:
     if iscoroutinefunction(call):
         return await call()
-    value = await Worker().call(call, last=True)
+    value = await WorkerThread().submit(call, last=True)
     # Observables and aiostream streams can be awaited too, but that would use them up.
-    is_stream = isinstance(value, Observable) or hasattr(value, "__aiter__")
+    is_stream = isinstance(value, Observable) or is_async(value)
     return await value if isawaitable(value) and not is_stream else value
 
 
-async def _last_of(generator: Any, id: str, tell: _Tell) -> Any:
-    def with_its_return() -> Any:
+async def _consume_generator(generator: Any, id: str, send_note: _SendNote) -> Any:
+    """Send what a generator tool yields as notes. Its result is what it returns, or else the last value it yields."""
+
+    def with_return_value() -> Any:
         if (returned := (yield from generator)) is not None:
             yield returned if isinstance(returned, ToolResult) else ToolResult(id, returned)
 
     last = None
-    async with aclosing(aiter(as_pipeline(generator if isasyncgen(generator) else with_its_return()))) as values:
+    source = generator if isasyncgen(generator) else with_return_value()
+    async with aclosing(aiter(as_pipeline(source))) as values:
         async for value in values:
             if isinstance(value, ToolProgress):
                 value = ToolProgress(id, value.value)
@@ -166,5 +184,5 @@ async def _last_of(generator: Any, id: str, tell: _Tell) -> Any:
                 if isinstance(last := value, ToolResult):
                     continue
                 value = ToolProgress(id, value)
-            await tell(checked_note(value))
+            await send_note(checked_note(value))
     return last
