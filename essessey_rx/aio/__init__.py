@@ -1,4 +1,7 @@
-"""The agent loop, timing and several sources. Only this part imports aiostream, which is GPL-3.0-or-later."""
+"""Async parts: the tool-calling loop, timeouts and pacing, and ways to combine several sources.
+
+Only this package imports aiostream, which is GPL-3.0-or-later.
+"""
 
 from .._model.conversation import Round
 from ._fallback import fallback, race

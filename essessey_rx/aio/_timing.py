@@ -1,4 +1,4 @@
-"""Operators that wait. They pull, so time spent on a slow client is not counted against the source."""
+"""`idle_timeout` and `paced`. Both pull their items, so a slow client's time is not counted against the source."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -14,8 +14,8 @@ def idle_timeout(seconds: float) -> Passing[Never]:
     """Fail with TimeoutError when the source takes longer than `seconds` over an item."""
     require_positive(seconds=seconds)
 
-    # Not aiostream's timeout, which pulls in a new task each time, and so breaks the source's context.
-    async def timed(items: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+    # aiostream's timeout reads each item in a new task, which breaks the source's context variables and timeouts.
+    async def with_timeout(items: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
         while True:
             try:
                 async with asyncio.timeout(seconds) as deadline:
@@ -24,11 +24,11 @@ def idle_timeout(seconds: float) -> Passing[Never]:
                 return
             except TimeoutError:
                 if not deadline.expired():
-                    raise
+                    raise  # the source's own
                 raise TimeoutError(f"The source was quiet for {seconds} s. Ask again, or raise idle_timeout.") from None
             yield item
 
-    return Passing(async_step("idle_timeout", timed))
+    return Passing(async_step("idle_timeout", with_timeout))
 
 
 def paced(seconds: float = 0.03) -> Passing[Never]:

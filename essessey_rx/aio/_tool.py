@@ -1,4 +1,4 @@
-"""A tool, and how it is to be treated."""
+"""A tool's function and its options. Options that contradict each other are refused when it is made."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
