@@ -128,7 +128,8 @@ def test_a_provider_sends_a_call_that_it_ran_itself():
     ],
 )
 def test_only_a_call_that_waits_for_the_client_makes_the_stop_reason(then, reason):
-    assert scripted_turn(lambda p: p.send_call(0, {}, "a", "f"), then).stop_reason == reason
+    *_, finish = [lambda p: p.send_call(0, {}, "a", "f"), then] | Scripted.operator()
+    assert finish.stop_reason == reason
 
 
 def test_call_data_goes_to_its_call_whichever_block_is_open():

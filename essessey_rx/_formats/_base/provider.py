@@ -120,7 +120,7 @@ class Provider(ABC):
         self.send(ToolResult(as_text(id), as_plain(content), is_error))
 
     def forget_calls(self) -> None:
-        """The calls sent so far no longer wait for the client, so they do not turn `end_turn` into `tool_use`."""
+        """The calls so far were answered or cancelled, so this operator does not turn `end_turn` into `tool_use`."""
         self._output.has_pending_calls = False
 
     def send_server_call(self, id: str, name: str, arguments: object, native: ProviderData | None = None) -> None:
