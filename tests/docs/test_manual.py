@@ -21,6 +21,7 @@ import pytest
 import essessey_rx
 from essessey_rx import decode_sse, reassemble
 from essessey_rx.chat import User, to_messages
+from essessey_rx.extend import Dialect, Provider
 from tests.helpers import ROOT, payloads
 from tests.scripted_provider import CALLS, make_app
 from tests.servers import configure_django, nats_server, redis_server, serving
@@ -217,6 +218,13 @@ def test_the_signatures_in_the_manual_are_the_real_ones():
     assert not is_true_of(wrong, essessey_rx.Publisher)
 
 
+@pytest.mark.parametrize("base", [Provider, Dialect])
+def test_the_reference_has_every_member_that_a_subclass_can_use(base):
+    section = (ROOT / "docs/reference/extending.md").read_text().split(f"\n## `{base.__name__}`")[1].split("\n## ")[0]
+    members = [name for name in dir(base) if not name.startswith("_")]
+    assert [name for name in members if not re.search(rf"`{name}\b", prose_of(section))] == []
+
+
 def test_the_diagrams_are_current(tmp_path):
     folder = ROOT / "docs" / "diagrams"
     asyncio.run(runpy.run_path(str(folder / "draw.py"))["draw"](tmp_path))
@@ -251,3 +259,9 @@ def test_a_link_to_a_missing_page_or_heading_is_noticed(tmp_path):
         "[a](#the-to_turn-run) [b](page.md) [c](gone.md) [d](page.md#gone) [e](#twice) [f](#comment)"
     )
     assert list(broken_links(page)) == ["gone.md", "page.md#gone", "#twice", "#comment"]
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [ROOT / "Makefile", *(ROOT / "essessey_rx").rglob("*.py"), *(ROOT / "tests").rglob("*.py")]
+    named = [(file, path) for file in files for path in re.findall(r"\bdocs/[\w/-]+\.\w+", file.read_text())]
+    assert [f"{name_of(file)}: {path}" for file, path in named if not (ROOT / path).is_file()] == []
