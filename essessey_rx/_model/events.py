@@ -26,24 +26,16 @@ class Event:
     id: str | None = None
 
 
-class _Opening:
-    """`message()` keeps `Finish` to itself, and a run that is stopped gets no ending from it. So the start of a message
-    brings the Turn a way to its counts, past any operator. That is no field, as it is no part of the event."""
+class _HasLedger:
+    """`message()` consumes each `Finish`, and sends no ending if the run is cancelled. So its MessageStart carries its
+    live tally and its `max_notes` to the Transcript, past any operator. A slot, since it is no field of the event."""
 
     __slots__ = ("ledger",)
-    ledger: tuple[Tally, int]  # with the message's `max_notes`
-
-
-def attach_ledger(start: _Opening, tally: Tally, max_notes: int) -> None:
-    start.ledger = tally, max_notes
-
-
-def ledger_of(start: "MessageStart") -> tuple[Tally, int] | None:
-    return getattr(start, "ledger", None)
+    ledger: tuple[Tally, int]
 
 
 @dataclass(slots=True)
-class MessageStart(_Opening):
+class MessageStart(_HasLedger):
     id: str
     stream_id: str = ""
     model: str = ""

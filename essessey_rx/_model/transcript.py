@@ -15,7 +15,6 @@ from .events import (
     MessageStart,
     MessageStop,
     block_from_start,
-    ledger_of,
 )
 from .kinds import TEXT, block_kind
 from .notes import is_transient, note_size, replacement_key
@@ -40,7 +39,8 @@ class Transcript:
         self._values: dict[str, object] = {}  # of the metadata
         self._notes_size, self._max_notes = 0, MAX_NOTES
         self._start: MessageStart | None = None
-        self._tally = self._billed = Tally()  # the second is the message's own, if it has one
+        self._tally = Tally()
+        self._message_tally: Tally | None = None  # only read, since other transcripts may share it
         self._error: str | None = None
 
     def add(self, item: object) -> None:
@@ -63,25 +63,25 @@ class Transcript:
 
     @property
     def usages(self) -> list[TokenUsage]:
-        return self._billed.usages or self._tally.usages
+        return self._full_tally().usages
 
     def turn(self) -> Turn:
-        parts, tally, billed, start = self._parts, self._tally, self._billed, self._start
+        parts, tally, start = self._parts, self._full_tally(), self._start
         if self.open:
             parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
         if self._metadata:  # which may yet grow
             parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
         model = str(start.model or "") if start else ""
-        for usage in self.usages:
+        for usage in tally.usages:
             model = usage.model or model
         return Turn(
             parts=parts,
             id=str(start.id) if start else "",
             model=model,
-            usages=self.usages.copy(),
+            usages=tally.usages.copy(),
             stop_reason=tally.stop_reason if self._error is None else None,
-            output_tokens=(billed if tally.output_tokens is None else tally).output_tokens or 0,
-            input_tokens=(billed if tally.input_tokens is None else tally).input_tokens,
+            output_tokens=tally.output_tokens or 0,
+            input_tokens=tally.input_tokens,
             next_index=self.next_index or 0,
             error=self._error,
         )
@@ -110,6 +110,9 @@ class Transcript:
             self.open.text = self.text.getvalue()
             self.open.is_error |= incomplete
             self.open = None
+
+    def _full_tally(self) -> Tally:
+        return self._tally.completed_by(self._message_tally) if self._message_tally else self._tally
 
     def _note(self, note: Note) -> None:
         block = self.open
@@ -160,17 +163,11 @@ class Transcript:
             if self.started or self.has_blocks:
                 raise rule_error(5, "a message starts inside another")
             self.started, self.next_index, self._start = True, 0, event
-            self._billed, self._max_notes = ledger_of(event) or (self._tally, MAX_NOTES)
+            self._message_tally, self._max_notes = getattr(event, "ledger", (None, MAX_NOTES))
         elif isinstance(event, MessageDelta):
-            self._end_with(event)
+            self.ending = True
+            self._tally.add_totals(Finish(event.stop_reason, event.output_tokens, event.input_tokens), event.usages)
         elif self.ending:
             self.ended = True
         else:
             raise rule_error(5, "message_stop comes without message_delta")
-
-    def _end_with(self, event: MessageDelta) -> None:
-        self.ending, tally = True, self._tally
-        if not tally.usages and (event.usages or event.output_tokens or event.input_tokens is not None):
-            tally.usages += event.usages or [TokenUsage(event.input_tokens, event.output_tokens)]
-        tally.stop_reason, tally.output_tokens = event.stop_reason or tally.stop_reason, event.output_tokens
-        tally.input_tokens = tally.input_tokens if event.input_tokens is None else event.input_tokens

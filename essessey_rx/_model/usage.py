@@ -1,7 +1,7 @@
-"""Token counts, added up."""
+"""All the adding up of token usage: within a stream, across several streams, and for a finished Turn."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
 from .._util.json import without_none
 from .chunks import Finish, TokenUsage
@@ -9,12 +9,19 @@ from .chunks import Finish, TokenUsage
 
 def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
     """Each count summed where it is known, and the last model."""
-    if not usages:
-        return TokenUsage()
-    *counts, models = (
-        [value for value in column if value is not None] for column in zip(*map(astuple, usages), strict=True)
+    return TokenUsage(
+        input_tokens=_sum_known(usage.input_tokens for usage in usages),
+        output_tokens=_sum_known(usage.output_tokens for usage in usages),
+        cache_read_tokens=_sum_known(usage.cache_read_tokens for usage in usages),
+        cache_write_tokens=_sum_known(usage.cache_write_tokens for usage in usages),
+        reasoning_tokens=_sum_known(usage.reasoning_tokens for usage in usages),
+        model=next((usage.model for usage in reversed(usages) if usage.model is not None), None),
     )
-    return TokenUsage(*(sum(given) if given else None for given in counts), models[-1] if models else None)  # type: ignore[call-arg,arg-type]
+
+
+def _sum_known(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def by_model(usages: Sequence[TokenUsage]) -> list[TokenUsage]:
@@ -25,14 +32,15 @@ def by_model(usages: Sequence[TokenUsage]) -> list[TokenUsage]:
 
 
 def total_tokens(usage: TokenUsage) -> int | None:
-    return (
-        None if usage.input_tokens is None or usage.output_tokens is None else usage.input_tokens + usage.output_tokens
-    )
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    return usage.input_tokens + usage.output_tokens
 
 
 class Tally:
-    """What a stream's `Finish` chunks come to."""
+    """One stream's `Finish` chunks so far: the latest stop reason and counts, and the usage of each response."""
 
+    # Released pickles hold this class, so its name and slots must stay.
     __slots__ = ("_positions", "input_tokens", "output_tokens", "stop_reason", "usages")
 
     def __init__(self) -> None:
@@ -42,25 +50,65 @@ class Tally:
         self.usages: list[TokenUsage] = []
         self._positions: dict[Hashable, int] = {}  # in `usages`, of the responses that may still report
 
-    def add(self, finish: Finish) -> None:
+    def add(self, finish: Finish) -> int | None:
+        """Return the position in `usages` that was added or replaced, if there is one."""
         self.stop_reason = finish.stop_reason or self.stop_reason
-        if finish.output_tokens is not None:
-            self.output_tokens = finish.output_tokens
-        if finish.input_tokens is not None:
-            self.input_tokens = finish.input_tokens
+        self._set_counts(finish.output_tokens, finish.input_tokens)
         position = self._positions.get(finish.response)
-        if usage := usage_in(finish, None if position is None else self.usages[position]):
-            if position is None:
-                self._positions[finish.response] = len(self.usages)
-                self.usages.append(usage)
-            else:
-                self.usages[position] = usage
+        earlier = None if position is None else self.usages[position]
+        usage = usage_in(finish, earlier)
+        if usage is None or usage is earlier:
+            position = None
+        elif position is None:
+            position = self._positions[finish.response] = len(self.usages)
+            self.usages.append(usage)
+        else:
+            self.usages[position] = usage
         if finish.stop_reason and finish.response is not None:
-            self._positions.pop(finish.response, None)  # so that a replay of it counts as another
+            self._positions.pop(finish.response, None)  # so that a replay of the response is counted again
+        return position
+
+    def add_totals(self, finish: Finish, usages: Sequence[TokenUsage]) -> None:
+        """Take the totals from the end of a message. They repeat any usage seen so far, so they do not add to it."""
+        self.stop_reason = finish.stop_reason or self.stop_reason
+        self._set_counts(finish.output_tokens, finish.input_tokens)
+        if not self.usages and (usages or finish.output_tokens or finish.input_tokens is not None):
+            self.usages += usages or [TokenUsage(finish.input_tokens, finish.output_tokens)]
+
+    def completed_by(self, upstream: "Tally") -> "Tally":
+        """A new tally with upstream's usages, which have more detail, and with its counts where ours are unknown."""
+        tally = Tally()
+        tally.stop_reason, tally.usages = self.stop_reason, upstream.usages or self.usages
+        tally._set_counts(upstream.output_tokens, upstream.input_tokens)
+        tally._set_counts(self.output_tokens, self.input_tokens)
+        return tally
+
+    def _set_counts(self, output_tokens: int | None, input_tokens: int | None) -> None:
+        if output_tokens is not None:
+            self.output_tokens = output_tokens
+        if input_tokens is not None:
+            self.input_tokens = input_tokens
+
+
+class TallyGroup:
+    """For streams that are joined into one. A later count replaces an earlier one, so each must be the sum of all."""
+
+    def __init__(self) -> None:
+        self._tallies: list[Tally] = []
+
+    def new_tally(self) -> Tally:
+        self._tallies.append(tally := Tally())
+        return tally
+
+    def report(self, usage: TokenUsage | None, response: Hashable) -> Finish:
+        """A Finish with one response's usage, and the counts of the whole group."""
+        output_tokens = _sum_known(tally.output_tokens for tally in self._tallies)
+        input_tokens = _sum_known(tally.input_tokens for tally in self._tallies)
+        return Finish(None, output_tokens, input_tokens, usage=usage, response=response)
 
 
 def usage_in(finish: Finish, earlier: TokenUsage | None) -> TokenUsage | None:
-    """A Finish made by hand has only the two counts, and may give them one at a time."""
+    """The usage that a Finish reports. One made by hand has only the two counts, and may give one at a time."""
     if finish.usage or (finish.input_tokens is None and finish.output_tokens is None):
         return finish.usage
     return replace(

@@ -21,7 +21,6 @@ from .._model.events import (
     Ping,
     ProtocolEvent,
     Write,
-    attach_ledger,
 )
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .._model.transcript import MAX_NOTES
@@ -46,7 +45,7 @@ class _MessageStage(NumberedStage):
         super().__init__(out)
         self._start = MessageStart(f"msg_{token_hex(12)}" if id is None else id, stream_id, model)
         self._on_error, self._rich, self._tally = on_error, rich, Tally()
-        attach_ledger(self._start, self._tally, max_notes)
+        self._start.ledger = self._tally, max_notes  # type: ignore[misc]  # mypy misses the inherited slot
         self._unanswered: dict[str, bool] = {}  # whether each call is fit to run
         self._call: tuple[str, StringIO] | None = None  # the open one's id and arguments
 
@@ -69,7 +68,8 @@ class _MessageStage(NumberedStage):
         elif isinstance(item, ContentBlockStop):
             self._end_call(incomplete=item.incomplete)
         elif isinstance(item, Finish):
-            return self._tally.add(item)
+            self._tally.add(item)
+            return None
         elif isinstance(item, EndBlock):
             return None
         elif isinstance(item, MessageStart):

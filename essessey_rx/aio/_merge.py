@@ -1,7 +1,7 @@
 """Several sources, read at once, as one message."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -24,7 +24,7 @@ from .._model.chunks import (
     ToolProgress,
     ToolResult,
 )
-from .._model.usage import Tally
+from .._model.usage import Tally, TallyGroup
 from .._rules.buffer_size import cost_of
 from .._rules.numbering import is_content
 from .._util.errors import MIB, require_positive
@@ -39,8 +39,8 @@ _ID_FIELDS: dict[type, str] = {
 class _Speaker:
     """A source, and what it has said that waits for its turn."""
 
-    def __init__(self, reader: Reader) -> None:
-        self.reader, self.tally = reader, Tally()
+    def __init__(self, reader: Reader, tally: Tally) -> None:
+        self.reader, self.tally = reader, tally
         self.waiting: deque[Any] = deque()
         self.cost = 0
         self.token = object()
@@ -61,7 +61,7 @@ class _Message:
     """What the speakers share: the ids of calls, the counts and the stop reason."""
 
     def __init__(self) -> None:
-        self.speakers: list[_Speaker] = []
+        self.tallies = TallyGroup()
         self._ids: set[str] = set()
         self._last_reason: str | None = None
         self._cut_off_reason: str | None = None
@@ -111,23 +111,8 @@ class _Message:
         return speaker.ids.get(id, id)
 
     def _usage(self, speaker: _Speaker, finish: Finish) -> Iterator[Finish]:
-        before = speaker.tally.usages.copy()
-        speaker.tally.add(finish)
-        for position, usage in enumerate(speaker.tally.usages):
-            if position >= len(before) or usage is not before[position]:
-                tallies = [each.tally for each in self.speakers]
-                yield Finish(
-                    None,
-                    _sum(tally.output_tokens for tally in tallies),
-                    _sum(tally.input_tokens for tally in tallies),
-                    usage=usage,
-                    response=(speaker.token, position),
-                )
-
-
-def _sum(counts: Iterable[int | None]) -> int | None:
-    known = [tokens for tokens in counts if tokens is not None]
-    return sum(known) if known else None
+        if (position := speaker.tally.add(finish)) is not None:
+            yield self.tallies.report(speaker.tally.usages[position], (speaker.token, position))
 
 
 async def _merged(max_concurrency: int | None, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
@@ -137,8 +122,7 @@ async def _merged(max_concurrency: int | None, max_held: int, readers: Readers) 
 
     def open_more() -> None:
         while positions and len(reading) < (max_concurrency or len(readers.sources)):
-            reading.append(speaker := _Speaker(readers.open(positions.popleft())))
-            message.speakers.append(speaker)
+            reading.append(_Speaker(readers.open(positions.popleft()), message.tallies.new_tally()))
 
     async with readers:
         open_more()

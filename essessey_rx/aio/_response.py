@@ -15,7 +15,7 @@ from .._model.kinds import NOTES, TOOL_USE
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
-from .._model.usage import usage_in
+from .._model.usage import TallyGroup, usage_in
 from .._operators.files import custom_block, file_block
 from .._operators.text import text_block, thinking_block
 from .._operators.tools import ToolStage, tool_call
@@ -44,10 +44,10 @@ _RECORDING = plan_of(from_chunks([]) | _BLOCKS).stages
 
 
 class Answer:
-    """Takes what `join_calls` gives. `total` has the counts of all rounds so far."""
+    """Takes what `join_calls` gives. `tallies` has the counts of all rounds so far."""
 
-    def __init__(self, earlier: Finish, ids: UniqueIds) -> None:
-        self._earlier, self.total, self._ids = earlier, earlier, ids
+    def __init__(self, tallies: TallyGroup, ids: UniqueIds) -> None:
+        self._tallies, self._tally, self._ids = tallies, tallies.new_tally(), ids
         self.shown_ids: dict[str, str] = {}  # a call's id for the client, which must differ from all earlier ones
         self._token = token_hex(8)
         self._usage_by_hand: TokenUsage | None = None
@@ -97,13 +97,5 @@ class Answer:
         usage = finish.usage
         if usage is None:
             usage = self._usage_by_hand = usage_in(finish, self._usage_by_hand) or self._usage_by_hand
-        self.total = Finish(
-            None,
-            _sum(self._earlier.output_tokens, finish.output_tokens, self.total.output_tokens),
-            _sum(self._earlier.input_tokens, finish.input_tokens, self.total.input_tokens),
-        )
-        return replace(self.total, usage=usage, response=f"{self._token} {finish.response}")
-
-
-def _sum(earlier: int | None, latest: int | None, so_far: int | None) -> int | None:
-    return so_far if latest is None else (earlier or 0) + latest
+        self._tally.add(finish)
+        return self._tallies.report(usage, f"{self._token} {finish.response}")

@@ -21,6 +21,7 @@ from .._model.chunks import (
 )
 from .._model.conversation import Chat, Round, round_of
 from .._model.turn import Turn
+from .._model.usage import TallyGroup
 from .._rules.calls import UniqueIds
 from .._util.errors import PipelineError, require_positive
 from ._approvals import approval_id, open_calls
@@ -64,7 +65,7 @@ class _Rounds:
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
         rounds: list[Round] = []
-        total, history = Finish(), self.resume.history if self.resume else []
+        tallies, history = TallyGroup(), self.resume.history if self.resume else []
         ids = UniqueIds(call.id for turn in history if isinstance(turn, Turn) for call in turn.tool_calls)
         if self.resume:
             yield RichOutput()  # the conversation lives in the client
@@ -77,12 +78,12 @@ class _Rounds:
                 return
             rounds += [round_of(Turn(), work.results)] if work.results else []
         for _ in range(self.max_rounds):
-            answer = Answer(total, ids)
+            answer = Answer(tallies, ids)
             async with aclosing(aiter(join_calls(partial(self.ask, rounds.copy())))) as items:
                 async for item in items:
                     if (chunk := answer.chunk_for(item)) is not None:
                         yield chunk
-            turn, total = answer.turn(), answer.total
+            turn = answer.turn()
             calls = turn.tool_calls
             if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSES):
                 yield Finish(turn.stop_reason or "end_turn")
