@@ -5,20 +5,8 @@ from typing import Any
 
 from .._engine.pipeline import Operator, Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._model.chunks import (
-    Attachment,
-    Chunk,
-    CustomBlock,
-    EndBlock,
-    Finish,
-    Note,
-    RichOutput,
-    ToolCall,
-    ToolCallDelta,
-    ToolResult,
-)
-from .._model.events import BlockEvent, Write
-from .._rules.numbering import is_content
+from .._model.chunks import Chunk, EndBlock, Finish, Note, RichOutput, ToolCall, ToolCallDelta, ToolResult
+from .._model.events import BlockEvent
 from .._rules.tool_blocks import Limits, ToolBlocks
 from .._util.errors import require_positive
 from .files import MAX_FILE, CustomStage, FileStage
@@ -46,32 +34,6 @@ class ToolStage(NumberedStage):
             self._tools.finish(cut_off=error is not None)
 
 
-class _SeldomStages(NumberedStage):
-    """The last three stages of `blocks()`. Most turns need none, so they are made for the first chunk that does."""
-
-    _first: Stage | None = None
-
-    def handle(self, item: Any) -> None:
-        if self._first is None:
-            if not isinstance(item, (ToolCallDelta, ToolCall, ToolResult, Attachment, CustomBlock)):
-                self.numbering.relay(item)
-                return
-            if not is_content(item):  # so the block that is passing stays open
-                return
-            self.numbering.close()
-            last = CustomStage(self.out)
-            last.numbering.index = self.numbering.index
-            self._first = ToolStage(_LIMITS, FileStage(MAX_FILE, last))
-        self._first.on_next(item)
-
-    def text_writer(self, index: int, type: str) -> Write:
-        return self._first.text_writer(index, type) if self._first else super().text_writer(index, type)
-
-    def on_input_end(self, error: Exception | None) -> None:
-        if self._first:
-            self._first.end(error)
-
-
 def tool_call(
     *,
     max_arguments: int = _LIMITS.max_arguments,
@@ -94,4 +56,11 @@ def blocks() -> Operator[BlockEvent | Note | Finish | RichOutput | EndBlock]:
     return _BLOCKS
 
 
-_BLOCKS: Operator[Any] = thinking_block() | text_block() | Operator[Any](Step("tool_call", _SeldomStages))
+def _tool_file_and_custom_stages(out: Stage | Tail) -> Stage:
+    return ToolStage(_LIMITS, FileStage(MAX_FILE, CustomStage(out)))
+
+
+# The last three are one step, because a pipeline's repr and diagram show them as one.
+_BLOCKS: Operator[Any] = (
+    thinking_block() | text_block() | Operator[Any](Step("tool_call", _tool_file_and_custom_stages))
+)
