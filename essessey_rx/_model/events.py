@@ -1,4 +1,4 @@
-"""Protocol events, which no dialect has touched yet, and `Event`, which is one ready for a transport."""
+"""Protocol events, which are the same in every dialect, and `Event`, which is encoded for a transport."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -141,7 +141,7 @@ def start_event(block: Block | ContentBlockStart, index: int) -> ContentBlockSta
 
 
 def stop_event(index: int, incomplete: bool) -> ContentBlockStop:
-    # A keyword argument doubles what making one costs.
+    # A keyword argument doubles the cost of the constructor.
     return ContentBlockStop(index, incomplete=True) if incomplete else ContentBlockStop(index)
 
 

@@ -1,4 +1,4 @@
-"""Adds protocol events and notes up to a Turn."""
+"""Builds a Turn from protocol events and notes."""
 
 from dataclasses import replace
 from io import StringIO
@@ -25,18 +25,19 @@ MAX_NOTES = 128 * MIB
 
 
 class Transcript:
-    """Refuses an event that breaks rule 1, 2 or 5. A stream may be blocks alone, with no message."""
+    """Rejects events out of order (protocol rules 1, 2 and 5). A stream may be blocks alone, with no message."""
 
     def __init__(self, next_index: int | None = None) -> None:
         self.next_index = next_index
         self.open: Block | None = None
         self.text = StringIO()  # of the open block; far smaller than a list of its deltas
-        self.started = self.ending = self.ended = self.has_blocks = False
+        self.started = self.ended = self.has_blocks = False
+        self.ending = False  # message_delta has come, and message_stop is next
         self._parts: list[Part] = []
-        self._calls: dict[object, int] = {}  # each one's index, by its id
+        self._call_indexes: dict[object, int] = {}  # by call id
         self._replaceable: dict[object, int] = {}  # positions in `_parts`
         self._metadata: MessageMetadata | None = None
-        self._values: dict[str, object] = {}  # of the metadata
+        self._metadata_values: dict[str, object] = {}
         self._notes_size, self._max_notes = 0, MAX_NOTES
         self._start: MessageStart | None = None
         self._tally = Tally()
@@ -55,11 +56,11 @@ class Transcript:
             else:
                 self.close_block(incomplete=item.incomplete)
         elif isinstance(item, (MessageStart, MessageDelta, MessageStop, MessageError)):
-            self._message(item)
+            self._add_message_event(item)
         elif isinstance(item, Finish):
             self._tally.add(item)
         elif isinstance(item, Note):
-            self._note(item)
+            self._add_note(item)
 
     @property
     def usages(self) -> list[TokenUsage]:
@@ -69,7 +70,7 @@ class Transcript:
         parts, tally, start = self._parts, self._full_tally(), self._start
         if self.open:
             parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
-        if self._metadata:  # which may yet grow
+        if self._metadata:  # copied, since later notes update it
             parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
         model = str(start.model or "") if start else ""
         for usage in tally.usages:
@@ -95,15 +96,11 @@ class Transcript:
             raise rule_error(1, f"block {index} starts where block {self.next_index} is due")
 
     def open_block(self, start: ContentBlockStart) -> None:
-        self.open, self.text, self.next_index, self.has_blocks = (
-            block_from_start(start),
-            StringIO(),
-            start.index + 1,
-            True,
-        )
+        self.open, self.text = block_from_start(start), StringIO()
+        self.next_index, self.has_blocks = start.index + 1, True
         self._parts.append(self.open)
         if start.id and block_kind(start.type).is_call:
-            self._calls[start.id] = start.index
+            self._call_indexes[start.id] = start.index
 
     def close_block(self, *, incomplete: bool = False) -> None:
         if self.open:
@@ -114,43 +111,43 @@ class Transcript:
     def _full_tally(self) -> Tally:
         return self._tally.completed_by(self._message_tally) if self._message_tally else self._tally
 
-    def _note(self, note: Note) -> None:
+    def _add_note(self, note: Note) -> None:
         block = self.open
         if is_transient(note):
             return
         if isinstance(note, MessageMetadata):
-            self._merge(note)
+            self._merge_metadata(note)
             return
         if isinstance(note, ProviderData):
-            index = self._calls.get(note.call) if note.call is not None else block.index if block else None
+            index = self._call_indexes.get(note.call) if note.call is not None else block.index if block else None
             note = replace(note, block=index, call=None)
         elif isinstance(note, Citation):
             note = replace(note, block=block.index if block and block.type == TEXT.name else None)
         position = len(self._parts)
         if (key := replacement_key(note)) is not None:
             position = self._replaceable.get(key, position)
-        self._grow(note_size(note) - sum(map(note_size, self._parts[position : position + 1])))
+        self._add_notes_size(note_size(note) - sum(map(note_size, self._parts[position : position + 1])))
         self._parts[position : position + 1] = [note]
         if key is not None:
             self._replaceable[key] = position
 
-    def _merge(self, note: MessageMetadata) -> None:
-        values = self._values
+    def _merge_metadata(self, note: MessageMetadata) -> None:
+        values = self._metadata_values
         replaced = [(key, values[key]) for key in note.values if key in values]
-        self._grow(sum(map(note_size, note.values.items())) - sum(map(note_size, replaced)))
+        self._add_notes_size(sum(map(note_size, note.values.items())) - sum(map(note_size, replaced)))
         values.update(note.values)
         if self._metadata is None:
             self._metadata = MessageMetadata(values)
             self._parts.append(self._metadata)
 
-    def _grow(self, size: int) -> None:
+    def _add_notes_size(self, size: int) -> None:
         if self._notes_size + size > self._max_notes:
             raise limit_error(
                 "What the Turn keeps of notes and ProviderData", "max_notes", self._max_notes, "message()"
             )
         self._notes_size += size
 
-    def _message(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
+    def _add_message_event(self, event: MessageStart | MessageDelta | MessageStop | MessageError) -> None:
         if self.ended:
             raise rule_error(5, "events follow the end of the message")
         if isinstance(event, MessageError):

@@ -1,4 +1,4 @@
-"""Fewer, larger deltas. It needs a timer, so it is an ordinary Rx operator and not a fused stage."""
+"""`coalesce()`: fewer, larger deltas. It needs a timer, so it is an ordinary Rx operator and not a fused stage."""
 
 import threading
 from collections.abc import Callable
@@ -15,38 +15,39 @@ from .._model.chunks import Text, Thinking
 from .._model.events import ContentBlockDelta
 from .._util.errors import require_positive
 
-_MOST = 64 * 1024  # characters joined; more gains nothing
+_MAX_LENGTH = 64 * 1024  # characters; a larger delta would gain nothing
 
 
-class _Joiner:
+class _DeltaBuffer:
+    """Rx's timed buffers flush only when their timer fires, which a source that blocks the loop prevents."""
+
     def __init__(self, out: abc.ObserverBase[Any], scheduler: abc.SchedulerBase, seconds: float) -> None:
-        self._out, self._scheduler, self._wait = out, scheduler, timedelta(seconds=seconds)
+        self._out, self._scheduler, self._delay = out, scheduler, timedelta(seconds=seconds)
         self._lock, self.timer = threading.RLock(), SerialDisposable()
         self._first: Text | Thinking | ContentBlockDelta | None = None
         self._parts: list[str] = []
-        self._size, self._due = 0, scheduler.now
+        self._size, self._deadline = 0, scheduler.now
 
     def on_next(self, item: Any) -> None:
         item = Text(item) if isinstance(item, str) else item
         with self._lock:
-            if _run_of(item) != _run_of(self._first):
+            if _join_key(item) != _join_key(self._first):
                 self._flush()
-            if _run_of(item) is None:
+            if _join_key(item) is None:
                 self._out.on_next(item)
                 return
             if self._first is None:
-                self._first, self._due = item, self._scheduler.now + self._wait
-                self.timer.disposable = self._scheduler.schedule_relative(self._wait, self._flush)
+                self._first, self._deadline = item, self._scheduler.now + self._delay
+                self.timer.disposable = self._scheduler.schedule_relative(self._delay, self._flush)
             self._parts.append(item.text)
             self._size += len(item.text)
-            # A source that blocks the loop keeps the timer from firing.
-            if self._size >= _MOST or self._scheduler.now > self._due:
+            if self._size >= _MAX_LENGTH or self._scheduler.now > self._deadline:
                 self._flush()
 
-    def end(self, signal: Callable[..., None], *error: Exception) -> None:
+    def end(self, notify: Callable[..., None], *error: Exception) -> None:
         with self._lock:
             self._flush()
-            signal(*error)
+            notify(*error)
 
     def _flush(self, *_: object) -> None:
         with self._lock:
@@ -56,7 +57,7 @@ class _Joiner:
                 self._out.on_next(replace(first, text="".join(parts)))
 
 
-def _run_of(item: object) -> object:
+def _join_key(item: object) -> object:
     """Items are joined while this stays the same. None is for those that are never joined."""
     if isinstance(item, (ContentBlockDelta, Text, Thinking)) and isinstance(item.text, str):
         return item.index if isinstance(item, ContentBlockDelta) else type(item)
@@ -73,14 +74,14 @@ def coalesce(seconds: float) -> Passing[Text]:
 
     def wrap(source: Observable[Any]) -> Observable[Any]:
         def subscribe(out: abc.ObserverBase[Any], scheduler: abc.SchedulerBase | None = None) -> abc.DisposableBase:
-            joiner = _Joiner(out, scheduler or TimeoutScheduler.singleton(), seconds)
+            buffer = _DeltaBuffer(out, scheduler or TimeoutScheduler.singleton(), seconds)
             subscription = source.subscribe(
-                joiner.on_next,
-                lambda error: joiner.end(out.on_error, error),
-                lambda: joiner.end(out.on_completed),
+                buffer.on_next,
+                lambda error: buffer.end(out.on_error, error),
+                lambda: buffer.end(out.on_completed),
                 scheduler=scheduler,
             )
-            return CompositeDisposable(subscription, joiner.timer)
+            return CompositeDisposable(subscription, buffer.timer)
 
         return Observable(subscribe)
 

@@ -14,20 +14,20 @@ from .._rules.text_blocks import TextBlock
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.unicode import fix_surrogates
 
-MAX_FILE = 20 * MIB  # so that it fits, as base64, in the event that decode_sse() takes by default
+MAX_FILE = 20 * MIB  # as base64, it still fits decode_sse()'s default max_event
 
 
 class FileStage(NumberedStage):
     def __init__(self, max_file: int, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._limit = max_file
+        self._max_file = max_file
 
     def handle(self, item: Any) -> None:
         if not isinstance(item, Attachment):
             self.numbering.relay(item)
             return
-        if isinstance(item.data, bytes | bytearray) and len(item.data or str(item.url)) > self._limit:
-            raise limit_error("A file", "max_file", self._limit, "file_block()")
+        if isinstance(item.data, bytes | bytearray) and len(item.data or str(item.url)) > self._max_file:
+            raise limit_error("A file", "max_file", self._max_file, "file_block()")
         url = fix_surrogates(url_of(item))
         start = ContentBlockStart(0, FILE.name, name=fix_surrogates(item.name), media_type=item.media_type)
         self.numbering.send_whole(start, url, item.native)
@@ -35,7 +35,7 @@ class FileStage(NumberedStage):
 
 class CustomStage(NumberedStage):
     _block: TextBlock | None = None
-    _kind: tuple[str, str] | None = None
+    _type_and_name: tuple[str, str] | None = None
 
     def handle(self, item: Any) -> None:
         if not isinstance(item, CustomBlock):
@@ -43,14 +43,12 @@ class CustomStage(NumberedStage):
                 self.on_input_end(None)
             self.numbering.relay(item)
             return
-        if self._block is None or self._kind != (item.type, item.name):
+        if self._block is None or self._type_and_name != (item.type, item.name):
             self.on_input_end(None)
             if check_name("This CustomBlock's type", item.type) in BLOCKS or not isinstance(item.name, str):
                 raise PipelineError("A CustomBlock needs a type that is none of ours, and a str for its name.")
-            self._block, self._kind = (
-                TextBlock(self.numbering, item.type, fix_surrogates(item.name)),
-                (item.type, item.name),
-            )
+            self._block = TextBlock(self.numbering, item.type, fix_surrogates(item.name))
+            self._type_and_name = item.type, item.name
         self._block.write(item.text)
 
     def on_input_end(self, error: Exception | None) -> None:

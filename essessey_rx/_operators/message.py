@@ -1,4 +1,4 @@
-"""The preamble, and the one ending."""
+"""`message()`: wraps blocks in a message, which ends exactly once, even after a failure."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ from .._model.events import (
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .._model.transcript import MAX_NOTES
 from .._model.usage import Tally
-from .._rules.misplaced import refuse_content
+from .._rules.misplaced import reject_content
 from .._util.errors import PipelineError, ProtocolError, require_positive
 
 _OnError = Callable[[Exception], str] | None
@@ -46,8 +46,8 @@ class _MessageStage(NumberedStage):
         self._start = MessageStart(f"msg_{token_hex(12)}" if id is None else id, stream_id, model)
         self._on_error, self._rich, self._tally = on_error, rich, Tally()
         self._start.ledger = self._tally, max_notes  # type: ignore[misc]  # mypy misses the inherited slot
-        self._unanswered: dict[str, bool] = {}  # whether each call is fit to run
-        self._call: tuple[str, StringIO] | None = None  # the open one's id and arguments
+        self._unanswered: dict[str, bool] = {}  # by call id: whether its arguments are valid
+        self._open_call: tuple[str, StringIO] | None = None  # its id and arguments
 
     def on_start(self) -> None:
         self.send(self._start)
@@ -59,12 +59,12 @@ class _MessageStage(NumberedStage):
         if isinstance(item, ContentBlockStart):
             self._end_call()
             if item.type == TOOL_USE.name:
-                self._call = item.id, StringIO()
+                self._open_call = item.id, StringIO()
             elif item.type == TOOL_RESULT.name:
                 self._unanswered.pop(item.id, None)
         elif isinstance(item, ContentBlockDelta):
-            if self._call:
-                self._call[1].write(item.text)
+            if self._open_call:
+                self._open_call[1].write(item.text)
         elif isinstance(item, ContentBlockStop):
             self._end_call(incomplete=item.incomplete)
         elif isinstance(item, Finish):
@@ -75,16 +75,16 @@ class _MessageStage(NumberedStage):
         elif isinstance(item, MessageStart):
             raise PipelineError("A stream is one message. Use message() once, after the block operators.")
         else:
-            refuse_content(item, "message()")
+            reject_content(item, "message()")
         return self.numbering.relay(item)
 
     def text_writer(self, index: int, type: str) -> Write:
-        return Stage.text_writer(self, index, type) if self._call else super().text_writer(index, type)
+        return Stage.text_writer(self, index, type) if self._open_call else super().text_writer(index, type)
 
     def _end_call(self, *, incomplete: bool = False) -> None:
-        if self._call and not incomplete:
-            self._unanswered[self._call[0]] = is_runnable(self._call[1].getvalue())
-        self._call = None
+        if self._open_call and not incomplete:
+            self._unanswered[self._open_call[0]] = is_runnable(self._open_call[1].getvalue())
+        self._open_call = None
 
     def on_input_end(self, error: Exception | None) -> None:
         self._end_call()
@@ -104,12 +104,12 @@ class _MessageStage(NumberedStage):
             self.send(MessageStop())
             return
         if tally.output_tokens is not None or tally.input_tokens is not None:
-            self.send(Finish(None, tally.output_tokens, tally.input_tokens))  # they are billed all the same
+            self.send(Finish(None, tally.output_tokens, tally.input_tokens))  # a failure is charged for too
         self.send(MessageError(error_text(error, self._on_error, FAILED)))
 
 
 def error_text(error: Exception, on_error: _OnError, default: str) -> str:
-    """What the client is told. A broken `on_error` must not cost it the ending, nor the caller the cause."""
+    """The error text for the client. If `on_error` is broken, the stream still ends and `error` stays the cause."""
     if on_error:
         try:
             if isinstance(text := on_error(error), str):

@@ -1,4 +1,4 @@
-"""Evens out text that comes in bursts."""
+"""`smooth()`: evens out text that comes in bursts."""
 
 import asyncio
 from collections import deque
@@ -23,130 +23,132 @@ from .._model.chunks import (
 from .._model.events import ContentBlockDelta
 from .._model.kinds import TEXT, THINKING
 from .._model.usage import usage_in
-from .._rules.buffer_size import cost_of
+from .._rules.buffer_size import estimate_size
 from .._rules.numbering import is_content
-from .._rules.words import Words
+from .._rules.words import WordSplitter
 from .._util.errors import require_positive
 
-_MOST_BEHIND = 1.0  # seconds
-_MOST_WAITING = 64 * 1024  # as `cost_of` counts; past that nothing is read, and there are no pauses
-_SHORTEST_SLEEP = 0.001  # the loop's timers are no finer
+_MAX_LAG = 1.0  # seconds
+_MAX_BACKLOG = 64 * 1024  # as `estimate_size` counts; above it, reading stops and so do the pauses
+_MIN_SLEEP = 0.001  # the loop's timers are no finer
 
-_Prose = Text | Thinking | ContentBlockDelta
+_TextItem = Text | Thinking | ContentBlockDelta
 
 
 @dataclass(slots=True)
-class _Arrival:
+class _Entry:
     """The words that one item brought, or else the item itself."""
 
     deadline: float
     item: Any
     words: deque[str] | None
-    cost: int
+    size: int
 
 
 class _Backlog:
     def __init__(self) -> None:
-        self.arrivals: deque[_Arrival] = deque()
-        self.cost = self._word_count = self._other_count = 0
-        self._words = Words()
-        self._kind: _Prose | None = None  # of the held word
-        self._word_deadline = self._character_deadline = 0.0
+        self.entries: deque[_Entry] = deque()
+        self.size = self._word_count = self._ordered_count = 0
+        self._splitter = WordSplitter()
+        self._template: _TextItem | None = None  # the pending word's item, with no text
+        self._word_deadline = self._grapheme_deadline = 0.0
 
-    def can_skip(self, item: object) -> bool:
-        """Counts and notes wait behind no text, though progress must not pass its call."""
+    def can_bypass(self, item: object) -> bool:
+        """Usage and the application's notes need not wait for text, but progress must not overtake its call."""
         if isinstance(item, ToolProgress):
-            return not self._other_count
+            return not self._ordered_count
         if isinstance(item, Finish):
             return not item.stop_reason or self.is_empty
         return isinstance(item, DataPart | MessageMetadata | RichOutput)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.arrivals or self._words.held)
+        return not (self.entries or self._splitter.pending)
 
     def add(self, item: Any, now: float) -> None:
-        item, deadline = Text(item) if isinstance(item, str) else item, now + _MOST_BEHIND
-        if not _is_prose(item):
+        item, deadline = Text(item) if isinstance(item, str) else item, now + _MAX_LAG
+        if not _is_text(item):
             if is_content(item) or isinstance(item, Citation | ProviderData | Finish):
-                self.end_word()
-            self._other_count += _keeps_order(item)
-            self._append(_Arrival(deadline, item, None, cost_of(item)))
+                self.flush_word()
+            self._ordered_count += _keeps_order(item)
+            self._append(_Entry(deadline, item, None, estimate_size(item)))
         elif item.text:
-            if (kind := replace(item, text="")) != self._kind:
-                self.end_word()
-                self._kind = kind
-            starts_word = not self._words.held
-            words = self._words.add(item.text)
+            if (template := replace(item, text="")) != self._template:
+                self.flush_word()
+                self._template = template
+            starts_word = not self._splitter.pending
+            words = self._splitter.add(item.text)
             if words and not starts_word:
                 self._add_words(words[:1], self._word_deadline)
-            self._add_words(words[not starts_word :], deadline)
+            self._add_words(words if starts_word else words[1:], deadline)
             if words or starts_word:
                 self._word_deadline = deadline
-            self._character_deadline = deadline
+            self._grapheme_deadline = deadline
 
     @property
-    def held_until(self) -> float | None:
-        """When the word that may be unfinished has to go out all the same."""
-        return self._word_deadline if self._words.held else None
+    def pending_deadline(self) -> float | None:
+        """When the pending word must be sent, even if it is unfinished."""
+        return self._word_deadline if self._splitter.pending else None
 
-    def give_up_on_word(self, now: float) -> None:
-        if now + _SHORTEST_SLEEP < self._character_deadline:
-            self._add_words([self._words.take_whole_characters()], self._word_deadline)
-            self._word_deadline = self._character_deadline
+    def flush_overdue_word(self, now: float) -> None:
+        if now + _MIN_SLEEP < self._grapheme_deadline:
+            self._add_words([self._splitter.take_complete_graphemes()], self._word_deadline)
+            self._word_deadline = self._grapheme_deadline
         else:
-            self.end_word()
+            self.flush_word()
 
-    def end_word(self) -> None:
-        self._add_words([self._words.take_all()], self._word_deadline)
+    def flush_word(self) -> None:
+        self._add_words([self._splitter.take_all()], self._word_deadline)
 
     def take(self) -> Any:
-        head = self.arrivals[0]
+        head = self.entries[0]
         if head.words is None:
             item = head.item
-            self._other_count -= _keeps_order(item)
+            self._ordered_count -= _keeps_order(item)
         else:
             item = replace(head.item, text=head.words.popleft())
             self._word_count -= 1
         if not head.words:
-            self.cost -= self.arrivals.popleft().cost
+            self.size -= self.entries.popleft().size
         return item
 
     def longest_pause(self, since: float) -> float:
-        """Between words, if the oldest and the newest are to be out in time."""
-        head, last = self.arrivals[0], self.arrivals[-1]
-        return min((head.deadline - since) / len(head.words or " "), (last.deadline - since) / self._word_count)
+        """The longest pause between words that still meets the oldest and the newest deadline."""
+        head, last = self.entries[0], self.entries[-1]
+        return min(
+            (head.deadline - since) / (len(head.words) if head.words else 1), (last.deadline - since) / self._word_count
+        )
 
     def _add_words(self, words: list[str], deadline: float) -> None:
         if any(words):
             self._word_count += len(words)
-            self._append(_Arrival(deadline, self._kind, deque(words), cost_of("") + sum(map(len, words))))
+            self._append(_Entry(deadline, self._template, deque(words), estimate_size("") + sum(map(len, words))))
 
-    def _append(self, arrival: _Arrival) -> None:
-        self.arrivals.append(arrival)
-        self.cost += arrival.cost
+    def _append(self, entry: _Entry) -> None:
+        self.entries.append(entry)
+        self.size += entry.size
 
 
-def _is_prose(item: object) -> bool:
+def _is_text(item: object) -> bool:
     if isinstance(item, ContentBlockDelta) and item.type not in (TEXT.name, THINKING.name):
         return False
-    return isinstance(item, _Prose) and isinstance(item.text, str)
+    return isinstance(item, _TextItem) and isinstance(item.text, str)
 
 
 def _keeps_order(item: object) -> bool:
     return is_content(item) or isinstance(item, ToolProgress)
 
 
-async def _smoothed(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]:
+async def _smooth(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]:
     clock, backlog = asyncio.get_running_loop().time, _Backlog()
     last_word_at = -float("inf")
     async with readers:
         source = readers.open(0)
         yield None
         while not (backlog.is_empty and source.is_spent):
-            now, wake_at = clock(), backlog.held_until
-            if source.ready and backlog.cost < _MOST_WAITING:
-                if backlog.can_skip(item := source.take()):
+            now, wake_at = clock(), backlog.pending_deadline
+            if source.ready and backlog.size < _MAX_BACKLOG:
+                if backlog.can_bypass(item := source.take()):
                     yield item
                 elif isinstance(item, Finish) and usage_in(item, None):
                     backlog.add(Finish(item.stop_reason, response=item.response), now)
@@ -155,16 +157,16 @@ async def _smoothed(seconds: float, readers: Readers) -> AsyncGenerator[Any, Non
                     backlog.add(item, now)
                 continue
             if wake_at is not None and source.is_spent:
-                backlog.end_word()
+                backlog.flush_word()
                 continue
-            if wake_at is not None and wake_at < now + _SHORTEST_SLEEP:
-                backlog.give_up_on_word(now)
+            if wake_at is not None and wake_at < now + _MIN_SLEEP:
+                backlog.flush_overdue_word(now)
                 continue
-            if backlog.arrivals:
-                is_word, due = backlog.arrivals[0].words is not None, now
-                if is_word and backlog.cost < _MOST_WAITING and source.error is None:
+            if backlog.entries:
+                is_word, due = backlog.entries[0].words is not None, now
+                if is_word and backlog.size < _MAX_BACKLOG and source.error is None:
                     due = last_word_at + min(seconds, backlog.longest_pause(max(last_word_at, now - seconds)))
-                if due < now + min(_SHORTEST_SLEEP, seconds) / 2:
+                if due < now + min(_MIN_SLEEP, seconds) / 2:
                     if is_word:
                         last_word_at = max(due, now)
                     yield backlog.take()
@@ -182,4 +184,4 @@ def smooth(seconds: float = 0.01) -> Passing[Text]:
     'a '       'b '    -    (c |)
     """
     require_positive(seconds=seconds)
-    return Passing(Step("smooth", wrap=lambda source: Combination("smooth", [source], partial(_smoothed, seconds))))
+    return Passing(Step("smooth", wrap=lambda source: Combination("smooth", [source], partial(_smooth, seconds))))

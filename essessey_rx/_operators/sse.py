@@ -1,4 +1,4 @@
-"""Bytes to events, and protocol events to bytes."""
+"""`decode_sse()` and `encode_sse()`: bytes to events, and protocol events to bytes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,11 +11,11 @@ from .._formats.table import get_dialect
 from .._framing.sse import MAX_EVENT, Frames, Parser
 from .._model.events import Event
 from .._sending.channel import Channel
-from .._sending.writer import OnTurn, Writer, require_plain
+from .._sending.writer import OnTurn, Writer, require_sync_callback
 from .._util.errors import PipelineError, require_positive
 
 
-class _Decoder(Stage):
+class _DecodeStage(Stage):
     def __init__(self, max_event: int, out: Stage | Tail) -> None:
         super().__init__(out)
         self._parser, self._max_event = Parser(max_event, out.on_next), max_event
@@ -23,7 +23,7 @@ class _Decoder(Stage):
         self._match_template: Callable[[bytes], bool] | None = getattr(out, "match_frame_template", None)
 
     def on_next(self, item: Any) -> None:
-        # Every token passes here, so this does the work of `handle` and saves its call.
+        # Every token passes here, so this overrides `on_next` to save the call to `handle`.
         if not self.ended:
             parser, matches = self._parser, self._match_template
             try:
@@ -44,7 +44,7 @@ def _as_bytes(item: object) -> bytes:
     return bytes(item)
 
 
-class _Encoder(Writer):
+class _EncodeStage(Writer):
     def __init__(self, dialect: str | type[Dialect], on_turn: OnTurn, out: Stage | Tail) -> None:
         super().__init__(Channel(Frames(out.on_next), dialect), "encode_sse()", True, out)
         self._on_turn = on_turn
@@ -53,12 +53,12 @@ class _Encoder(Writer):
         try:
             super().on_close(error)
         finally:
-            self._report(error, stopped=False)
+            self._call_on_turn(error, stopped=False)
 
     def on_dispose(self) -> None:
-        self._report(None, stopped=True)
+        self._call_on_turn(None, stopped=True)
 
-    def _report(self, error: Exception | None, *, stopped: bool) -> None:
+    def _call_on_turn(self, error: Exception | None, *, stopped: bool) -> None:
         on_turn, self._on_turn = self._on_turn, None
         if on_turn:
             on_turn(self.turn(error, stopped))
@@ -67,11 +67,11 @@ class _Encoder(Writer):
 def decode_sse(*, max_event: int = MAX_EVENT) -> Operator[Event]:
     """Turn the bytes of an SSE body, cut anywhere, into `Event`s."""
     require_positive(max_event=max_event)
-    return Operator(Step("decode_sse", partial(_Decoder, max_event)))
+    return Operator(Step("decode_sse", partial(_DecodeStage, max_event)))
 
 
 def encode_sse(dialect: str | type[Dialect] = "essessey", *, on_turn: OnTurn = None) -> Operator[bytes]:
     """Turn protocol events into SSE frames. `on_turn` gets the Turn at the end, whole or partial."""
     get_dialect(dialect)
-    require_plain(on_turn)
-    return Operator(Step("encode_sse", partial(_Encoder, dialect, on_turn)))
+    require_sync_callback(on_turn)
+    return Operator(Step("encode_sse", partial(_EncodeStage, dialect, on_turn)))

@@ -1,4 +1,4 @@
-"""Ends the answer at a piece of text."""
+"""`stop_at()`: ends the response at a stop sequence."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,55 +9,55 @@ from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, StopReason, Text
 from .._rules.chunk_rewriting import ChunkRewriting
-from .._rules.early_stop import Unfinished
+from .._rules.early_stop import OpenItemTracker
 from .._util.errors import PipelineError
 
 
-class _Search:
-    """A rewriter that gives the text before the sequence that starts first."""
+class _SequenceSearch:
+    """A rewriter that returns the text before the sequence that starts first."""
 
     def __init__(self, sequences: tuple[str, ...]) -> None:
-        self._sequences, self._held, self.found = sequences, "", False
+        self._sequences, self._buffer, self.found = sequences, "", False
 
     def write(self, text: str) -> str:
-        text = self._held + text
-        # A sequence that has begun may yet turn out to start before one that is whole.
-        return self._up_to(text, min(_begun_at(text, sequence) for sequence in self._sequences))
+        text = self._buffer + text
+        # A partial match may turn out to start before a complete one, so the complete one has to wait.
+        return self._text_before_match(text, min(_partial_match_start(text, sequence) for sequence in self._sequences))
 
     def flush(self) -> str:
-        return self._up_to(self._held, len(self._held))
+        return self._text_before_match(self._buffer, len(self._buffer))
 
-    def _up_to(self, text: str, begun: int) -> str:
-        starts = [start for sequence in self._sequences if 0 <= (start := text.find(sequence)) <= begun]
-        self.found, self._held = bool(starts), text[begun:]
-        return text[: min(starts, default=begun)]
+    def _text_before_match(self, text: str, partial_start: int) -> str:
+        starts = [start for sequence in self._sequences if 0 <= (start := text.find(sequence)) <= partial_start]
+        self.found, self._buffer = bool(starts), text[partial_start:]
+        return text[: min(starts, default=partial_start)]
 
 
-def _begun_at(text: str, sequence: str) -> int:
+def _partial_match_start(text: str, sequence: str) -> int:
     start = text.find(sequence[0], max(0, len(text) - len(sequence) + 1))
     while start >= 0 and not sequence.startswith(text[start:]):
         start = text.find(sequence[0], start + 1)
     return len(text) if start < 0 else start
 
 
-class _StopAt(Stage):
+class _StopAtStage(Stage):
     def __init__(self, sequences: tuple[str, ...], out: Stage | Tail) -> None:
         super().__init__(out)
-        self._search, self._unfinished = _Search(sequences), Unfinished()
+        self._search, self._open_items = _SequenceSearch(sequences), OpenItemTracker()
         self._rewriting = ChunkRewriting(lambda: self._search, Text)
 
     def handle(self, item: Any) -> None:
         if self._send_until_found(self._rewriting.feed(item)):
-            if isinstance(item, Finish):  # its counts are billed all the same
+            if isinstance(item, Finish):  # keep its usage, since the provider charges for it
                 self.send(replace(item, stop_reason=None))
-            self._cut()
+            self._send_ending()
             self.close(None)
         else:
-            self._unfinished.follow(item)
+            self._open_items.track(item)
 
     def on_input_end(self, error: Exception | None) -> None:
         if self._send_until_found(self._rewriting.flush()) and error is None:
-            self._cut()
+            self._send_ending()
 
     def _send_until_found(self, results: Iterator[Any]) -> bool:
         for result in results:
@@ -67,8 +67,8 @@ class _StopAt(Stage):
                 return True
         return False
 
-    def _cut(self) -> None:
-        ending = self._unfinished.cut(StopReason.STOP_SEQUENCE.value, spare_whole_calls=True)
+    def _send_ending(self) -> None:
+        ending = self._open_items.closing_items(StopReason.STOP_SEQUENCE.value, keep_complete_calls=True)
         for item in *self._rewriting.take_notes(), *ending:
             self.send(item)
 
@@ -81,4 +81,4 @@ def stop_at(*sequences: str) -> Operator[Chunk]:
     """
     if not sequences or not all(isinstance(sequence, str) and sequence for sequence in sequences):
         raise PipelineError("stop_at() takes one or more strings that are not empty, as in stop_at('END', '###').")
-    return Operator(Step("stop_at", partial(_StopAt, sequences)))
+    return Operator(Step("stop_at", partial(_StopAtStage, sequences)))

@@ -1,4 +1,4 @@
-"""Ends the answer at a signal. That may come while the source is quiet, so this is an ordinary Rx operator."""
+"""`stop_on()`: ends the response at a signal. That may come while the source is idle, so this is no fused stage."""
 
 import asyncio
 import threading
@@ -12,75 +12,79 @@ from reactivex.disposable import CompositeDisposable, Disposable
 from .._engine.pipeline import Passing, Pipeline, Step, on_loop
 from .._engine.scheduler import RunScheduler
 from .._model.chunks import STOPPED_BY_USER, Finish, ToolCallDelta
-from .._rules.early_stop import Unfinished
+from .._rules.early_stop import OpenItemTracker
 from .._util.errors import PipelineError
 
 _Signal = Observable[Any] | asyncio.Event | Awaitable[Any]
 
 
-class _Gate:
+class _StopObserver:
+    """Unlike Rx's `take_until`, it never ends the stream while an item is on its way downstream."""
+
     def __init__(self, out: abc.ObserverBase[Any], reason: str, has_fired: Callable[[], bool]) -> None:
         self._out, self._reason, self._has_fired = out, reason, has_fired
-        self._lock, self._unfinished = threading.RLock(), Unfinished()
-        self._is_sending = self._is_over = False
-        self._ending: Callable[[], None] | None = None
+        self._lock, self._open_items = threading.RLock(), OpenItemTracker()
+        self._is_sending = self._has_ended = False
+        self._pending_end: Callable[[], None] | None = None
 
     def on_next(self, item: Any) -> None:
         with self._lock:
-            if self._has_fired():  # the task that waits for it has not had its turn yet
-                self.fire()
-            if not self._is_over:
+            if self._has_fired():  # the task that awaits the signal has not run yet
+                self.stop()
+            if not self._has_ended:
                 self._is_sending = True
                 try:
-                    self._unfinished.follow(item)
+                    self._open_items.track(item)
                     self._out.on_next(item)
                 except Exception as error:
-                    self.fail(error)
+                    self.on_error(error)
                 self._is_sending = False
-                self._end_if_due()
+                self._end_if_idle()
 
-    def fire(self, _: object = None) -> None:
-        self._end(self._cut)
+    def stop(self, _: object = None) -> None:
+        self._request_end(self._send_ending)
 
-    def fail(self, error: Exception) -> None:
-        self._end(partial(self._out.on_error, error))
+    def on_error(self, error: Exception) -> None:
+        self._request_end(partial(self._out.on_error, error))
 
-    def complete(self) -> None:
-        self._end(self._out.on_completed)
+    def on_completed(self) -> None:
+        self._request_end(self._out.on_completed)
 
-    def _cut(self) -> None:
-        for item in self._unfinished.cut(self._reason, spare_whole_calls=False):
+    def _send_ending(self) -> None:
+        for item in self._open_items.closing_items(self._reason, keep_complete_calls=False):
             self._out.on_next(item)
         self._out.on_completed()
 
-    def _end(self, ending: Callable[[], None]) -> None:
+    def _request_end(self, end: Callable[[], None]) -> None:
         with self._lock:
-            self._ending = self._ending or ending
-            self._end_if_due()
+            self._pending_end = self._pending_end or end
+            self._end_if_idle()
 
-    def _end_if_due(self) -> None:
+    def _end_if_idle(self) -> None:
         # A sink may give the signal, and the operators between are then in the middle of an item.
-        if self._ending and not (self._is_sending or self._is_over):
-            self._is_over = True
-            self._ending()
+        if self._pending_end and not (self._is_sending or self._has_ended):
+            self._has_ended = True
+            self._pending_end()
 
 
-def _listen(signal: _Signal, gate: _Gate, scheduler: abc.SchedulerBase | None) -> abc.DisposableBase:
+def _subscribe_to_signal(
+    signal: _Signal, observer: _StopObserver, scheduler: abc.SchedulerBase | None
+) -> abc.DisposableBase:
     if isinstance(signal, Observable):
-        return signal.subscribe(gate.fire, gate.fail, scheduler=scheduler)
+        return signal.subscribe(observer.stop, observer.on_error, scheduler=scheduler)
 
-    def hear(done: "asyncio.Future[Any]") -> None:
+    def on_done(done: "asyncio.Future[Any]") -> None:
         if not done.cancelled():
             error: Any = done.exception()
-            gate.fire() if error is None else gate.fail(error)
+            observer.stop() if error is None else observer.on_error(error)
 
-    waiting = asyncio.ensure_future(signal.wait() if isinstance(signal, asyncio.Event) else signal)
-    waiting.add_done_callback(hear)
-    if waiting is signal:  # the caller's, which others may be waiting for
-        return Disposable(cast(Any, partial(waiting.remove_done_callback, hear)))
+    future = asyncio.ensure_future(signal.wait() if isinstance(signal, asyncio.Event) else signal)
+    future.add_done_callback(on_done)
+    if future is signal:  # the caller owns it, so it must not be cancelled
+        return Disposable(cast(Any, partial(future.remove_done_callback, on_done)))
     if isinstance(scheduler, RunScheduler):
-        scheduler.watch(waiting, lambda: True)
-    return Disposable(cast(Any, waiting.cancel))
+        scheduler.watch(future, lambda: True)
+    return Disposable(cast(Any, future.cancel))
 
 
 def _has_fired(signal: _Signal) -> bool:
@@ -106,13 +110,14 @@ def stop_on(signal: _Signal, reason: str = STOPPED_BY_USER) -> Passing[ToolCallD
 
     def wrap(source: Pipeline[Any]) -> Observable[Any]:
         def subscribe(out: abc.ObserverBase[Any], scheduler: abc.SchedulerBase | None = None) -> abc.DisposableBase:
-            gate = _Gate(out, reason, partial(_has_fired, signal))
-            listening = _listen(signal, gate, scheduler)
+            observer = _StopObserver(out, reason, partial(_has_fired, signal))
+            signal_subscription = _subscribe_to_signal(signal, observer, scheduler)
             if _has_fired(signal):
-                gate.fire()
-            # Even if it has fired: being subscribed and let go is what closes the source.
+                observer.stop()
+            # Subscribe even if it has fired, because disposing the subscription is what closes the source.
             return CompositeDisposable(
-                listening, source.subscribe(gate.on_next, gate.fail, gate.complete, scheduler=scheduler)
+                signal_subscription,
+                source.subscribe(observer.on_next, observer.on_error, observer.on_completed, scheduler=scheduler),
             )
 
         return Observable(subscribe) if isinstance(signal, Observable) else on_loop(Observable(subscribe))

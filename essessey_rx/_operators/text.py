@@ -10,7 +10,7 @@ from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderDat
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.kinds import TEXT, THINKING
 from .._rules.lines import MAX_LINE, AsyncLineRewriter, check_line_settings
-from .._rules.misplaced import too_late
+from .._rules.misplaced import misplaced_rewriter_error
 from .._rules.numbering import Numbering, is_content
 from .._rules.pending_notes import PendingNotes, thinking_end_kind
 from .._rules.rewriter import BLOCK_TYPES, Rewriter, check_rewriter, step_name
@@ -90,7 +90,7 @@ class _TextBlockStage(NumberedStage):
 
     def _reject_block_to_rewrite(self, start: ContentBlockStart) -> None:
         if start.type == BLOCK_TYPES[self._takes]:
-            raise too_late(start.type)
+            raise misplaced_rewriter_error(start.type)
 
 
 def _operator(name: str, takes: type[Text | Thinking], make: _MakeBlock) -> Operator[Chunk | BlockEvent]:

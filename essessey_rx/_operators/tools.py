@@ -1,4 +1,4 @@
-"""Tool use and tool result blocks."""
+"""`tool_call()`, and `blocks()`, which is every block operator in one."""
 
 from functools import partial
 from typing import Any

@@ -8,7 +8,7 @@ from typing import Any
 from .._model.chunks import CUT_OFF_REASONS, Chunk, Citation, EndBlock, Finish, ProviderData, Text, Thinking
 from .._model.events import ContentBlockStart
 from .._util.errors import PipelineError
-from .misplaced import too_late
+from .misplaced import misplaced_rewriter_error
 from .numbering import ends_text, is_content
 from .pending_notes import PendingNotes, thinking_end_kind
 from .rewriter import BLOCK_TYPES, ChunkRewriter, RewriterRunner, reject_async
@@ -42,7 +42,7 @@ class ChunkRewriting:
                 self._written_since_note += len(text)
                 yield self._runner.write(text)
         elif isinstance(item, ContentBlockStart) and item.type == BLOCK_TYPES[self._takes]:
-            raise too_late(item.type)
+            raise misplaced_rewriter_error(item.type)
         elif ends_text(item):
             yield from self.flush()
             if self._stop_reason and isinstance(item, Finish) and item.stop_reason not in CUT_OFF_REASONS:

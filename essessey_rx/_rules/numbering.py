@@ -40,13 +40,13 @@ class Downstream(Protocol):
     def on_next(self) -> Callable[[Any], object]: ...
 
     def text_writer(self, index: int, type: str) -> Write:
-        """Asked once a block has started: where its text is to go."""
+        """Return the function that takes the text of the block that has just started."""
 
 
 class Numbering:
-    """Gives one run of indexes to a stage's own blocks and to those that pass through it."""
+    """Gives consecutive indexes to a stage's own blocks and to those that pass through it."""
 
-    write: Write  # of the open block
+    write: Write  # takes the open block's text
 
     def __init__(self, out: Downstream, index: int = 0) -> None:
         self._out, self.send = out, out.on_next

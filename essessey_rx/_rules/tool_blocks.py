@@ -1,7 +1,7 @@
-"""Tool use and tool result blocks.
+"""Turns tool calls and their results into blocks, one at a time, though their fragments may interleave.
 
-All waits in one queue, in the order it came. The head goes out live. A call holds the queue until its JSON is whole,
-and a result's place holds it until the result comes. The end of the stream lets both go.
+Items wait in one queue, in the order that they came, and the head of the queue is sent as it arrives. A call blocks the
+queue until its JSON is complete, and a result's slot blocks it until the result comes. The stream's end frees both.
 """
 
 from collections import deque
@@ -31,8 +31,8 @@ from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE
 from .._util.errors import MIB, PipelineError, ProtocolError, limit_error
 from .._util.json import JsonText, content_text
 from .._util.unicode import fix_surrogates
-from .buffer_size import ITEM_COST, cost_of
-from .calls import Call, Calls
+from .buffer_size import ITEM_OVERHEAD, estimate_size
+from .calls import Call, CallRegistry
 from .numbering import Numbering, is_content
 
 
@@ -44,220 +44,229 @@ class Limits(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Whole:
-    """A block that has all come."""
-
+class _CompleteBlock:
     start: ContentBlockStart
     text: str
     native: ProviderData | None
 
 
 @dataclass(slots=True)
-class _Place:
+class _ResultSlot:
+    """Keeps a place in the queue, so that results go out in the order of their calls."""
+
     call: Call | None
-    result: _Whole | None = None
-    given_up: bool = False
+    result: _CompleteBlock | None = None
+    abandoned: bool = False
 
 
 class ToolBlocks:
     def __init__(self, numbering: Numbering, limits: Limits) -> None:
-        self._numbering, self._calls = numbering, Calls(limits.max_arguments, limits.max_depth, limits.max_calls)
+        self._numbering, self._calls = numbering, CallRegistry(limits.max_arguments, limits.max_depth, limits.max_calls)
         self._queue: deque[object] = deque()
-        self._max_held, self._held = limits.max_held, 0
-        self._open: dict[Hashable, list[Call]] = {}  # by response
-        self._unplaced: deque[Call] = deque()  # in order; one that is `placed` is passed over
-        self._running: dict[str, None] = {}  # the ids of calls that the provider has yet to answer
-        self._places: dict[Call, _Place] = {}
+        self._max_held, self._buffered_size = limits.max_held, 0
+        self._open_calls: dict[Hashable, list[Call]] = {}  # by response
+        self._calls_without_slot: deque[Call] = deque()  # in order; skip those with `has_result_slot`
+        self._provider_call_ids: dict[str, None] = {}  # an ordered set: those with no result yet
+        self._result_slots: dict[Call, _ResultSlot] = {}
 
     def feed(self, item: object) -> None:
         if isinstance(item, ToolCallDelta):
             if is_content(item):
-                call = self._fragment((item.response, item.key), item)
+                call = self._add_fragment((item.response, item.key), item)
                 if item.incomplete:
-                    self._call_off(call)
+                    self._cancel(call)
         elif isinstance(item, ToolCall):
-            self._whole_call(item)
+            self._add_whole_call(item)
         elif isinstance(item, ToolResult):
-            self._result(item)
+            self._add_result(item)
         elif isinstance(item, Finish):
             if item.stop_reason:
                 self._end_calls(item.response, cut_off=item.stop_reason in CUT_OFF_REASONS)
-                self._advance()
+                self._send_ready()
             self._numbering.send(item)
         elif isinstance(item, Note | RichOutput):
-            self._note(item)
+            self._add_note(item)
         elif not self._queue or (len(self._queue) == 1 and not is_content(item)):
             self._numbering.relay(item)
         else:
-            self._hold(item)
-        self._advance()
-        if self._held > self._max_held:
+            self._enqueue(item)
+        self._send_ready()
+        if self._buffered_size > self._max_held:
             raise limit_error("What waits behind an unfinished tool call", "max_held", self._max_held, "tool_call()")
 
     def finish(self, *, cut_off: bool) -> None:
         self._end_calls(None, cut_off=cut_off)
-        while self._places:
-            self._places.popitem()[1].given_up = True
-        self._advance()
+        while self._result_slots:
+            self._result_slots.popitem()[1].abandoned = True
+        self._send_ready()
 
-    def _fragment(self, key: tuple[Hashable, Hashable], chunk: ToolCall | ToolCallDelta) -> Call:
+    def _add_fragment(self, key: tuple[Hashable, Hashable], chunk: ToolCall | ToolCallDelta) -> Call:
         text = arguments_text(chunk.arguments)
         call, is_new = self._calls.find(key, chunk.id, chunk.name, text)
         if is_new:
-            self._unplaced.append(call)
-            self._open.setdefault(call.response, []).append(call)
-            self._hold(call)
+            self._calls_without_slot.append(call)
+            self._open_calls.setdefault(call.response, []).append(call)
+            self._enqueue(call)
         if call.arguments and not call.ended:
-            self._add(call, call.arguments.add(text))
-            call.whole = call.arguments.whole
-            if call.original and call.whole:
-                return self._settle(key, call, call.original)
+            self._buffer_piece(call, call.arguments.add(text))
+            call.json_complete = call.arguments.is_complete
+            if call.may_duplicate and call.json_complete:
+                return self._resolve_duplicate(key, call, call.may_duplicate)
         elif text.strip():
             raise ProtocolError("Arguments came for a tool call that has ended. Give each call a key or id of its own.")
         return call
 
-    def _settle(self, key: tuple[Hashable, Hashable], call: Call, original: Call) -> Call:
-        """Some servers end a call by sending all of it again. With its key, id, name and arguments, it is one call."""
-        call.original = None
-        if not call.has_arguments_of(original):
+    def _resolve_duplicate(self, key: tuple[Hashable, Hashable], call: Call, original: Call) -> Call:
+        """Some servers end a call by sending it again. If the key, id, name and arguments match, it is one call."""
+        call.may_duplicate = None
+        if not call.has_same_arguments(original):
             return call
-        self._calls.take_back(key, call, original)
-        call.placed = True
-        self._held -= sum(map(_cost, call.unsent))
+        self._calls.drop_duplicate(key, call, original)
+        call.has_result_slot = True
+        self._buffered_size -= sum(map(_queued_size, call.unsent))
         call.unsent.clear()
         return original
 
-    def _whole_call(self, chunk: ToolCall) -> None:
+    def _add_whole_call(self, chunk: ToolCall) -> None:
         if not chunk.name:
             raise PipelineError("A ToolCall has no name. Give it the name of the tool.")
         if chunk.provider_executed:
             start = ContentBlockStart(0, PROVIDER_CALL.name, fix_surrogates(chunk.id), fix_surrogates(chunk.name))
             text = fix_surrogates(arguments_text(chunk.arguments)) or default_arguments(cut_off=False)
-            self._running[start.id] = None
-            self._hold(_Whole(start, text, chunk.native))
+            self._provider_call_ids[start.id] = None
+            self._enqueue(_CompleteBlock(start, text, chunk.native))
             return
         # Every earlier call under this key has ended, so this starts another.
-        self._end(call := self._fragment((None, ToolCall), chunk), cut_off=False)
+        self._end_call(call := self._add_fragment((None, ToolCall), chunk), cut_off=False)
         if chunk.native:
-            self._add(call, chunk.native)
+            self._buffer_piece(call, chunk.native)
 
-    def _call_off(self, call: Call) -> None:
-        call.incomplete = True
-        call.placed = True  # no result will come for it
-        self._end(call, cut_off=True)
+    def _cancel(self, call: Call) -> None:
+        call.cancelled = True
+        call.has_result_slot = True  # no result will come for it
+        self._end_call(call, cut_off=True)
 
-    def _result(self, result: ToolResult) -> None:
+    def _add_result(self, result: ToolResult) -> None:
         if result.provider_executed:
             # Some gateways rewrite the one id and not the other, and a client fails on a result with no call.
-            id = result.id if result.id in self._running else next(iter(self._running), result.id)
-            self._running.pop(id, None)
-            self._hold(_result_block(PROVIDER_RESULT, replace(result, id=id)))
+            id = result.id if result.id in self._provider_call_ids else next(iter(self._provider_call_ids), result.id)
+            self._provider_call_ids.pop(id, None)
+            self._enqueue(_result_block(PROVIDER_RESULT, replace(result, id=id)))
             return
         self._end_calls(None, cut_off=False)
-        call = self._calls.answered_by(result.id)
-        while call and not call.placed:
-            if not (earliest := self._unplaced.popleft()).placed:
-                earliest.placed, self._places[earliest] = True, _Place(earliest)
-                self._hold(self._places[earliest])
-        place = self._places.pop(call, None) if call else None
-        if place is None:
-            self._hold(place := _Place(call))
-        place.result = _result_block(TOOL_RESULT, result)
-        self._held += len(place.result.text)
+        call = self._calls.mark_answered(result.id)
+        while call and not call.has_result_slot:
+            if not (earliest := self._calls_without_slot.popleft()).has_result_slot:
+                earliest.has_result_slot, self._result_slots[earliest] = True, _ResultSlot(earliest)
+                self._enqueue(self._result_slots[earliest])
+        slot = self._result_slots.pop(call, None) if call else None
+        if slot is None:
+            self._enqueue(slot := _ResultSlot(call))
+        slot.result = _result_block(TOOL_RESULT, result)
+        self._buffered_size += len(slot.result.text)
 
-    def _note(self, note: Note | RichOutput) -> None:
-        """A note waits only for what it belongs to."""
+    def _add_note(self, note: Note | RichOutput) -> None:
+        """A note is queued only if the block that it belongs to is still waiting."""
         if isinstance(note, ToolProgress | Approval):
             is_progress = isinstance(note, ToolProgress)
-            call = self._calls.known_as(note.id if isinstance(note, ToolProgress) else note.call_id)
+            call = self._calls.lookup(note.id if isinstance(note, ToolProgress) else note.call_id)
             if call is None:  # it may have gone out in an earlier response
                 self._numbering.send(note)
-            elif not (is_progress and call.answered):  # which would show in place of the result
-                self._end(call, cut_off=False)
+            elif not (is_progress and call.answered):  # late progress would replace the result on screen
+                self._end_call(call, cut_off=False)
                 note = replace(note, id=call.id) if isinstance(note, ToolProgress) else replace(note, call_id=call.id)
-                (self._numbering.send if call.closed else self._hold)(note)
-        elif isinstance(note, ProviderData) and note.call is not None and (call := self._calls.known_as(note.call)):
+                if call.closed:
+                    self._numbering.send(note)
+                else:
+                    self._enqueue(note)
+        elif isinstance(note, ProviderData) and note.call is not None and (call := self._calls.lookup(note.call)):
             if call.closed:
                 self._numbering.send(replace(note, call=call.id))
             else:
-                self._add(call, replace(note, call=None))
+                self._buffer_piece(call, replace(note, call=None))
         elif len(self._queue) < 2 or isinstance(note, DataPart | MessageMetadata | RichOutput):
             self._numbering.send(note)
         else:
-            follows_no_text = isinstance(note, Citation) and isinstance(self._queue[-1], Call | _Place)
-            (self._numbering.send if follows_no_text else self._hold)(note)
+            follows_no_text = isinstance(note, Citation) and isinstance(self._queue[-1], Call | _ResultSlot)
+            if follows_no_text:
+                self._numbering.send(note)
+            else:
+                self._enqueue(note)
 
     def _end_calls(self, response: Hashable, *, cut_off: bool) -> None:
-        """End those of one response, and those of none. With no response, end all."""
-        for each in list(self._open) if response is None else (response, None):
-            for call in self._open.pop(each, ()):
-                self._end(call, cut_off=cut_off)
+        """End the calls of this response, and those that name no response. If `response` is None, end all."""
+        for each in list(self._open_calls) if response is None else (response, None):
+            for call in self._open_calls.pop(each, ()):
+                self._end_call(call, cut_off=cut_off)
 
-    def _end(self, call: Call, *, cut_off: bool) -> None:
+    def _end_call(self, call: Call, *, cut_off: bool) -> None:
         was_ended, call.ended = call.ended, True
         if not call.name:
-            call.placed = True  # it is never sent, so no result will come for it
+            call.has_result_slot = True  # it is never sent, so no result will come for it
         elif call.arguments and not was_ended:
-            self._calls.give_id(call)
-            self._add(call, call.arguments.rest(cut_off=cut_off))
+            self._calls.assign_id(call)
+            self._buffer_piece(call, call.arguments.flush(cut_off=cut_off))
 
-    def _add(self, call: Call, piece: str | ProviderData) -> None:
+    def _buffer_piece(self, call: Call, piece: str | ProviderData) -> None:
         if piece:
             call.unsent.append(piece)
-            self._held += _cost(piece)
+            self._buffered_size += _queued_size(piece)
 
-    def _hold(self, item: object) -> None:
+    def _enqueue(self, item: object) -> None:
         self._queue.append(item)
-        self._held += _cost(item)
+        self._buffered_size += _queued_size(item)
 
-    def _advance(self) -> None:
+    def _send_ready(self) -> None:
         while self._queue:
             head = self._queue[0]
             if isinstance(head, Call):
                 if not self._send_call(head):
                     return
-            elif isinstance(head, _Whole):
+            elif isinstance(head, _CompleteBlock):
                 self._numbering.send_whole(head.start, head.text, head.native)
-            elif not isinstance(head, _Place):
+            elif not isinstance(head, _ResultSlot):
                 self._numbering.relay(head)
             elif result := head.result:
                 result.start.id = (head.call and head.call.id) or result.start.id
                 self._numbering.send_whole(result.start, result.text, result.native)
-                self._held -= len(result.text)
-            elif not head.given_up:
+                self._buffered_size -= len(result.text)
+            elif not head.abandoned:
                 return
-            self._held -= _cost(self._queue.popleft())
+            self._buffered_size -= _queued_size(self._queue.popleft())
 
     def _send_call(self, call: Call) -> bool:
-        """Send what has come of the call, and say whether it is over."""
+        """Send what has arrived of the call. Return whether it can leave the queue."""
         if not call.name:
-            if call.ended and call.unsent and not call.incomplete:
+            if call.ended and call.unsent and not call.cancelled:
                 raise ProtocolError("A tool call ended without a name. Give the name in one of its fragments.")
             return call.ended  # a stray id, with nothing to send
-        if call.original and not call.ended:
+        if call.may_duplicate and not call.ended:
             return False
         if not call.opened:
             call.opened = True
-            self._calls.give_id(call)
+            self._calls.assign_id(call)
             self._numbering.open(TOOL_USE.name, call.id, call.name)
         for piece in call.unsent:
-            (self._numbering.write if isinstance(piece, str) else self._numbering.send)(piece)  # type: ignore[arg-type]
-            self._held -= _cost(piece)
+            if isinstance(piece, str):
+                self._numbering.write(piece)
+            else:
+                self._numbering.send(piece)
+            self._buffered_size -= _queued_size(piece)
         call.unsent.clear()
-        # Whole JSON stays open while nothing waits, so that what the model adds to it is not lost.
-        call.closed = call.ended or (call.whole and len(self._queue) > 1)
+        # The block stays open while nothing waits behind it, in case the model adds to complete JSON.
+        call.closed = call.ended or (call.json_complete and len(self._queue) > 1)
         if call.closed:
             call.drop_arguments()
-            self._numbering.close(incomplete=call.incomplete)
+            self._numbering.close(incomplete=call.cancelled)
         return call.closed
 
 
-def _result_block(kind: BlockKind, result: ToolResult) -> _Whole:
+def _result_block(kind: BlockKind, result: ToolResult) -> _CompleteBlock:
     text = content_text(result.content)
     start = ContentBlockStart(0, kind.name, result.id or "", "", bool(result.is_error))
     start.is_json = isinstance(text, JsonText)
-    return _Whole(start, str(text), result.native)
+    return _CompleteBlock(start, str(text), result.native)
 
 
-def _cost(item: object) -> int:
-    return 16 * ITEM_COST if isinstance(item, Call) else cost_of(item)
+def _queued_size(item: object) -> int:
+    return 16 * ITEM_OVERHEAD if isinstance(item, Call) else estimate_size(item)

@@ -1,9 +1,9 @@
-"""Cuts text that arrives in any pieces into words, or into characters in scripts that have no spaces."""
+"""Splits streamed text into words, or into characters in scripts that have no spaces."""
 
 import re
 from unicodedata import category, combining
 
-LONGEST_WORD = 1024  # characters; one that is longer is cut wherever it has got to
+_MAX_WORD_LENGTH = 1024  # characters; a longer word is split
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, and Chinese and Japanese with their punctuation.
 _UNSPACED = re.compile(
@@ -18,7 +18,7 @@ _FLAG_HALVES = re.compile("[\U0001f1e6-\U0001f1ff]{2}")
 _VIRAMA = 9  # the combining class of a sign that joins two consonants
 
 
-def _joins(before: str, char: str) -> bool:
+def _same_grapheme(before: str, char: str) -> bool:
     """Whether the two are parts of what a reader sees as one character. If in doubt, they are."""
     if before.isascii() and char.isascii():
         return before + char == "\r\n"
@@ -31,20 +31,20 @@ def _joins(before: str, char: str) -> bool:
     )
 
 
-class Words:
-    """A word takes the spaces after it. The last one is `held` until what follows shows that it is whole."""
+class WordSplitter:
+    """A word includes the spaces after it. The last word is `pending` until more text shows that it has ended."""
 
     def __init__(self) -> None:
-        self.held = ""
-        self._last_character = 0  # where it starts in `held`
+        self.pending = ""
+        self._last_grapheme = 0  # where it starts in `pending`
 
     def add(self, text: str) -> list[str]:
-        words, start, first_new = [], 0, max(1, len(self.held))
-        text, last = self.held + text, self._last_character
+        words, start, first_new = [], 0, max(1, len(self.pending))
+        text, last = self.pending + text, self._last_grapheme
         for position in range(first_new, len(text)):
             before, char = text[position - 1], text[position]
-            is_too_long = position - start >= LONGEST_WORD
-            if _joins(before, char) and not (is_too_long and last == start):
+            is_too_long = position - start >= _MAX_WORD_LENGTH
+            if _same_grapheme(before, char) and not (is_too_long and last == start):
                 continue
             if is_too_long or (
                 not char.isspace() and (text[last].isspace() or _UNSPACED.match(char) or _UNSPACED.match(text[last]))
@@ -52,17 +52,17 @@ class Words:
                 words.append(text[start:position])
                 start = position
             last = position
-        self.held, self._last_character = text[start:], last - start
-        if self.held[-1:].isspace() and not self.held.endswith("\r"):
+        self.pending, self._last_grapheme = text[start:], last - start
+        if self.pending[-1:].isspace() and not self.pending.endswith("\r"):
             words.append(self.take_all())
         return words
 
     def take_all(self) -> str:
-        held, self.held, self._last_character = self.held, "", 0
-        return held
+        pending, self.pending, self._last_grapheme = self.pending, "", 0
+        return pending
 
-    def take_whole_characters(self) -> str:
-        """All but the last, to which a mark may yet come."""
-        taken, self.held = self.held[: self._last_character], self.held[self._last_character :]
-        self._last_character = 0
+    def take_complete_graphemes(self) -> str:
+        """All but the last grapheme, which a combining mark may still extend."""
+        taken, self.pending = self.pending[: self._last_grapheme], self.pending[self._last_grapheme :]
+        self._last_grapheme = 0
         return taken

@@ -19,11 +19,11 @@ from .._util.errors import PipelineError
 from .._util.log import log_failure
 from .channel import Channel
 from .publisher import Publisher, channel_of
-from .writer import OnTurn, Writer, require_plain
+from .writer import OnTurn, Writer, require_sync_callback
 
 
 class Job:
-    """One pipeline running into one channel. A running job does not hold its Run, which can so be dropped."""
+    """One pipeline running into one channel. It holds no reference to its Run, so a dropped Run is noticed."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Job:
         on_turn: OnTurn = None,
     ) -> None:
         self._plan, self._channel, self._on_turn = plan_of(pipeline), channel, on_turn
-        self._chain = Chain([*self._plan.stages, partial(Writer, channel, place, owns_stream)], _nothing)
+        self._chain = Chain([*self._plan.stages, partial(Writer, channel, place, owns_stream)], _discard)
         self.writer = cast(Writer, self._chain.stages[0])
         self.done = False
         self.stop: Callable[[], None] = self._chain.stop
@@ -43,8 +43,8 @@ class Job:
         self._driver: Driver | None = None
 
     def start(self) -> None:
-        waits = (self.writer.keep_up, self.writer.drain) if self._channel.needs_drain else (None, None)
-        driver = self._driver = driver_for(self._plan, self._chain, self._finish, *waits)
+        drains = (self.writer.keep_up, self.writer.drain) if self._channel.needs_drain else (None, None)
+        driver = self._driver = driver_for(self._plan, self._chain, self._finish, *drains)
         self.stop = driver.stop
         driver.start()
 
@@ -68,7 +68,7 @@ class Job:
             callback()
 
     def abort(self, error: Exception | None = None) -> bool:
-        """Stop, with `error` as the cause. Says whether the pipeline was still running."""
+        """Stop, with `error` as the cause. Return whether the pipeline was still running."""
         was_running = not self._chain.tail.ended
         if was_running:
             self.stop()
@@ -78,7 +78,7 @@ class Job:
     def cancel(self) -> None:
         """Stop on request, and tell the client so."""
         if self.abort():
-            self.writer.conclude(MessageError(CANCELLED, aborted=True))
+            self.writer.send_ending(MessageError(CANCELLED, aborted=True))
 
     def log_failure(self) -> None:
         if self.error is not None:
@@ -97,7 +97,7 @@ class Job:
     def _finish(self) -> None:
         if self._driver and self._driver.cancelled_from_outside:
             with suppress(Exception):  # the sink may be gone too, as the loop shuts down
-                self.writer.conclude(MessageError(CANCELLED, aborted=True))
+                self.writer.send_ending(MessageError(CANCELLED, aborted=True))
         if self._on_turn:
             try:
                 self._on_turn(self.turn)
@@ -108,7 +108,7 @@ class Job:
             callback()
 
 
-def _nothing(item: object) -> None:
+def _discard(item: object) -> None:
     """A writer to a sink passes nothing on."""
 
 
@@ -116,7 +116,7 @@ class Run:
     """A pipeline on its way to a sink. Await it, or call `result()`, for the Turn."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._collected = job, False
+        self._job, self._result_retrieved = job, False
 
     @property
     def done(self) -> bool:
@@ -132,11 +132,11 @@ class Run:
         if not self._job.done:
             if running_loop():
                 raise PipelineError("The run is not over, and waiting here would block the loop. Use `await run`.")
-            over = threading.Event()
-            self._job.when_done(over.set)
-            if not over.wait(timeout):
+            finished = threading.Event()
+            self._job.when_done(finished.set)
+            if not finished.wait(timeout):
                 raise TimeoutError(f"The run did not end within {timeout} s. It goes on until you dispose() it.")
-        self._collected = True
+        self._result_retrieved = True
         if self._job.error is not None:
             raise self._job.error
         return self._job.turn
@@ -148,7 +148,7 @@ class Run:
     def __await__(self) -> Generator[Any, None, Turn]:
         try:
             if not self._job.done:
-                yield  # the run's task goes first, so a source that has all at hand needs no second turn of the loop
+                yield  # let the run's task go first: if its source never waits, that saves a loop iteration
             yield from self._job.wait().__await__()
         except asyncio.CancelledError:
             self._job.stop()
@@ -157,7 +157,7 @@ class Run:
         return self.result()
 
     def __del__(self) -> None:
-        if not self._collected:
+        if not self._result_retrieved:
             self._job.when_done(self._job.log_failure)
 
     def __repr__(self) -> str:
@@ -180,13 +180,13 @@ def to_sink(pub: Publisher, *, on_turn: OnTurn = None) -> Terminal[Run]:
     A synchronous source has finished, or raised, when the expression returns.
     """
     channel = channel_of(pub)
-    require_plain(on_turn)
+    require_sync_callback(on_turn)
     return Terminal(lambda pipeline: _start(Job(pipeline, channel, "to_sink()", on_turn=on_turn)))
 
 
 def to_turn(*, on_turn: OnTurn = None) -> Terminal[Run]:
     """Start the pipeline only for its Turn. It is `to_sink` with no sink, so it checks the same rules."""
-    require_plain(on_turn)
+    require_sync_callback(on_turn)
     return Terminal(lambda pipeline: _start(Job(pipeline, Channel(_NullSink()), "to_turn()", on_turn=on_turn)))
 
 

@@ -13,7 +13,9 @@ from .channel import Channel
 from .publisher import Publisher, channel_of
 
 
-class _Output:
+class _ChannelOutput:
+    """Sends a streamer's blocks to the channel, if there is one, and keeps their text."""
+
     def __init__(self, channel: Channel | None) -> None:
         self._channel, self.text = channel, StringIO()
 
@@ -35,7 +37,7 @@ class _Streamer:
 
     def __init__(self, pub: Publisher | None, start_index: int) -> None:
         self._channel = None if pub is None else channel_of(pub)
-        self._start_index, self._output = start_index, _Output(self._channel)
+        self._start_index, self._output = start_index, _ChannelOutput(self._channel)
         self._numbering = Numbering(self._output, start_index)
 
     @property

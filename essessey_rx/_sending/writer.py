@@ -1,4 +1,4 @@
-"""The last stage: protocol events into a channel, and into the Turn."""
+"""The last stage of a run. It sends each protocol event to the channel, and records it for the Turn."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,26 +29,26 @@ from .._model.kinds import NOTES
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
-from .._rules.misplaced import refuse_content
+from .._rules.misplaced import reject_content
 from .._util.errors import PipelineError, not_open_error, rule_error
 from .channel import Channel, add_event_note
 
 OnTurn = Callable[[Turn], object] | None
 
 
-def require_plain(on_turn: OnTurn) -> None:
+def require_sync_callback(on_turn: OnTurn) -> None:
     if on_turn and iscoroutinefunction(on_turn):
         raise PipelineError("This on_turn is never awaited. Pass a plain function, or await the run for its Turn.")
 
 
 class Writer(Stage):
-    """With `owns_stream`, nobody else writes to the channel, so a failure is told even outside a message."""
+    """With `owns_stream`, nobody else writes to the channel, so an error is sent even outside a message."""
 
-    def __init__(self, channel: Channel, place: str, owns_stream: bool, out: Stage | Tail) -> None:
+    def __init__(self, channel: Channel, operator_name: str, owns_stream: bool, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._channel, self._place, self._owns_stream = channel, place, owns_stream
+        self._channel, self._operator_name, self._owns_stream = channel, operator_name, owns_stream
         self._transcript = Transcript(channel.next_index)
-        self._open: dict[int, Write] = {}  # at most one block, by its index as it reaches us
+        self._text_writers: dict[int, Write] = {}  # for the open block, by its index before renumbering
         channel.forget_failure()
 
     def handle(self, item: Any) -> None:
@@ -56,14 +56,14 @@ class Writer(Stage):
         if kind is ContentBlockStart:
             self._open_block(item)
         elif kind is ContentBlockDelta or kind is ContentBlockStop:
-            if item.index not in self._open:
+            if item.index not in self._text_writers:
                 raise not_open_error(item.index)
             if kind is ContentBlockDelta:
-                self._open[item.index](item.text)
+                self._text_writers[item.index](item.text)
             else:
                 self._close_block(incomplete=item.incomplete)
         elif kind is MessageDelta or kind is MessageError:
-            self._end(item)
+            self._end_message(item)
         elif kind is MessageStart:
             self._transcript.add(item)
             self._channel.send(item)
@@ -79,10 +79,10 @@ class Writer(Stage):
         elif isinstance(item, Finish):
             self._transcript.add(item)
         elif kind is not EndBlock:
-            refuse_content(item, self._place)
+            reject_content(item, self._operator_name)
 
     def text_writer(self, index: int, type: str) -> Write:
-        return self._open.get(index) or super().text_writer(index, type)
+        return self._text_writers.get(index) or super().text_writer(index, type)
 
     def on_input_end(self, error: Exception | None) -> None:
         if error is None and self._transcript.started and not self._transcript.ended:
@@ -90,16 +90,16 @@ class Writer(Stage):
 
     def on_close(self, error: Exception | None) -> None:
         if self._channel.sink_error is None:
-            self.conclude(None if error is None else MessageError())
+            self.send_ending(None if error is None else MessageError())
         elif self._channel.has_listener:  # the other sinks still need an ending
             with suppress(Exception):
-                self.conclude(MessageError())
+                self.send_ending(MessageError())
 
-    def conclude(self, failure: MessageError | None) -> None:
+    def send_ending(self, failure: MessageError | None) -> None:
         transcript = self._transcript
         if not transcript.ended:
             if failure and (transcript.started or self._owns_stream):
-                self._end(failure)
+                self._end_message(failure)
             else:
                 self._close_block()
 
@@ -128,41 +128,41 @@ class Writer(Stage):
     def _open_block(self, start: ContentBlockStart) -> None:
         # Others may have sent blocks on this channel since our last.
         index = self._transcript.next_index = self._channel.next_index
-        ours = start if start.index == index else start_event(start, index)
+        renumbered = start if start.index == index else start_event(start, index)
         self._transcript.check_start(index)
         try:
-            self._channel.send(ours)
+            self._channel.send(renumbered)
         except Exception:
-            if self._channel.sink_error:  # and not a block that the dialect refused: other sinks may have it
-                self._transcript.open_block(ours)
+            if self._channel.sink_error:  # the dialect accepted the block, so other sinks may have it
+                self._transcript.open_block(renumbered)
             raise
-        self._transcript.open_block(ours)
-        send, keep = self._channel.text_writer(index, start.type), self._transcript.text.write
+        self._transcript.open_block(renumbered)
+        send, record = self._channel.text_writer(index, start.type), self._transcript.text.write
 
         def write(text: str) -> None:
             if not self.ended:
                 try:
                     send(text)
-                    keep(text)
+                    record(text)
                 except Exception as error:
                     add_event_note(error, DELTA, index)
                     self.close(error)
 
-        self._open[start.index] = write
+        self._text_writers[start.index] = write
 
     def _close_block(self, *, incomplete: bool = False) -> None:
         if block := self._transcript.open:
-            self._open.clear()
+            self._text_writers.clear()
             self._transcript.close_block(incomplete=incomplete)
             self._channel.send(stop_event(block.index, incomplete))
 
-    def _end(self, ending: MessageDelta | MessageError) -> None:
+    def _end_message(self, ending: MessageDelta | MessageError) -> None:
         try:
             if isinstance(ending, MessageError):
                 self._close_block()
         except Exception:
             if not self._channel.has_listener:
-                raise  # else the stream has failed already, and must not lose its ending to a stop that is refused
+                raise  # otherwise go on: the error event matters more than the block's stop
         self._transcript.add(ending)
         usages = self._transcript.usages
         try:
@@ -170,12 +170,12 @@ class Writer(Stage):
         except Exception:
             if self._channel.sink_error or not (usages and isinstance(ending, MessageError)):
                 raise
-            self._channel.send(ending)  # the counts may be what the dialect refuses
+            self._channel.send(ending)  # retry without the usage, which may be what the dialect rejected
 
     def _stop_message(self, stop: MessageStop) -> None:
         self._transcript.add(stop)
         try:
             self._channel.send(stop)
         except Exception:
-            self._transcript.ended = self._channel.sink_error is not None  # if it was refused, an error is still due
+            self._transcript.ended = self._channel.sink_error is not None  # if the dialect failed, an error is due
             raise

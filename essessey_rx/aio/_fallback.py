@@ -1,4 +1,4 @@
-"""One answer from several sources: the first that works, or the first to speak."""
+"""`fallback()` and `race()`: one response, chosen from several sources."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from functools import partial
@@ -10,7 +10,7 @@ from .._engine.readers import Combination, Reader, Readers
 from .._engine.sources import can_be_read_again
 from .._model.chunks import Chunk, EndBlock, Finish, RichOutput
 from .._model.usage import Tally
-from .._rules.buffer_size import cost_of
+from .._rules.buffer_size import estimate_size
 from .._rules.numbering import is_content
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
 from .._util.log import log_failure
@@ -20,41 +20,43 @@ _MAX_HELD = 64 * MIB
 
 
 class _Candidate:
-    """A source, and what it gave before its first content. Nobody sees that unless it is chosen."""
+    """A source, and its items before its first content. Those are buffered, and sent only if it is chosen."""
 
-    def __init__(self, reader: Reader, max_held: int, owner: str) -> None:
-        self.reader, self._max_held, self._owner = reader, max_held, owner
-        self.opening: list[Any] = []
-        self._cost = self._told = 0
+    def __init__(self, reader: Reader, max_held: int, operator_name: str) -> None:
+        self.reader, self._max_held, self._operator_name = reader, max_held, operator_name
+        self.preamble: list[Any] = []
+        self._buffered_size = self._reported_count = 0
 
     def has_content(self) -> bool:
         while self.reader.ready:
             if is_content(self.reader.ready[0]) and not isinstance(self.reader.ready[0], EndBlock):
                 return True
-            self.opening.append(item := self.reader.take())
-            self._cost += cost_of(item)
-            if self._cost > self._max_held:
-                raise limit_error("What a source gave before any content", "max_held", self._max_held, self._owner)
+            self.preamble.append(item := self.reader.take())
+            self._buffered_size += estimate_size(item)
+            if self._buffered_size > self._max_held:
+                raise limit_error(
+                    "What a source gave before any content", "max_held", self._max_held, self._operator_name
+                )
         return False
 
-    def new_reports(self) -> list[Finish]:
+    def new_usage(self) -> list[Finish]:
         """A provider's usage need not wait for the choice, since its later reports replace it."""
-        unheard, self._told = self.opening[self._told :], len(self.opening)
-        return [Finish(usage=item.usage, response=item.response) for item in unheard if _is_report(item)]
+        unreported, self._reported_count = self.preamble[self._reported_count :], len(self.preamble)
+        return [Finish(usage=item.usage, response=item.response) for item in unreported if _is_provider_usage(item)]
 
-    def bill(self) -> list[Chunk]:
-        """Its usage is billed though it is not chosen. The counts that a client sees leave it out."""
-        self.opening += self.reader.ready
-        by_hand = Tally()
-        for item in self.opening:
-            if isinstance(item, Finish) and not _is_report(item):
-                by_hand.add(item)
-        # Only rich output shows usage, and no source may be chosen to ask for it.
-        marker = [RichOutput()] if any(isinstance(item, RichOutput) for item in self.opening) else []
-        return [*marker, *self.new_reports(), *(Finish(usage=usage, response=object()) for usage in by_hand.usages)]
+    def usage_as_loser(self) -> list[Chunk]:
+        """The provider charges for a source that is not chosen, so it is in `usages`, though not in the counts."""
+        self.preamble += self.reader.ready
+        tally = Tally()
+        for item in self.preamble:
+            if isinstance(item, Finish) and not _is_provider_usage(item):
+                tally.add(item)
+        # Only rich output shows usage. If every source fails, there is no winner to turn it on.
+        marker = [RichOutput()] if any(isinstance(item, RichOutput) for item in self.preamble) else []
+        return [*marker, *self.new_usage(), *(Finish(usage=usage, response=object()) for usage in tally.usages)]
 
 
-def _is_report(item: object) -> bool:
+def _is_provider_usage(item: object) -> bool:
     return isinstance(item, Finish) and item.usage is not None and item.response is not None
 
 
@@ -64,62 +66,64 @@ def _final_error(errors: list[Exception]) -> Exception:
     return errors[-1]
 
 
-def _tries(sources: Iterable[Source], retries: int) -> Iterator[int]:
+def _attempts(sources: Iterable[Source], retries: int) -> Iterator[int]:
     for position, source in enumerate(sources):
         for _ in range(1 + retries * can_be_read_again(source)):
             yield position
 
 
-async def _first_that_works(retries: int, when: _When, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
-    tries, errors = _tries(readers.sources, retries), []
+async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
+    attempts, errors = _attempts(readers.sources, retries), []
     async with readers:
-        reader = readers.open(next(tries))
+        reader = readers.open(next(attempts))
         yield None
         while True:
             candidate = _Candidate(reader, max_held, "fallback()")
             while not (candidate.has_content() or reader.is_spent):
-                for finish in candidate.new_reports():
+                for finish in candidate.new_usage():
                     yield finish
                 await readers.wait()
             if reader.ready or reader.error is None:
                 break
             errors.append(reader.error)
-            for chunk in candidate.bill():
+            for chunk in candidate.usage_as_loser():
                 yield chunk
-            if (position := next(tries, None)) is None or not await _allows(when, reader.error):
+            if (position := next(attempts, None)) is None or not await _should_retry(when, reader.error):
                 raise _final_error(errors)
             log_failure("source failed, so another is tried", reader.error, recovered=True)
             reader = readers.open(position)
         readers.keep_only(reader)
-        for item in candidate.opening:
+        for item in candidate.preamble:
             yield item
         while await readers.has_more(reader):
             yield reader.take()
 
 
-async def _allows(when: _When, error: Exception) -> bool:
-    answer = when is None or when(error)
-    return await answer if isawaitable(answer) else answer
+async def _should_retry(when: _When, error: Exception) -> bool:
+    result = when is None or when(error)
+    return await result if isawaitable(result) else result
 
 
-async def _first_to_speak(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
+async def _race(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
     async with readers:
-        field = [_Candidate(readers.open(position), max_held, "race()") for position in range(len(readers.sources))]
+        candidates = [
+            _Candidate(readers.open(position), max_held, "race()") for position in range(len(readers.sources))
+        ]
         yield None
-        while not (winner := next(filter(_Candidate.has_content, field), None)):
-            if all(each.reader.is_spent for each in field):
-                winner = next((each for each in field if each.reader.error is None), None)
+        while not (winner := next(filter(_Candidate.has_content, candidates), None)):
+            if all(each.reader.is_spent for each in candidates):
+                winner = next((each for each in candidates if each.reader.error is None), None)
                 break
             await readers.wait()
-        errors = [each.reader.error for each in field if each is not winner and each.reader.error is not None]
+        errors = [each.reader.error for each in candidates if each is not winner and each.reader.error is not None]
         readers.keep_only(winner.reader if winner else None)
         for error in errors if winner else errors[:-1]:
             log_failure("source failed in a race", error, recovered=True)
-        for chunk in [chunk for each in field if each is not winner for chunk in each.bill()]:
+        for chunk in [chunk for each in candidates if each is not winner for chunk in each.usage_as_loser()]:
             yield chunk
         if winner is None:
             raise _final_error(errors)
-        for item in winner.opening:
+        for item in winner.preamble:
             yield item
         while await readers.has_more(winner.reader):
             yield winner.reader.take()
@@ -141,7 +145,7 @@ def fallback(*sources: Source, retries: int = 0, when: _When = None, max_held: i
         raise PipelineError(
             "when must be a function of the error, as in when=lambda error: isinstance(error, OSError)."
         )
-    return Pipeline(Combination("fallback", sources, partial(_first_that_works, retries, when, max_held)))
+    return Pipeline(Combination("fallback", sources, partial(_fallback, retries, when, max_held)))
 
 
 def race(*sources: Source, max_held: int = _MAX_HELD) -> Pipeline[Chunk]:
@@ -152,4 +156,4 @@ def race(*sources: Source, max_held: int = _MAX_HELD) -> Pipeline[Chunk]:
     -       a    b    |
     """
     require_positive(max_held=max_held)
-    return Pipeline(Combination("race", sources, partial(_first_to_speak, max_held)))
+    return Pipeline(Combination("race", sources, partial(_race, max_held)))

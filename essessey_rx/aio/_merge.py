@@ -1,4 +1,4 @@
-"""Several sources, read at once, as one message."""
+"""`merge_chunks()`: several sources, read concurrently, as one message."""
 
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
@@ -25,7 +25,7 @@ from .._model.chunks import (
     ToolResult,
 )
 from .._model.usage import Tally, TallyGroup
-from .._rules.buffer_size import cost_of
+from .._rules.buffer_size import estimate_size
 from .._rules.numbering import is_content
 from .._util.errors import MIB, require_positive
 
@@ -36,29 +36,29 @@ _ID_FIELDS: dict[type, str] = {
 }
 
 
-class _Speaker:
-    """A source, and what it has said that waits for its turn."""
+class _Input:
+    """One source, and its items that are buffered until it is at the head of the queue."""
 
     def __init__(self, reader: Reader, tally: Tally) -> None:
         self.reader, self.tally = reader, tally
-        self.waiting: deque[Any] = deque()
-        self.cost = 0
-        self.token = object()
+        self.buffer: deque[Any] = deque()
+        self.buffered_size = 0
+        self.response_key = object()
         self.is_queued = False
-        self.ids: dict[str, str] = {}  # of its calls, as it gave them and as they went out
+        self.ids: dict[str, str] = {}  # its call ids, mapped to those that were sent
 
-    def hold(self, item: Any) -> None:
-        self.waiting.append(item)
-        self.cost += cost_of(item)
+    def push(self, item: Any) -> None:
+        self.buffer.append(item)
+        self.buffered_size += estimate_size(item)
 
-    def release(self) -> Any:
-        item = self.waiting.popleft()
-        self.cost -= cost_of(item)
+    def pop(self) -> Any:
+        item = self.buffer.popleft()
+        self.buffered_size -= estimate_size(item)
         return item
 
 
-class _Message:
-    """What the speakers share: the ids of calls, the counts and the stop reason."""
+class _MergedMessage:
+    """What the sources share: call ids, token counts and the stop reason."""
 
     def __init__(self) -> None:
         self.tallies = TallyGroup()
@@ -66,104 +66,106 @@ class _Message:
         self._last_reason: str | None = None
         self._cut_off_reason: str | None = None
 
-    def hear(self, speaker: _Speaker, item: Any) -> Iterator[Any]:
-        """Hold the item for its speaker's turn, and give the part of it that waits for nothing."""
+    def receive(self, source: _Input, item: Any) -> Iterator[Any]:
+        """Buffer the item. Usage and the application's notes need not wait, so they are yielded at once."""
         if isinstance(item, Finish):
-            yield from self._usage(speaker, item)
+            yield from self._report_usage(source, item)
             if item.stop_reason:
-                speaker.hold(Finish(item.stop_reason, response=item.response))
+                source.push(Finish(item.stop_reason, response=item.response))
         elif isinstance(item, DataPart | MessageMetadata | RichOutput):
             yield item
         else:
-            speaker.hold(item)
+            source.push(item)
 
-    def say(self, speaker: _Speaker) -> Any:
-        item = speaker.release()
+    def next_item(self, source: _Input) -> Any:
+        item = source.pop()
         if isinstance(item, Finish):
             self._last_reason = item.stop_reason
             if item.stop_reason in CUT_OFF_REASONS:
                 self._cut_off_reason = item.stop_reason
         elif isinstance(item, ToolCallDelta) and item.response is None:
-            item = replace(item, response=speaker.token)
+            item = replace(item, response=source.response_key)
         field = _ID_FIELDS.get(type(item))
         if field and (id := getattr(item, field)) and isinstance(id, str):
             item = replace(
-                item, **{field: self._own_id(speaker, id, is_call=isinstance(item, ToolCall | ToolCallDelta))}
+                item, **{field: self._unique_id(source, id, is_call=isinstance(item, ToolCall | ToolCallDelta))}
             )
         return item
 
-    def unheard_usage(self, speaker: _Speaker) -> Iterator[Finish]:
-        for item in speaker.reader.ready:
+    def unread_usage(self, source: _Input) -> Iterator[Finish]:
+        for item in source.reader.ready:
             if isinstance(item, Finish):
-                yield from self._usage(speaker, item)
+                yield from self._report_usage(source, item)
 
     def ending(self) -> Iterator[Finish]:
         """If any source was cut off, the message is: it may hold half a call."""
         if self._cut_off_reason and self._last_reason not in CUT_OFF_REASONS:
             yield Finish(self._cut_off_reason)
 
-    def _own_id(self, speaker: _Speaker, id: str, *, is_call: bool) -> str:
-        """Models count their calls alike, and one's result must not answer another's call."""
-        if is_call and id not in speaker.ids:
+    def _unique_id(self, source: _Input, id: str, *, is_call: bool) -> str:
+        """Two models may use the same id, and one's result must not answer the other's call."""
+        if is_call and id not in source.ids:
             renamed = (f"{id}_{number}" for number in count(2))
-            speaker.ids[id] = next(each for each in renamed if each not in self._ids) if id in self._ids else id
-            self._ids.add(speaker.ids[id])
-        return speaker.ids.get(id, id)
+            source.ids[id] = next(each for each in renamed if each not in self._ids) if id in self._ids else id
+            self._ids.add(source.ids[id])
+        return source.ids.get(id, id)
 
-    def _usage(self, speaker: _Speaker, finish: Finish) -> Iterator[Finish]:
-        if (position := speaker.tally.add(finish)) is not None:
-            yield self.tallies.report(speaker.tally.usages[position], (speaker.token, position))
+    def _report_usage(self, source: _Input, finish: Finish) -> Iterator[Finish]:
+        if (position := source.tally.add(finish)) is not None:
+            yield self.tallies.report(source.tally.usages[position], (source.response_key, position))
 
 
-async def _merged(max_concurrency: int | None, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
-    message, positions = _Message(), deque(range(len(readers.sources)))
-    reading: list[_Speaker] = []
-    turns: deque[_Speaker] = deque()  # in the order that they first spoke; the first is live
+async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
+    # Not aiostream's merge, which pulls each item in a new task, and so breaks a source's timeouts and context.
+    message, unopened = _MergedMessage(), deque(range(len(readers.sources)))
+    reading: list[_Input] = []
+    queue: deque[_Input] = deque()  # in the order of their first content; only the head is being sent
 
     def open_more() -> None:
-        while positions and len(reading) < (max_concurrency or len(readers.sources)):
-            reading.append(_Speaker(readers.open(positions.popleft()), message.tallies.new_tally()))
+        while unopened and len(reading) < (max_concurrency or len(readers.sources)):
+            reading.append(_Input(readers.open(unopened.popleft()), message.tallies.new_tally()))
 
     async with readers:
         open_more()
         yield None
-        has_content = owes_end = False
-        while reading or turns:
+        has_content = needs_end_block = False
+        while reading or queue:
             is_idle, failure = True, None
-            for speaker in reading.copy():
-                reader = speaker.reader
-                for _ in range(len(reader.ready)):  # not what comes meanwhile, or one source could starve the rest
-                    if speaker.cost >= (1 if turns and speaker is turns[0] else max_held):
+            for source in reading.copy():
+                reader = source.reader
+                for _ in range(len(reader.ready)):  # not those that arrive meanwhile, which could starve the rest
+                    is_head = bool(queue) and source is queue[0]
+                    if source.buffered_size >= (1 if is_head else max_held):
                         break
                     is_idle = False
-                    for chunk in message.hear(speaker, item := reader.take()):
+                    for chunk in message.receive(source, item := reader.take()):
                         yield chunk
-                    if not speaker.is_queued and (is_content(item) or speaker.cost >= max_held):
-                        speaker.is_queued = True
-                        turns.append(speaker)
-                if reader.error is not None and (reader.is_spent or (turns and speaker is not turns[0])):
+                    if not source.is_queued and (is_content(item) or source.buffered_size >= max_held):
+                        source.is_queued = True
+                        queue.append(source)
+                if reader.error is not None and (reader.is_spent or (queue and source is not queue[0])):
                     failure = failure or reader.error
                 elif reader.is_spent:
                     is_idle = False
-                    reading.remove(speaker)
-                    if not speaker.is_queued:
-                        turns.append(speaker)
+                    reading.remove(source)
+                    if not source.is_queued:
+                        queue.append(source)
             if failure is None:
                 open_more()
-            while turns and turns[0].waiting:
-                is_idle, item = False, message.say(turns[0])
-                if owes_end and not isinstance(item, Finish):
-                    owes_end = has_content = False
+            while queue and queue[0].buffer:
+                is_idle, item = False, message.next_item(queue[0])
+                if needs_end_block and not isinstance(item, Finish):
+                    needs_end_block = has_content = False
                     yield EndBlock()
                 has_content = has_content or is_content(item)
                 yield item
             if failure is not None:
-                for finish in [finish for speaker in reading for finish in message.unheard_usage(speaker)]:
+                for finish in [finish for source in reading for finish in message.unread_usage(source)]:
                     yield finish
                 raise failure
-            if turns and turns[0] not in reading:
-                turns.popleft()
-                owes_end = has_content
+            if queue and queue[0] not in reading:
+                queue.popleft()
+                needs_end_block = has_content
             elif is_idle:
                 await readers.wait()
         for finish in message.ending():
@@ -180,4 +182,4 @@ def merge_chunks(*sources: Source, max_concurrency: int | None = None, max_held:
     A source that has `max_held` waiting is not read until its turn. If one fails, the message does.
     """
     require_positive(max_concurrency=max_concurrency, max_held=max_held)
-    return Pipeline(Combination("merge_chunks", sources, partial(_merged, max_concurrency, max_held)))
+    return Pipeline(Combination("merge_chunks", sources, partial(_merge, max_concurrency, max_held)))

@@ -1,4 +1,4 @@
-"""One answer of the model in the agent loop: passed on as chunks, and kept as a Turn."""
+"""One response of the model in `tool_rounds()`, which is both forwarded as chunks and recorded as a Turn."""
 
 import sys
 from dataclasses import dataclass, replace
@@ -25,77 +25,79 @@ from .._util.errors import PipelineError
 
 
 @dataclass(slots=True)
-class _Aside:
+class _ProviderExecuted:
+    """Hides a chunk from ToolStage, so that it passes unchanged."""
+
     chunk: ToolCall | ToolResult
 
 
 class _CallJoiner(ToolStage):
-    """Makes blocks of the calls that are ours to answer, so that each has its id before the client sees it."""
+    """Makes blocks of the calls that we must answer, so that each has its id before the client sees it."""
 
     def handle(self, item: Any) -> None:
-        is_the_providers = isinstance(item, ToolCall | ToolResult) and item.provider_executed
-        super().handle(_Aside(item) if is_the_providers else item)
+        is_provider_executed = isinstance(item, ToolCall | ToolResult) and item.provider_executed
+        super().handle(_ProviderExecuted(item) if is_provider_executed else item)
 
 
 join_calls: Operator[Any] = Operator(Step("tool_call", partial(_CallJoiner, Limits())))
-# The user's own file_block() has the say on a file's size.
+# The user's own file_block() enforces the size limit.
 _BLOCKS = thinking_block() | text_block() | tool_call() | file_block(max_file=sys.maxsize) | custom_block()
-_RECORDING = plan_of(from_chunks([]) | _BLOCKS).stages
+_BLOCK_STAGES = plan_of(from_chunks([]) | _BLOCKS).stages
 
 
-class Answer:
-    """Takes what `join_calls` gives. `tallies` has the counts of all rounds so far."""
+class ResponseRecorder:
+    """Takes the output of `join_calls`. `tallies` has the counts of all rounds so far."""
 
     def __init__(self, tallies: TallyGroup, ids: UniqueIds) -> None:
         self._tallies, self._tally, self._ids = tallies, tallies.new_tally(), ids
-        self.shown_ids: dict[str, str] = {}  # a call's id for the client, which must differ from all earlier ones
-        self._token = token_hex(8)
-        self._usage_by_hand: TokenUsage | None = None
+        self.client_ids: dict[str, str] = {}  # by the model's id, which an earlier round may have used
+        self._response_id = token_hex(8)
+        self._usage_from_counts: TokenUsage | None = None
         self._transcript = Transcript()
-        self._chain = Chain(_RECORDING, self._keep)
+        self._chain = Chain(_BLOCK_STAGES, self._add_to_transcript)
 
-    def chunk_for(self, item: Any) -> Any:
-        """None if there is nothing to pass on."""
+    def record(self, item: Any) -> Any:
+        """Return the chunk to forward, if there is one."""
         if isinstance(item, MessageEvent) or (isinstance(item, ContentBlockStart) and item.type != TOOL_USE.name):
             raise PipelineError(
                 "ask() must give the model's chunks alone. Put blocks() and message() after the rounds."
             )
         if isinstance(item, ContentBlockStart):
-            self._record(ToolCallDelta(item.index, "", item.id, item.name))
-            self.shown_ids[item.id] = self._ids.take(item.id)
-            return ToolCallDelta((self, item.index), "", self.shown_ids[item.id], item.name)
+            self._push(ToolCallDelta(item.index, "", item.id, item.name))
+            self.client_ids[item.id] = self._ids.take(item.id)
+            return ToolCallDelta((self, item.index), "", self.client_ids[item.id], item.name)
         if isinstance(item, ContentBlockDelta):
-            self._record(ToolCallDelta(item.index, item.text))
+            self._push(ToolCallDelta(item.index, item.text))
             return ToolCallDelta((self, item.index), item.text)
         if isinstance(item, ContentBlockStop):
-            self._record(ToolCallDelta(item.index, incomplete=item.incomplete))
+            self._push(ToolCallDelta(item.index, incomplete=item.incomplete))
             return ToolCallDelta((self, item.index), incomplete=True) if item.incomplete else None
-        self._record(item := item.chunk if isinstance(item, _Aside) else item)
+        self._push(item := item.chunk if isinstance(item, _ProviderExecuted) else item)
         if isinstance(item, Finish):
             return self._with_totals(item)
         if isinstance(item, ProviderData) and isinstance(item.call, str):
-            return replace(item, call=self.shown_ids.get(item.call))
+            return replace(item, call=self.client_ids.get(item.call))
         return item
 
     def turn(self) -> Turn:
         self._chain.end()
-        self._check()
+        self._raise_if_failed()
         return self._transcript.turn()
 
-    def _record(self, chunk: object) -> None:
+    def _push(self, chunk: object) -> None:
         self._chain.push(chunk)
-        self._check()
+        self._raise_if_failed()
 
-    def _check(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self._chain.tail.error:
             raise self._chain.tail.error
 
-    def _keep(self, item: Any) -> None:
+    def _add_to_transcript(self, item: Any) -> None:
         self._transcript.add(checked_note(item) if type(item) in NOTES else item)
 
     def _with_totals(self, finish: Finish) -> Finish:
         usage = finish.usage
         if usage is None:
-            usage = self._usage_by_hand = usage_in(finish, self._usage_by_hand) or self._usage_by_hand
+            usage = self._usage_from_counts = usage_in(finish, self._usage_from_counts) or self._usage_from_counts
         self._tally.add(finish)
-        return self._tallies.report(usage, f"{self._token} {finish.response}")
+        return self._tallies.report(usage, f"{self._response_id} {finish.response}")

@@ -25,38 +25,38 @@ from .._model.usage import TallyGroup
 from .._rules.calls import UniqueIds
 from .._util.errors import PipelineError, require_positive
 from ._approvals import approval_id, open_calls
-from ._response import Answer, join_calls
+from ._response import ResponseRecorder, join_calls
 from ._tool import Tool
 from ._toolbox import Outcome, Toolbox, failed
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
-_PAUSES = ("pause_turn", "compaction")  # the provider has more to say, and wants to be asked again
+_PAUSE_REASONS = ("pause_turn", "compaction")  # the provider needs another request to go on
 
 
-class _Work:
-    """What to do about one round's calls, and what came of it."""
+class _ToolBatch:
+    """One round's tool calls, with their approvals and results."""
 
     def __init__(self) -> None:
-        self.calls: list[ToolCall | Outcome] = []  # to run, or answered without running
-        self.before: list[Approval] = []
-        self.after: list[Approval] = []
+        self.calls: list[ToolCall | Outcome] = []  # an Outcome answers a call that is not run
+        self.approval_responses: list[Approval] = []
+        self.approval_requests: list[Approval] = []
         self.waits_for_client = False
         self.results: list[ToolResult] = []
 
     async def chunks(self, toolbox: Toolbox) -> AsyncGenerator[Any, None]:
-        for answer in self.before:
-            yield answer
+        for approval in self.approval_responses:
+            yield approval
         async with aclosing(toolbox.run_all(self.calls)) as items:
             async for item in items:
                 if isinstance(item, Outcome):
                     self.results.append(item.for_model)
                 yield item.blank_repeats if isinstance(item, Outcome) else item
-        for request in self.after:
+        for request in self.approval_requests:
             yield request
 
 
 @dataclass(slots=True)
-class _Rounds:
+class _AgentLoop:
     ask: _Ask
     toolbox: Toolbox
     max_rounds: int
@@ -69,64 +69,64 @@ class _Rounds:
         ids = UniqueIds(call.id for turn in history if isinstance(turn, Turn) for call in turn.tool_calls)
         if self.resume:
             yield RichOutput()  # the conversation lives in the client
-            work = self._work_left(history[-1] if history else None)
-            async with aclosing(work.chunks(self.toolbox)) as chunks:
+            batch = self._resumed_batch(history[-1] if history else None)
+            async with aclosing(batch.chunks(self.toolbox)) as chunks:
                 async for chunk in chunks:
                     yield chunk
-            if work.waits_for_client:
+            if batch.waits_for_client:
                 yield Finish("tool_use")
                 return
-            rounds += [round_of(Turn(), work.results)] if work.results else []
+            rounds += [round_of(Turn(), batch.results)] if batch.results else []
         for _ in range(self.max_rounds):
-            answer = Answer(tallies, ids)
+            response = ResponseRecorder(tallies, ids)
             async with aclosing(aiter(join_calls(partial(self.ask, rounds.copy())))) as items:
                 async for item in items:
-                    if (chunk := answer.chunk_for(item)) is not None:
+                    if (chunk := response.record(item)) is not None:
                         yield chunk
-            turn = answer.turn()
+            turn = response.turn()
             calls = turn.tool_calls
-            if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSES):
+            if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSE_REASONS):
                 yield Finish(turn.stop_reason or "end_turn")
                 return
             # Ends the calls now, so that the client need not wait for a result to see the last one close.
             yield Finish("tool_use") if calls else EndBlock()
-            work = await self._work_for([replace(call, id=answer.shown_ids[call.id]) for call in calls])
-            async with aclosing(work.chunks(self.toolbox)) as chunks:
+            batch = await self._batch_for([replace(call, id=response.client_ids[call.id]) for call in calls])
+            async with aclosing(batch.chunks(self.toolbox)) as chunks:
                 async for chunk in chunks:
                     yield chunk
-            if work.waits_for_client:
+            if batch.waits_for_client:
                 return
             rounds.append(
-                round_of(turn, [replace(result, id=call.id) for call, result in zip(calls, work.results, strict=True)])
+                round_of(turn, [replace(result, id=call.id) for call, result in zip(calls, batch.results, strict=True)])
             )
         yield Finish("max_rounds")
 
-    async def _work_for(self, calls: list[ToolCall]) -> _Work:
-        work = _Work()
+    async def _batch_for(self, calls: list[ToolCall]) -> _ToolBatch:
+        batch = _ToolBatch()
         for call in calls:
-            verdict = await self.toolbox.needs_approval(call)
-            if verdict is True:
-                work.after.append(Approval(approval_id(_required(self.secret), call), call.id))
+            needs_approval = await self.toolbox.needs_approval(call)
+            if needs_approval is True:
+                batch.approval_requests.append(Approval(approval_id(_require_secret(self.secret), call), call.id))
             elif not self.toolbox.is_the_clients(call):
-                work.calls.append(verdict or call)
-        work.waits_for_client = len(work.calls) < len(calls)
-        return work
+                batch.calls.append(needs_approval or call)
+        batch.waits_for_client = len(batch.calls) < len(calls)
+        return batch
 
-    def _work_left(self, last: object) -> _Work:
-        """Of a posted turn's calls, only one with a genuine approval is run, and none is ever given a new request."""
-        work = _Work()
+    def _resumed_batch(self, last: object) -> _ToolBatch:
+        """A posted turn is untrusted: a call runs only with a signed approval, and never gets a new request."""
+        batch = _ToolBatch()
         for call, approval in open_calls(last, self.secret) if isinstance(last, Turn) else ():
             if self.toolbox.is_the_clients(call) or (approval and approval.approved is None):
-                work.waits_for_client = True
+                batch.waits_for_client = True
             elif approval is None:
-                work.calls.append(failed(call, NOT_RUN))
+                batch.calls.append(failed(call, NOT_RUN))
             else:
-                work.before.append(replace(approval, call_id=call.id))
-                work.calls.append(call if approval.approved else failed(call, denial_text(approval.reason)))
-        return work
+                batch.approval_responses.append(replace(approval, call_id=call.id))
+                batch.calls.append(call if approval.approved else failed(call, denial_text(approval.reason)))
+        return batch
 
 
-def _required(secret: bytes | None) -> bytes:
+def _require_secret(secret: bytes | None) -> bytes:
     if not secret:
         raise PipelineError(
             "A client could forge an approval. Pass tool_rounds() a secret that all your workers share."
@@ -154,10 +154,8 @@ def tool_rounds(
     require_positive(max_rounds=max_rounds, max_concurrency=max_concurrency, timeout=timeout)
     if not isinstance(resume, Chat | None) or not isinstance(secret, str | bytes | None):
         raise PipelineError("resume must be what read_chat() gave, and secret a str or bytes.")
-    toolbox, key = (
-        Toolbox(tools, timeout, max_concurrency, on_error),
-        secret.encode() if isinstance(secret, str) else secret,
-    )
+    toolbox = Toolbox(tools, timeout, max_concurrency, on_error)
+    key = secret.encode() if isinstance(secret, str) else secret
     if toolbox.asks_approval:
-        _required(key)
-    return as_pipeline(_Rounds(ask, toolbox, max_rounds, resume, key))
+        _require_secret(key)
+    return as_pipeline(_AgentLoop(ask, toolbox, max_rounds, resume, key))
