@@ -294,7 +294,7 @@ def test_event_source_resumes_a_cut_connection_and_stops_when_the_stream_is_over
     async def cutting_once(scope, receive, send):
         async def send_or_cut(message):
             if len(requests) == 1 and b'"20 "' in message.get("body", b""):
-                await send(message | {"body": message["body"][:-30]})
+                await send(message | {"body": message["body"].partition(b'"20 "')[0]})
                 raise ConnectionResetError  # in mid-frame, so uvicorn drops the connection
             await send(message)
 
@@ -310,4 +310,6 @@ def test_event_source_resumes_a_cut_connection_and_stops_when_the_stream_is_over
             setTimeout(resolve, 60000);
         })""")
     assert text == "".join(words)
-    assert [cursor and cursor.split("-")[1] for cursor in requests] == [None, "23", "106"]
+    first, resumed, last = (cursor and int(cursor.split("-")[1]) for cursor in requests)
+    assert (first, last) == (None, 106)
+    assert 0 < resumed <= 23  # a busy browser may drop frames that it had not read when the connection broke
