@@ -47,9 +47,7 @@ ODD = [None, True, 0, 1, -1, 2**70, 1.5, float("inf"), [], {}, [None], [[]], {"t
 
 def check(data, pipeline, rich=False):
     dialect = data.PickValueInList(["essessey", "anthropic", "vercel", "ag-ui", "openai-chat"])
-    turn, events = send(pipeline | rx.blocks() | rx.message(), dialect)
-    if not isinstance(turn.exception, rx.EssesseyError | None):
-        raise turn.exception
+    turn, events = send(pipeline | rx.blocks() | rx.message(), dialect, may_raise=rx.EssesseyError)
     for event in events:
         assert event.data == b"[DONE]" or json.loads(event.data.decode())
     if dialect in ("essessey", "anthropic"):

@@ -19,14 +19,21 @@ TURN = [
 ]
 
 
-def send(pipeline, dialect="essessey"):
-    """Run a synchronous pipeline, and give its Turn and its events, whether or not it fails."""
-    sink, turns = MemorySink(), []
+def send(pipeline, dialect="essessey", *, raises=None, may_raise=()):
+    """Run a synchronous pipeline, and give its Turn and its events.
+
+    The run must end well, unless the caller names the error that it `raises`, or one that it `may_raise`.
+    """
+    sink, turns, raised = MemorySink(), [], None
+    expected = raises or may_raise
     try:
         pipeline | to_sink(Publisher(sink, dialect=dialect), on_turn=turns.append)
-    except Exception as error:
-        assert turns[0].exception is error
-    return turns[0], sink.events
+    except expected as error:
+        raised = error
+    [turn] = turns
+    assert turn.exception is raised
+    assert raised or not raises, f"the run did not raise {raises}"
+    return turn, sink.events
 
 
 def payloads(events):

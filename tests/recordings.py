@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from essessey_rx import ProviderError
 from essessey_rx._cli.commands import FORMATS
 
 from .helpers import ROOT
@@ -32,6 +33,10 @@ class Recording:
     @property
     def expected(self):
         return json.loads(self.path.with_suffix(".expected.json").read_bytes())
+
+    @property
+    def raises(self):
+        return ProviderError if "error" in self.expected else None
 
     @property
     def sse(self):

@@ -115,6 +115,7 @@ class Proxy:
 def serving(app):
     """Runs an ASGI app under uvicorn, on a thread, and gives its URL."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an ACK
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2, lifespan="off"))
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()

@@ -32,7 +32,7 @@ from tests.helpers import GatedSink, SdkStream, send, stream, types
 )
 def test_a_bad_item_names_its_cause_and_leaves_a_valid_stream(item, operator, error, says):
     source = (each for each in ["\n", item, ""])
-    turn, events = send(source | operator | message())
+    turn, events = send(source | operator | message(), raises=error)
     with pytest.raises(error, match=says):
         raise turn.exception
     assert (reassemble(events).text, types(events)[-1], source.gi_frame) == ("\n", "error", None)

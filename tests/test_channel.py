@@ -75,7 +75,9 @@ def test_a_block_that_the_dialect_refuses_still_leaves_one_ending(hook, error, w
         return getattr(VercelDialect, hook)(self, current)
 
     turn, events = send(
-        ["Hi", CustomBlock("chart", "1"), "more"] | blocks() | wrapped, type("Picky", (VercelDialect,), {hook: refuse})
+        ["Hi", CustomBlock("chart", "1"), "more"] | blocks() | wrapped,
+        type("Picky", (VercelDialect,), {hook: refuse}),
+        raises=error,
     )
     assert (type(turn.exception), turn.text, types(events).count("error")) == (error, "Hi", 1)
     assert types(events)[-2:] == ["error", "[DONE]"]

@@ -114,7 +114,7 @@ def test_the_log_has_a_line_for_each_event_and_no_content(logs):
     assert logs[5] == {"event": "event sent", "event_type": "content_block_start", "index": 1, "block_type": "text"}
     assert logs[6] == {"event": "event sent", "event_type": "content_block_delta", "index": 1, "delta_len": 7}
     assert (logs[-2]["stop_reason"], logs[-2]["output_tokens"]) == ("end_turn", 5)
-    send(failing(source, ValueError("SECRET")) | blocks() | message(on_error=str))
+    send(failing(source, ValueError("SECRET")) | blocks() | message(on_error=str), raises=ValueError)
     Publisher(MemorySink()).publish("note", {"text": "SECRET"})
     assert "SECRET" not in repr(logs)
 

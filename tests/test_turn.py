@@ -49,7 +49,7 @@ def all_of(turn):
 def turn_of(recording, rich=False):
     names = {"openai-chat": "openai_chat", "openai-responses": "openai_responses", "anthropic": "anthropic_messages"}
     operator = getattr(essessey_rx, names.get(recording.format, recording.format))(rich=rich)
-    return send(recording.sse | decode_sse() | operator | blocks() | message())
+    return send(recording.sse | decode_sse() | operator | blocks() | message(), raises=recording.raises)
 
 
 def test_a_turn_that_was_stored_in_format_1_opens_whole():
@@ -269,8 +269,9 @@ async def test_stop_keeps_the_counts(how, after):
 
 def test_a_failure_keeps_the_model_and_the_counts():
     item = {"model": "gpt", "choices": [{"delta": {"content": "Hi"}}]}
-    assert send(failing([item], OSError()) | openai_chat() | blocks() | message(model="asked"))[0].model == "gpt"
-    turn = send(failing([Finish(None, 2, 3)], OSError()) | blocks() | message(model="asked"))[0]
+    turn = send(failing([item], OSError()) | openai_chat() | blocks() | message(model="asked"), raises=OSError)[0]
+    assert turn.model == "gpt"
+    turn = send(failing([Finish(None, 2, 3)], OSError()) | blocks() | message(model="asked"), raises=OSError)[0]
     assert (turn.model, turn.usages) == ("asked", [TokenUsage(3, 2)])
 
 

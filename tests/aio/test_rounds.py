@@ -111,7 +111,8 @@ async def test_a_result_that_is_no_string_is_sent_as_json():
 async def test_nothing_runs_from_a_round_that_was_cut_off_or_failed(ending):
     ran = []
     run, _ = start([stream([ToolCall("a", "f"), ToolCallDelta(1, "", "b", "f"), ending])], {"f": lambda: ran.append(1)})
-    await asyncio.gather(run, return_exceptions=True)
+    [outcome] = await asyncio.gather(run, return_exceptions=True)
+    assert outcome is ending if isinstance(ending, OSError) else outcome == run.turn
     assert (ran, contents(run.turn)) == ([], [("tool_use", "{}"), ("tool_use", "")])
     assert run.turn.stop_reason == getattr(ending, "stop_reason", None)
 

@@ -19,8 +19,8 @@ class Redactor:
         return self.held.replace("secret", "***")
 
 
-def turn_of(source):
-    return send(source | blocks() | message())[0]
+def turn_of(source, **failure):
+    return send(source | blocks() | message(), **failure)[0]
 
 
 def answered(turn, content="18 C"):

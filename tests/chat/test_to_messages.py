@@ -78,7 +78,8 @@ def test_an_answer_that_is_stopped_at_any_point(ask, answer, format):
         whole = turns_of(answer, rich)
         for number, items in enumerate(answer.responses):
             for kept in range(len(items)):
-                history = [HI, *map(answered, whole[:number]), turn_of(answer.source(number, rich, kept)), HI]
+                stopped = turn_of(answer.source(number, rich, kept), may_raise=ProviderError)
+                history = [HI, *map(answered, whole[:number]), stopped, HI]
                 if (messages := to_messages(history, format)) not in asked:
                     asked.append(messages)
                     ask(format, messages)
@@ -98,8 +99,10 @@ def any_history(random):
     for _ in range(random.randint(1, 5)):
         answer, rich = random.choice([*NAMED.values()]), random.random() < 0.7
         for number, items in [*enumerate(answer.responses)][random.random() < 0.1 :] * random.choice([1, 1, 1, 2]):
-            source = answer.source(number, rich, random.choice([None, None, random.randrange(len(items))]))
-            turn = turn_of(source | rewrite(Redactor) if random.random() < 0.3 else source)
+            kept = random.choice([None, None, random.randrange(len(items))])
+            source = answer.source(number, rich, kept)
+            source = source | rewrite(Redactor) if random.random() < 0.3 else source
+            turn = turn_of(source, may_raise=() if kept is None else ProviderError)
             history.append(answered(turn) if random.random() < 0.7 else turn)
         history += random.choice([[], [odd_turn(random)], [User(" ")], [HI], [User(random.choice(FILES[:-9])[0])]])
     return [*history, random.choice([HI, User()])]
@@ -116,7 +119,7 @@ def test_any_history_is_allowed_as_it_is_and_after_a_reload(ask, seed):
 
 @each_in_any_format
 def test_a_recording_of_any_format_is_allowed_even_if_it_failed(ask, recording):
-    turn = turn_of(recording.sse | decode_sse() | OPERATORS[recording.format](rich=True))
+    turn = turn_of(recording.sse | decode_sse() | OPERATORS[recording.format](rich=True), raises=recording.raises)
     assert bool(turn.error) == ("error" in recording.expected)
     for format in FORMATS:
         ask(format, to_messages(history_of([turn]), format))

@@ -15,8 +15,8 @@ SHORT = [
 ]
 
 
-def sent(dialect, chunks):
-    return send(chunks | blocks() | message("m", "t"), dialect)[1]
+def sent(dialect, chunks, raises=None):
+    return send(chunks | blocks() | message("m", "t"), dialect, raises=raises)[1]
 
 
 def test_anthropic():
@@ -53,7 +53,11 @@ def test_vercel_never_offers_a_cut_off_call_to_run(arguments):
         "finish",
         "[DONE]",
     ]
-    assert types(sent("vercel", failing([call], OSError())))[-3:] == ["tool-input-error", "error", "[DONE]"]
+    assert types(sent("vercel", failing([call], OSError()), raises=OSError))[-3:] == [
+        "tool-input-error",
+        "error",
+        "[DONE]",
+    ]
 
 
 def test_vercel_offers_none_of_several_calls_cut_off_before_their_arguments():
@@ -85,7 +89,7 @@ def test_ag_ui():
         "runId": "m",
         "result": {"stopReason": "max_tokens"},
     }
-    assert types(sent("ag-ui", failing(["a"], OSError())))[-2:] == ["TEXT_MESSAGE_END", "RUN_ERROR"]
+    assert types(sent("ag-ui", failing(["a"], OSError()), raises=OSError))[-2:] == ["TEXT_MESSAGE_END", "RUN_ERROR"]
 
 
 @pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])

@@ -90,7 +90,7 @@ def case_of(seed):
 
 def events_of(case, dialect):
     if case.ending == "failure":
-        return send(failing(case.chunks, OSError()) | blocks() | message("m", rich=True), dialect)[1]
+        return send(failing(case.chunks, OSError()) | blocks() | message("m", rich=True), dialect, raises=OSError)[1]
     if case.ending != "stop":
         return send([*case.chunks, Finish(case.ending)] | blocks() | message("m", rich=True), dialect)[1]
     source, sink = Subject(), MemorySink()

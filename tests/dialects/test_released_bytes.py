@@ -13,7 +13,9 @@ DIGESTS = ROOT / "tests" / "stored" / "recording-digests.json"
 
 def digest(recording):
     chunks = recording.sse | decode_sse() | recording.operator | blocks() | message("m")
-    events = [send(chunks, dialect)[1] for dialect in ("essessey", "anthropic", "vercel", "ag-ui")]
+    events = [
+        send(chunks, dialect, raises=recording.raises)[1] for dialect in ("essessey", "anthropic", "vercel", "ag-ui")
+    ]
     return sha256(re.sub("call_[0-9a-f]{24}", "made up", repr(events)).encode()).hexdigest()[:16]
 
 

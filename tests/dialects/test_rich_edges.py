@@ -14,23 +14,23 @@ CALL = ToolCall("a", "f", {"n": 1})
 ERRORS = ("error", "RUN_ERROR")
 
 
-def sent(dialect, chunks):
-    return send(chunks | blocks() | message("m", rich=True), dialect)
+def sent(dialect, chunks, raises=None):
+    return send(chunks | blocks() | message("m", rich=True), dialect, raises=raises)
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "openai-chat"])
 @pytest.mark.parametrize(
-    "make",
+    ("make", "error"),
     [
-        lambda: [ToolCallDelta(0, '{"n":1}', "a", "f"), ToolCallDelta(0, incomplete=True)],
-        lambda: [CALL, Approval("may", "a")],
-        lambda: [CALL, Finish("cancelled")],
-        lambda: failing([CALL], OSError()),
+        (lambda: [ToolCallDelta(0, '{"n":1}', "a", "f"), ToolCallDelta(0, incomplete=True)], None),
+        (lambda: [CALL, Approval("may", "a")], None),
+        (lambda: [CALL, Finish("cancelled")], None),
+        (lambda: failing([CALL], OSError()), OSError),
     ],
     ids=["called off", "to approve", "stopped", "failed"],
 )
-def test_a_call_that_is_not_the_clients_to_run_is_only_an_extra(dialect, make):
-    events = sent(dialect, make())[1]
+def test_a_call_that_is_not_the_clients_to_run_is_only_an_extra(dialect, make, error):
+    events = sent(dialect, make(), raises=error)[1]
     assert not [event for event in events if b'"content_block"' in event.data or b'"tool_calls"' in event.data]
     assert [p["block"]["id"] for each in payloads(events) if "block" in (p := each.get("essessey", each))] == ["a"]
 
@@ -64,9 +64,8 @@ def test_anthropics_own_data_goes_only_to_the_block_that_it_is_for():
     ids=["a count", "counts to add", "a call's data", "a text's data"],
 )
 def test_a_value_that_is_not_json_still_leaves_one_ending(dialect, chunks):
-    turn, events = sent(dialect, chunks)
+    _, events = sent(dialect, chunks, raises=PipelineError)
     names = [name for name in types(events) if name != "[DONE]"]
-    assert isinstance(turn.exception, PipelineError)
     assert [name in ERRORS for name in names] == [False] * (len(names) - 1) + [True]
     assert names.count("text-start") == names.count("text-end")
 
@@ -77,7 +76,7 @@ def test_vercel_leaves_the_applications_metadata_as_it_is():
 
 
 def test_a_damaged_data_url_is_refused_so_that_the_turn_can_be_stored():
-    turn, _ = sent("essessey", [Attachment("image/png", url="data:image/png;base64,!")])
+    turn, _ = sent("essessey", [Attachment("image/png", url="data:image/png;base64,!")], raises=PipelineError)
     assert "damaged data URL" in str(turn.exception)
     assert Turn.from_dict(turn.to_dict()) == turn
 

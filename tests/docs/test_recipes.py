@@ -158,7 +158,7 @@ def test_a_malformed_call_stays_text(text):
 
 
 def test_a_call_that_a_failure_cut_off_is_not_made():
-    turn, _ = send(failing([CALL[:-3]], OSError()) | rewrite(recipes.ToolTags) | blocks() | message())
+    turn, _ = send(failing([CALL[:-3]], OSError()) | rewrite(recipes.ToolTags) | blocks() | message(), raises=OSError)
     assert turn.error and not turn.tool_calls
 
 

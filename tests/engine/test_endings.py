@@ -318,7 +318,8 @@ SOURCES = {
 @cache
 def last_frames(dialect):
     """The frames that only an ending has, taken from a whole stream and a failed one."""
-    return {mark(send(source | message(), dialect)[1]) for source in ([], failing([], OSError()))}
+    whole, failed = send([] | message(), dialect), send(failing([], OSError()) | message(), dialect, raises=OSError)
+    return {mark(events) for _, events in (whole, failed)}
 
 
 def endings(events, dialect):

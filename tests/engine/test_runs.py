@@ -140,14 +140,12 @@ async def test_a_failed_source_ends_in_a_generic_error_and_keeps_what_arrived():
 
 @pytest.mark.parametrize(("on_error", "text"), [(str, "why"), (lambda _: 1 / 0, "The response"), (id, "The response")])
 def test_on_error_words_the_error_and_cannot_lose_it(on_error, text):
-    turn, _ = send(failing(["a"], OSError("why")) | blocks() | message(on_error=on_error))
+    turn, _ = send(failing(["a"], OSError("why")) | blocks() | message(on_error=on_error), raises=OSError)
     assert turn.error.startswith(text)
-    assert isinstance(turn.exception, OSError)
 
 
 def test_a_failure_after_message_still_ends_the_stream():
-    turn, events = send(["a"] | blocks() | message() | ops.take(4))
-    assert isinstance(turn.exception, ProtocolError)
+    _, events = send(["a"] | blocks() | message() | ops.take(4), raises=ProtocolError)
     assert types(events)[-2:] == ["content_block_stop", "error"]
 
 
@@ -278,7 +276,8 @@ def test_retry_and_catch_work_on_a_pipeline():
 
 
 def test_retrying_a_spent_generator_is_an_error_and_not_a_shorter_answer():
-    assert "read already" in str(send(from_chunks(failing(["a"], OSError())) | ops.retry(3) | blocks())[0].exception)
+    turn, _ = send(from_chunks(failing(["a"], OSError())) | ops.retry(3) | blocks(), raises=PipelineError)
+    assert "read already" in str(turn.exception)
     tries = iter([failing([], OSError()), ["b"]])
     assert send(rx.defer(lambda _: from_chunks(next(tries))).retry(2) | blocks())[0].text == "b"
 

@@ -35,7 +35,7 @@ def tags_in(html):
 def test_model_text_stays_text_in_every_display():
     sink = MemorySink()
     run = HOSTILE | blocks() | message() | to_sink(Publisher(sink))
-    failed, _ = send(failing(HOSTILE, OSError(MARKUP)) | blocks() | message(on_error=str))
+    failed, _ = send(failing(HOSTILE, OSError(MARKUP)) | blocks() | message(on_error=str), raises=OSError)
     picture = diagram(failing(HOSTILE, OSError(MARKUP)) | blocks() | message(on_error=str))
     for thing in run, run.turn, failed, sink, picture:
         assert "alert(1)" in (html := thing._repr_html_())

@@ -14,7 +14,7 @@ from essessey_rx.aio import merge_chunks, tool_rounds
 from essessey_rx.notebook import diagram, recording
 from essessey_rx.testing import assert_marbles, cold
 from tests.helpers import TURN, SdkStream, failing, send, stream
-from tests.providers.test_recordings import open_stream
+from tests.providers.test_recordings import open_stream, sdk_error
 from tests.recordings import each_recording
 
 FORMAT_1 = Path(__file__).with_name("recording-format-1.jsonl")
@@ -156,10 +156,12 @@ def test_an_sdks_objects_and_their_chunks_give_the_same_turn_from_a_file(recordi
     def source():
         return open_stream(recording, False) | recording.operator if as_chunks else open_stream(recording, False)
 
-    def turn_of(items):
-        return send((from_chunks(items) if as_chunks else items | recording.operator) | blocks() | message("m"))[0]
+    def turn_of(items, error):
+        chunks = from_chunks(items) if as_chunks else items | recording.operator
+        return send(chunks | blocks() | message("m"), raises=error)[0]
 
-    direct, again = turn_of(source()), turn_of(saved_and_loaded(source(), tmp_path))
+    direct = turn_of(source(), sdk_error(recording))
+    again = turn_of(saved_and_loaded(source(), tmp_path), recording.raises and EssesseyError)
     assert [(block.type, block.name, block.text) for block in again.blocks] == [
         (block.type, block.name, block.text) for block in direct.blocks
     ]

@@ -191,12 +191,9 @@ BAD = [
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize(("chunk", "says"), BAD, ids=range(len(BAD)))
 def test_a_bad_chunk_is_a_clear_error_and_the_stream_ends_validly(chunk, says, dialect):
-    turn, events = send(["Hi", chunk, "more"] | blocks() | message(), dialect)
-    assert (isinstance(turn.exception, PipelineError | LimitError), says in str(turn.exception), turn.text) == (
-        True,
-        True,
-        "Hi",
-    )
+    error = LimitError if says.startswith("max_") else PipelineError
+    turn, events = send(["Hi", chunk, "more"] | blocks() | message(), dialect, raises=error)
+    assert (says in str(turn.exception), turn.text) == (True, "Hi")
     assert [name for name in types(events) if name != "[DONE]"][-1] in ("error", "RUN_ERROR")
     assert dialect not in ("essessey", "anthropic") or reassemble(events) == turn
 
@@ -205,7 +202,7 @@ def test_a_bad_chunk_is_a_clear_error_and_the_stream_ends_validly(chunk, says, d
     ("chunk", "operator"), [(Attachment("a/b"), "file_block"), (CustomBlock("a", "b"), "custom_block")]
 )
 def test_a_chunk_that_no_operator_took_names_its_operator(chunk, operator):
-    assert f"Add {operator}()" in str(send([chunk] | text_block() | message())[0].exception)
+    assert f"Add {operator}()" in str(send([chunk] | text_block() | message(), raises=PipelineError)[0].exception)
 
 
 def test_no_note_reaches_the_log(logs):
@@ -236,11 +233,11 @@ def test_endless_notes_and_calls_meet_a_limit():
     def endless(make):
         yield from map(make, range(sys.maxsize))
 
-    turn, _ = send(endless(lambda n: ProviderData("k", n)) | blocks() | message(max_notes=10_000))
+    turn, _ = send(endless(lambda n: ProviderData("k", n)) | blocks() | message(max_notes=10_000), raises=LimitError)
     assert ("max_notes=10000" in str(turn.exception), len(turn.parts) < 40) == (True, True)
-    turn, _ = send(endless(lambda _: ProviderData("k", "x" * 2**20)) | blocks())
+    turn, _ = send(endless(lambda _: ProviderData("k", "x" * 2**20)) | blocks(), raises=LimitError)
     assert "max_notes=134217728" in str(turn.exception)
-    turn, _ = send(endless(lambda n: ToolCall(str(n), "f")) | tool_call(max_calls=50) | message())
+    turn, _ = send(endless(lambda n: ToolCall(str(n), "f")) | tool_call(max_calls=50) | message(), raises=LimitError)
     assert ("max_calls=50" in str(turn.exception), len(turn.blocks)) == (True, 50)
     replaced = [DataPart("d", "x" * 100, "same")] * 1000
     assert send(replaced | message(max_notes=1000))[0].parts == replaced[:1]

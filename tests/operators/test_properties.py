@@ -96,9 +96,10 @@ def test_text_and_failures_anywhere_obey_the_rules_and_lose_nothing(order):
         for _ in range(4):
             chunks.insert(random.randint(0, len(chunks)), random.choice([Text, Thinking])("Z"))
         chunks = chunks[: random.randint(0, len(chunks))]
-        turn, events = send(failing(chunks, OSError()) | order[0]() | order[1]() | order[2]() | message())
+        turn, events = send(
+            failing(chunks, OSError()) | order[0]() | order[1]() | order[2]() | message(), raises=OSError
+        )
         assert_rules(events)
-        assert isinstance(turn.exception, OSError)
         assert (turn.text.count("Z"), turn.thinking.count("Z")) == (
             chunks.count(Text("Z")),
             chunks.count(Thinking("Z")),

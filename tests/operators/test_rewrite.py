@@ -188,7 +188,7 @@ def giving(result):
     ],
 )
 def test_misuse_names_the_fix_and_ends_the_message(operator, says):
-    turn, events = send(["a"] | operator | blocks() | message())
+    turn, events = send(["a"] | operator | blocks() | message(), raises=PipelineError)
     with pytest.raises(PipelineError, match=says):
         raise turn.exception
     assert types(events)[-1] == "error"

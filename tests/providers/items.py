@@ -6,8 +6,8 @@ from essessey_rx import *
 from tests.helpers import contents, send
 
 
-def turn_of(items, operator=None):
-    return send((items | operator if operator else items) | blocks() | message())[0]
+def turn_of(items, operator=None, **failure):
+    return send((items | operator if operator else items) | blocks() | message(), **failure)[0]
 
 
 def chat(delta=None, reason=None, **more):
@@ -38,16 +38,19 @@ def framed(items):
 
 def said(items, operator):
     """The blocks of a turn that ends well."""
-    turn = turn_of(items, operator)
-    assert turn.exception is None
-    return contents(turn)
+    return contents(turn_of(items, operator))
 
 
-def fails_with(items, operator):
-    """The text of the ProviderError that a turn ends in."""
-    turn = turn_of(items, operator)
-    assert isinstance(turn.exception, ProviderError), turn
-    return str(turn.exception)
+def fails_with(items, operator, error=ProviderError):
+    """The text of the error that a turn ends in."""
+    return str(turn_of(items, operator, raises=error).exception)
+
+
+def stop_reason_of(items, operator):
+    """None if the provider's reason is a failure."""
+    turn = turn_of(items, operator, may_raise=ProviderError)
+    assert (turn.stop_reason is None) == (turn.exception is not None)
+    return turn.stop_reason
 
 
 async def turn_of_async(items, operator):

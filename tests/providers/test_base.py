@@ -62,7 +62,7 @@ def test_large_integers_reach_the_client(operator, items):
     ],
 )
 def test_a_broken_stream_fails_with_its_cause_and_keeps_what_arrived(operator, items, says):
-    turn = turn_of(items, operator)
+    turn = turn_of(items, operator, raises=ProviderError)
     assert (turn.text, turn.stop_reason) == ("Hi", None)
     with pytest.raises(ProviderError, match=says):
         raise turn.exception
@@ -89,7 +89,8 @@ def test_a_broken_stream_fails_with_its_cause_and_keeps_what_arrived(operator, i
     ],
 )
 def test_no_provider_makes_up_arguments_for_a_call_that_was_cut_off(operator, items):
-    assert contents(turn_of(items, operator)) == [("tool_use", "")]
+    error = ProviderError if "MALFORMED" in str(items) else None
+    assert contents(turn_of(items, operator, raises=error)) == [("tool_use", "")]
 
 
 X = '{"x":1}'

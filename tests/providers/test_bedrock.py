@@ -11,7 +11,7 @@ from essessey_rx._cli import main
 from essessey_rx.chat import User, to_messages
 from tests.helpers import contents, cut
 from tests.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
-from tests.providers.items import fails_with, turn_of, turn_of_async
+from tests.providers.items import fails_with, stop_reason_of, turn_of, turn_of_async
 from tests.providers.local import aws_frame
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_of, needs_recordings
 
@@ -63,11 +63,11 @@ async def test_through_boto3_and_aiobotocore(local, recording, rich):
 
 async def test_an_exception_event_fails_the_turn_with_its_cause(local):
     body = HI + aws_frame({"message": "Slow down"}, message_type="exception", exception_type="throttlingException")
-    raw = turn_of(body, bedrock_converse())
+    raw = turn_of(body, bedrock_converse(), raises=ProviderError)
     assert (raw.text, raw.exception.status, raw.exception.code) == ("Hi", 429, "throttlingException")
     assert "Slow down" in str(raw.exception)
     local.gives(body, FRAMES).gives(body, FRAMES)
-    turn = turn_of(local.boto3().converse_stream(modelId="m")["stream"], bedrock_converse())
+    turn = turn_of(local.boto3().converse_stream(modelId="m")["stream"], bedrock_converse(), raises=EventStreamError)
     assert (turn.text, type(turn.exception)) == ("Hi", EventStreamError)
     async with local.aiobotocore() as client:
         with pytest.raises(EventStreamError, match="Slow down"):
@@ -77,7 +77,7 @@ async def test_an_exception_event_fails_the_turn_with_its_cause(local):
 
 def test_the_response_around_the_stream_is_named(local):
     response = local.gives(HI, FRAMES).boto3().converse_stream(modelId="m")
-    assert "response['stream']" in str(turn_of(response, bedrock_converse()).exception)
+    assert "response['stream']" in fails_with(response, bedrock_converse(), PipelineError)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_the_response_around_the_stream_is_named(local):
     [(HI[:-1], "cut in the middle"), (HI.replace(b"Hi", b"Ho"), "damaged"), (b'{"messageStart": {}}', "decode_sse")],
 )
 def test_frames_that_are_cut_or_damaged_are_refused(body, says):
-    turn = turn_of([HI, body], bedrock_converse())
+    turn = turn_of([HI, body], bedrock_converse(), raises=ProtocolError)
     assert (turn.text, type(turn.exception)) == ("Hi", ProtocolError)
     assert says in str(turn.exception)
 
@@ -98,7 +98,7 @@ def test_every_stop_reason_of_the_service_is_known(local):
         "tool_use": "end_turn",  # as there was no call
     }
     reasons = local.boto3().meta.service_model.shape_for("StopReason").enum
-    assert {reason: turn_of([stop(reason)], bedrock_converse()).stop_reason for reason in reasons} == ours
+    assert {reason: stop_reason_of([stop(reason)], bedrock_converse()) for reason in reasons} == ours
 
 
 def test_cached_input_is_counted():

@@ -27,9 +27,11 @@ def check(turn, expected):
 @each_case
 def test_whole_and_cut_anywhere(name, expected):
     [body] = [path.read_bytes() for path in CASES.glob(f"{name}.*")]
+    error = (ProviderError, ProtocolError) if expected["ending"] == "error" else None
     for pieces in [body], cut(body, Random(0), 40):
         chunks = pieces | decode_sse() | FORMATS[expected.get("format", "openai-chat")]()
-        turn, events = send((chunks | think_tags() if expected.get("think_tags") else chunks) | blocks() | message())
+        chunks = chunks | think_tags() if expected.get("think_tags") else chunks
+        turn, events = send(chunks | blocks() | message(), raises=error)
         check(reassemble(events), expected)
         assert expected.get("cause", "") in str(turn.exception)
 

@@ -2,7 +2,7 @@ import pytest
 from google.genai.types import FinishReason
 
 from essessey_rx import *
-from tests.providers.items import fails_with, gem, turn_of
+from tests.providers.items import fails_with, gem, stop_reason_of, turn_of
 
 
 def test_gemini_builds_arguments_from_paths():
@@ -22,7 +22,7 @@ def test_gemini_builds_arguments_from_paths():
         == '{"stops":[{"name":"Paris","it\'s \\"x\\"":2},null],"a.b":false}'
     )
     pieces.append({"jsonPath": "$.stops[999999999]", "numberValue": 1})
-    assert isinstance(turn_of(items, gemini()).exception, ProviderError)
+    turn_of(items, gemini(), raises=ProviderError)
 
 
 GEMINI_FAILURES = (
@@ -33,9 +33,9 @@ GEMINI_FAILURES = (
 
 @pytest.mark.parametrize("reason", FinishReason)
 def test_only_stop_is_a_plain_finish_for_gemini(reason):
-    turn = turn_of([gem({"text": "Hi"}, reason=reason)], gemini())
+    ours = stop_reason_of([gem({"text": "Hi"}, reason=reason)], gemini())
     usual = {"STOP": "end_turn", "MAX_TOKENS": "max_tokens", "CONTINUATION": "max_tokens"}
-    assert turn.stop_reason == (None if reason.value in GEMINI_FAILURES.split() else usual.get(reason.value, "refusal"))
+    assert ours == (None if reason.value in GEMINI_FAILURES.split() else usual.get(reason.value, "refusal"))
 
 
 def test_a_stream_with_no_first_candidate_names_the_cause():

@@ -9,7 +9,7 @@ from essessey_rx import *
 from essessey_rx.chat import User, to_messages
 from tests.helpers import contents
 from tests.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
-from tests.providers.items import fails_with, framed, said, turn_of, turn_of_async
+from tests.providers.items import fails_with, framed, said, stop_reason_of, turn_of, turn_of_async
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_of, needs_recordings
 
 each_recording = each_of(MORE_RECORDINGS, "gemini-interactions")
@@ -63,7 +63,7 @@ def test_rich_gives_the_search_and_its_citations():
 
 def test_every_status_of_the_sdk_is_known():
     statuses = typing.get_args(typing.get_args(interactions.Interaction.model_fields["status"].annotation)[0])
-    assert {status: turn_of([end(status)], gemini_interactions()).stop_reason for status in statuses} == {
+    assert {status: stop_reason_of([end(status)], gemini_interactions()) for status in statuses} == {
         **dict.fromkeys(["completed", "requires_action", "idle"], "end_turn"),
         **dict.fromkeys(["incomplete", "budget_exceeded", "requires_continuation"], "max_tokens"),
         **dict.fromkeys(["in_progress", "queued", "failed", "cancelled"]),

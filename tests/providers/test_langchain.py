@@ -2,6 +2,7 @@ import asyncio
 
 import httpx2
 import pytest
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage, message_to_dict
 from langchain_core.tools import tool
@@ -11,7 +12,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from essessey_rx import *
 from tests.helpers import contents
-from tests.providers.items import LANGCHAIN_RUN, chat, fails_with, framed, said, turn_of, turn_of_async
+from tests.providers.items import LANGCHAIN_RUN, chat, fails_with, framed, said, stop_reason_of, turn_of, turn_of_async
 from tests.recordings import RECORDINGS, each_of
 
 OPENAI = [each for each in RECORDINGS if "/openai-" in each.name and "error" not in each.expected]
@@ -118,12 +119,13 @@ def in_graph(id, content, **more):
 def test_a_message_that_never_finishes_fails_the_turn_and_what_waits_is_limited():
     items = [in_graph("1", "Hel"), in_graph("2", "Hello", chunk_position="last")]
     assert "never finished" in fails_with(items, langchain_messages())
-    assert "max_held" in str(turn_of([*items, *items[1:] * 9], langchain_messages(max_held=5000)).exception)
+    assert "max_held" in fails_with([*items, *items[1:] * 9], langchain_messages(max_held=5000), LimitError)
 
 
 def test_a_dropped_connection_does_not_look_whole(local):
     local.gives(answer({"content": "Hel"})[:1])
-    turn = turn_of(model_at(local, require_finish_signal=True).stream("hi"), langchain_messages())
+    source = model_at(local, require_finish_signal=True).stream("hi")
+    turn = turn_of(source, langchain_messages(), raises=IncompleteStreamError)
     assert (turn.text, turn.stop_reason) == ("Hel", None)
 
 
@@ -140,7 +142,7 @@ def test_a_dropped_connection_does_not_look_whole(local):
     ],
 )
 def test_each_integrations_stop_reason(about, reason):
-    assert turn_of([AIMessageChunk("a", response_metadata=about)], langchain_messages()).stop_reason == reason
+    assert stop_reason_of([AIMessageChunk("a", response_metadata=about)], langchain_messages()) == reason
 
 
 def test_whole_messages_are_read_as_objects_and_as_dicts():

@@ -7,7 +7,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx._formats._base import provider_stage as base
-from tests.providers.items import anth, chat, framed, said, turn_of
+from tests.providers.items import anth, chat, fails_with, framed, said, turn_of
 
 TEXTS = ["a", "m", ",", ":", '"', "\\", "\n", "é", "🚀", "\ud83d", "\ude80", "", '"},"x":{"', "content", " }", "\u2028"]
 
@@ -50,7 +50,7 @@ def test_more_than_a_string_in_the_texts_place_is_parsed(odd, blocks):
 
 def test_alike_frames_still_show_a_steady_id_and_a_late_model():
     usual, other = chat({"content": "a"}, id="1"), chat({"role": "assistant", "content": "a"}, id="2")
-    turn = turn_of(framed(map(compact, [usual] * 4 + [other])) | decode_sse(), openai_chat())
+    turn = turn_of(framed(map(compact, [usual] * 4 + [other])) | decode_sse(), openai_chat(), raises=ProviderError)
     assert "second message" in str(turn.exception)
     items = [chat({"role": "assistant"}), chat({"content": "a"}, model="m"), chat({}, "stop")]
     assert turn_of(items, openai_chat()).usage.model == "m"
@@ -71,15 +71,15 @@ def test_a_frame_that_does_more_than_add_text_is_always_parsed(items):
 def test_an_error_event_that_looks_like_text_is_an_error():
     [usual] = framed([compact(chat({"content": "a"}))])
     for reads in [usual, usual, b"event: error\n" + usual], [usual, usual, b"event: error\n", usual]:
-        turn = turn_of([*reads, b"data: [DONE]\n\n"] | decode_sse(), openai_chat())
+        turn = turn_of([*reads, b"data: [DONE]\n\n"] | decode_sse(), openai_chat(), raises=ProviderError)
         assert (turn.text, type(turn.exception)) == ("aa", ProviderError)
 
 
 def test_the_limits_hold_for_frames_that_are_not_parsed():
     frames = framed(compact(chat({"content": text})) for text in ("a", "a", "a" * 999))
-    assert "max_event" in str(turn_of(frames | decode_sse(max_event=500), openai_chat()).exception)
+    assert "max_event" in fails_with(frames | decode_sse(max_event=500), openai_chat(), LimitError)
     thoughts = framed(map(compact, anth({"type": "thinking"}, *[{"thinking": "a" * 99}] * 99)))
-    assert "max_held" in str(turn_of(thoughts | decode_sse(), anthropic_messages(max_held=5000)).exception)
+    assert "max_held" in fails_with(thoughts | decode_sse(), anthropic_messages(max_held=5000), LimitError)
 
 
 @pytest.mark.parametrize(

@@ -56,9 +56,9 @@ def test_a_whole_response_and_generate_are_read(local):
 def test_a_broken_body_never_looks_whole():
     assert "out of memory" in fails_with([HI, b'{"error":"out of memory"}', END], ollama_chat())
     assert "cut short" in fails_with([HI], ollama_chat())
-    assert "cut in the middle" in str(turn_of([HI, END[:-9]], ollama_chat()).exception)
-    assert "text outside" in str(turn_of([HI, b"oops\n", END], ollama_chat()).exception)
-    assert "max_held" in str(turn_of([b'{"a":"', b"x" * 99], ollama_chat(max_held=50)).exception)
+    assert "cut in the middle" in fails_with([HI, END[:-9]], ollama_chat(), ProtocolError)
+    assert "text outside" in fails_with([HI, b"oops\n", END], ollama_chat(), ProtocolError)
+    assert "max_held" in fails_with([b'{"a":"', b"x" * 99], ollama_chat(max_held=50), LimitError)
 
 
 def test_an_image_is_a_file_only_when_rich():

@@ -30,7 +30,7 @@ def test_all_are_there():
 @each_in_any_format
 def test_raw_bytes_add_up_whole_and_cut_anywhere(recording):
     for pieces in [recording.sse], *(cut(recording.sse, Random(seed), 200) for seed in range(5)):
-        turn, events = send(pieces | decode_sse() | recording.operator | blocks() | message())
+        turn, events = send(pieces | decode_sse() | recording.operator | blocks() | message(), raises=recording.raises)
         recording.check(turn)
         assert turn.output_tokens == (recording.expected["output_tokens"] or 0)
         assert recording.expected.get("error", "") in str(turn.exception)
@@ -50,7 +50,7 @@ def test_convert(recording, named, capsysbinary):
 def test_a_dropped_connection_never_looks_like_a_finish(recording):
     events = list(recording.sse | decode_sse())
     for kept in range(0, len(events), max(1, len(events) // 25)):
-        turn, _ = send(events[:kept] | recording.operator | blocks() | message())
+        turn, _ = send(events[:kept] | recording.operator | blocks() | message(), may_raise=ProviderError)
         assert (
             isinstance(turn.exception, ProviderError)
             or turn.text + turn.thinking == recording.expected["text"] + recording.expected["thinking"]
@@ -61,7 +61,7 @@ def test_a_dropped_connection_never_looks_like_a_finish(recording):
 @each_in_any_format
 def test_the_wrong_format_is_named(recording):
     for other in FORMATS.keys() - {recording.format}:
-        turn, _ = send(recording.sse | decode_sse() | FORMATS[other]() | blocks() | message())
+        turn, _ = send(recording.sse | decode_sse() | FORMATS[other]() | blocks() | message(), raises=ProviderError)
         assert f"--from {recording.format}" in str(turn.exception)
 
 
@@ -75,7 +75,8 @@ def test_frames_that_are_not_parsed_give_what_parsed_ones_do(recording, rich):
     events = list(recording.sse | decode_sse())
     parsed = [json.loads(e.data) if e.data[:1] == b"{" and e.event != "error" else e for e in events]
     a_frame_to_a_read = [frame(event) for event in events] | decode_sse()
-    turns = [turn_of(items, FORMATS[recording.format](rich=rich)) for items in (parsed, events, a_frame_to_a_read)]
+    operator = FORMATS[recording.format](rich=rich)
+    turns = [turn_of(items, operator, raises=recording.raises) for items in (parsed, events, a_frame_to_a_read)]
     assert len({without_made_up_ids(turn) for turn in turns}) == 1
     assert Turn.from_dict(json.loads(json.dumps(turns[0].to_dict()))).parts == turns[0].parts
 
@@ -111,7 +112,9 @@ def test_a_field_of_the_wrong_type_is_a_provider_error_unless_it_is_not_read(rec
     items = one_of_each_shape([json.loads(e.data) for e in recording.sse | decode_sse() if e.data[:1] == b"{"])
 
     def outcome(stream):
-        turn = turn_of([*stream, Event("message", b"[DONE]")], FORMATS[recording.format](rich=True))
+        turn = turn_of(
+            [*stream, Event("message", b"[DONE]")], FORMATS[recording.format](rich=True), may_raise=ProviderError
+        )
         calls = [call.name for call in turn.tool_calls]
         return type(turn.exception), turn.text, turn.thinking, calls, turn.stop_reason
 
@@ -155,9 +158,14 @@ def open_stream(recording, is_async, helper=False):
     return api.stream(**ask) if helper else api.create(**ask, stream=True)
 
 
+def sdk_error(recording):
+    """The SDK raises an error event itself, before we see it."""
+    return openai.APIError if recording.raises else None
+
+
 def check_against_raw(recording, turn):
     recording.check(turn)
-    raw, _ = send(recording.sse | decode_sse() | recording.operator | blocks() | message())
+    raw, _ = send(recording.sse | decode_sse() | recording.operator | blocks() | message(), raises=recording.raises)
     if not turn.error:
         assert [data.kind for data in turn.provider_data] == [data.kind for data in raw.provider_data]
         assert turn.input_tokens == raw.input_tokens
@@ -167,7 +175,8 @@ def check_against_raw(recording, turn):
 
 @each_recording
 def test_through_the_sync_sdk(recording):
-    check_against_raw(recording, send(open_stream(recording, False) | recording.operator | blocks() | message())[0])
+    pipeline = open_stream(recording, False) | recording.operator | blocks() | message()
+    check_against_raw(recording, send(pipeline, raises=sdk_error(recording))[0])
 
 
 @each_recording

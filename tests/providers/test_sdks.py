@@ -51,15 +51,14 @@ def test_the_sdk_still_retries_and_raises_its_own_errors(local):
         create = sdk.chat.completions.with_streaming_response.create
         local.gives_json({}, 500).gives(HI).gives_json({"error": {"message": "bad key"}}, 401)
         assert said(create(**ASK, stream=True) | decode_sse(), openai_chat()) == [("text", "Hi")]
-        refused = turn_of(create(**ASK, stream=True) | decode_sse(), openai_chat())
-    assert isinstance(refused.exception, openai.AuthenticationError)
+        turn_of(create(**ASK, stream=True) | decode_sse(), openai_chat(), raises=openai.AuthenticationError)
 
 
 async def test_an_httpx_response_is_a_source_and_a_bad_status_is_an_error(local):
     local.gives(HI).gives(b"<h1>Slow\ndown</h1>", "text/html", 429)
     with httpx.Client() as http:
         assert said(http.stream("POST", local.url) | decode_sse(), openai_chat()) == [("text", "Hi")]
-        error = turn_of(http.stream("POST", local.url) | decode_sse(), openai_chat()).exception
+        error = turn_of(http.stream("POST", local.url) | decode_sse(), openai_chat(), raises=ProviderError).exception
         assert (error.status, str(error)) == (429, "The provider answered with status 429: <h1>Slow down</h1>")
     local.gives(HI).gives(b"", status=503)
     async with httpx.AsyncClient() as http:

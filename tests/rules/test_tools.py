@@ -39,11 +39,11 @@ def test_fragments_are_joined_however_they_bend_the_format(fragments, calls):
     ],
 )
 def test_fragments_that_make_no_sense_fail_the_turn(fragments):
-    assert isinstance(turn_of(fragments).exception, ProtocolError)
+    turn_of(fragments, raises=ProtocolError)
 
 
 def test_a_second_result_for_a_call_fails_the_turn():
-    turn = turn_of([ToolCall("a", "f")] * 2 + [ToolResult("a", "r")] * 3)
+    turn = turn_of([ToolCall("a", "f")] * 2 + [ToolResult("a", "r")] * 3, raises=ProtocolError)
     assert "second result" in str(turn.exception)
     assert [block.id for block in turn.blocks] == ["a", "a_2", "a", "a_2"]
 
