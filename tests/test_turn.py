@@ -132,6 +132,20 @@ def test_a_turn_is_still_a_dataclass_whose_lists_can_be_changed():
     )
 
 
+@pytest.mark.parametrize(
+    "note",
+    [Citation, lambda value: DataPart("status", value), lambda value: MessageMetadata({"key": value})],
+    ids=["citation", "data", "metadata"],
+)
+def test_turns_that_differ_only_in_a_note_are_not_equal(note):
+    def turn_with(*notes):
+        return send(["Hi", *notes] | blocks() | message())[0]
+
+    assert turn_with(note("a")) == turn_with(note("a"))
+    assert turn_with(note("a")) != turn_with(note("b"))
+    assert turn_with(note("a")) != turn_with()
+
+
 def test_a_field_added_to_a_released_class_shows_only_when_it_is_set():
     assert repr(ToolResult("a", "r")) == "ToolResult(id='a', content='r', is_error=False)"
     assert repr(ToolResult("a", "r", provider_executed=True)).endswith("is_error=False, provider_executed=True)")

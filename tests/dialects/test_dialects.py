@@ -92,6 +92,24 @@ def test_ag_ui():
     assert types(sent("ag-ui", failing(["a"], OSError()), raises=OSError))[-2:] == ["TEXT_MESSAGE_END", "RUN_ERROR"]
 
 
+@pytest.mark.parametrize(
+    ("stop_reason", "finish_reason"),
+    [
+        ("end_turn", "stop"),
+        ("stop_sequence", "stop"),
+        ("refusal", "content_filter"),
+        ("max_tokens", "length"),
+        ("model_context_window_exceeded", "length"),
+        ("server_timeout", "length"),
+        ("max_rounds", "length"),
+        ("pause_turn", "length"),
+    ],
+)
+def test_openai_chat_says_stop_only_for_a_turn_that_is_complete(stop_reason, finish_reason):
+    *_, last, _ = payloads(sent("openai-chat", ["Hi", Finish(stop_reason)]))
+    assert last["choices"][0]["finish_reason"] == finish_reason
+
+
 @pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
 def test_frames_are_data_only(dialect):
     lines = b"".join(TURN | blocks() | message() | encode_sse(dialect)).split(b"\n")

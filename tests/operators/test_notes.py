@@ -239,5 +239,10 @@ def test_endless_notes_and_calls_meet_a_limit():
     assert "max_notes=134217728" in str(turn.exception)
     turn, _ = send(endless(lambda n: ToolCall(str(n), "f")) | tool_call(max_calls=50) | message(), raises=LimitError)
     assert ("max_calls=50" in str(turn.exception), len(turn.blocks)) == (True, 50)
-    replaced = [DataPart("d", "x" * 100, "same")] * 1000
-    assert send(replaced | message(max_notes=1000))[0].parts == replaced[:1]
+
+
+def test_a_data_part_that_is_replaced_no_longer_counts_towards_the_limit():
+    updates = [DataPart("d", f"{n:100}", "same") for n in range(1000)]
+    assert send(updates | message(max_notes=1000))[0].parts == updates[-1:]
+    distinct = [DataPart("d", f"{n:100}", str(n)) for n in range(1000)]
+    send(distinct | message(max_notes=1000), raises=LimitError)

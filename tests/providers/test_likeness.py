@@ -48,6 +48,13 @@ def test_more_than_a_string_in_the_texts_place_is_parsed(odd, blocks):
     assert said(frames | decode_sse(), openai_chat()) == blocks
 
 
+def test_an_escaped_text_is_not_mistaken_for_another_field_with_the_same_value():
+    escaped = compact(chat({"content": "?"}, system_fingerprint="a")).replace(b"?", rb"\u0061")
+    frames = framed([escaped, escaped, escaped.replace(b'"a"', b'"b"'), b"[DONE]"])
+    for reads in frames, b"".join(frames):
+        assert said(reads | decode_sse(), openai_chat()) == [("text", "aaa")]
+
+
 def test_alike_frames_still_show_a_steady_id_and_a_late_model():
     usual, other = chat({"content": "a"}, id="1"), chat({"role": "assistant", "content": "a"}, id="2")
     turn = turn_of(framed(map(compact, [usual] * 4 + [other])) | decode_sse(), openai_chat(), raises=ProviderError)
