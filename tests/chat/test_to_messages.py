@@ -10,7 +10,22 @@ from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import User, read_chat, to_messages
 from tests.recordings import each_in_any_format
 
-from .answers import FALLBACK, MADE, NAMED, PNG, Answer, chat, claude, gpt, says, search, searched, thinking, use
+from .answers import (
+    FAILED,
+    FALLBACK,
+    MADE,
+    NAMED,
+    PNG,
+    Answer,
+    chat,
+    claude,
+    gpt,
+    says,
+    search,
+    searched,
+    thinking,
+    use,
+)
 from .histories import Redactor, answered, history_of, turn_of, turns_of
 from .stand_ins import FORMATS
 
@@ -88,9 +103,11 @@ def test_an_answer_that_is_stopped_at_any_point(ask, answer, format):
 def odd_turn(random):
     ids, names = ["a", "a", "a_2", "functions.f:0", "é" * 200], ["f", "a b", "n" * 300]
     calls = [ToolCall(random.choice(ids), random.choice(names), random.choice(["{}", '{"a":', "[]"])) for _ in "123"]
-    results = [ToolResult(id, random.choice(["", " ", "x", {"a": None}]), random.random() < 0.5) for id in set(ids)]
+    contents = ["", " ", "x", {"a": None}]
+    results = [ToolResult(id, random.choice(contents), random.random() < 0.5) for id in dict.fromkeys(ids)]
     others = ["A ", " ", Thinking("Hm"), Citation(WEB), DataPart("d", 1), CustomBlock("c", "x"), FILES[0][0]]
-    return turn_of(from_chunks(random.sample([*calls, *sorted(results, key=repr), *others], random.randrange(7))))
+    chunks = random.sample([*calls, *results, *others], random.randrange(7))
+    return turn_of(from_chunks(chunks), may_raise=ProtocolError)
 
 
 def any_history(random):
@@ -102,7 +119,7 @@ def any_history(random):
             kept = random.choice([None, None, random.randrange(len(items))])
             source = answer.source(number, rich, kept)
             source = source | rewrite(Redactor) if random.random() < 0.3 else source
-            turn = turn_of(source, may_raise=() if kept is None else ProviderError)
+            turn = turn_of(source, may_raise=ProviderError if kept is not None or answer in FAILED else ())
             history.append(answered(turn) if random.random() < 0.7 else turn)
         history += random.choice([[], [odd_turn(random)], [User(" ")], [HI], [User(random.choice(FILES[:-9])[0])]])
     return [*history, random.choice([HI, User()])]
