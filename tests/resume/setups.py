@@ -43,7 +43,9 @@ class Setup(AsyncExitStack):
     async def in_sync(self):
         async def connected():
             role = await self.replica.ask("ROLE")
-            return role[0] == "slave" and role[2:4] == [self.master.port, "connected"]
+            # The master lists its replica a moment later, and a store asks the master.
+            replicas = (await self.master.ask("ROLE"))[-1]
+            return role[0] == "slave" and role[2:4] == [self.master.port, "connected"] and bool(replicas)
 
         await eventually(connected)
 
