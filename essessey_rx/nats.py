@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from time import monotonic
 
-from ._framing.sse import one_line
+from ._framing.sse import check_single_line
 from ._model.events import UNNAMED, Event
 from ._sending.sinks import MAX_BUFFER, FlushingSink, MessageSink
 from ._util.cancellation import propagate_cancel
@@ -47,7 +47,7 @@ class NatsSink(MessageSink[_Message], FlushingSink):
         self._confirm_task: asyncio.Task[None] | None = None  # kept, since the loop holds tasks only weakly
 
     def _encode(self, event: Event) -> _Message:
-        headers = None if event.id is None else {"Event-Id": one_line("id", event.id)}
+        headers = None if event.id is None else {"Event-Id": check_single_line("id", event.id)}
         # The client counts only the payload. The server counts the header too, and hangs up.
         size = len(event.data) + (0 if event.id is None else _ID_HEADER_SIZE + len(event.id.encode()))
         if size > self._client.max_payload:

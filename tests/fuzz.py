@@ -14,10 +14,9 @@ import atheris
 with atheris.instrument_imports(include=["essessey_rx"]):
     import essessey_rx as rx
     from essessey_rx import chat
-    from essessey_rx._cli.commands import FORMATS
     from essessey_rx._marbles.notation import format_item, parse_row
 
-from .helpers import ROOT, send
+from .helpers import PROVIDER_OPERATORS, ROOT, send
 from .providers.items import LANGCHAIN_RUN
 from .recordings import MORE_RECORDINGS, RECORDINGS
 
@@ -123,7 +122,7 @@ def provider(format):
         items = [json.loads(item) for item in data.PickValueInList(streams)]
         events = [rx.Event("message", json.dumps(item).encode()) for item in damage(data, items, items[:9])]
         rich = data.ConsumeBool()
-        turn = check(data, events | FORMATS[format](rich=rich), rich)
+        turn = check(data, events | PROVIDER_OPERATORS[format](rich=rich), rich)
         for part in turn.provider_data:
             [part.data] = damage(data, [part.data])
         with suppress(rx.EssesseyError):
@@ -192,6 +191,6 @@ def marbles(data):
 if __name__ == "__main__":
     name = sys.argv.pop(1)
     targets = sse, think_tags, tool_fragments, lines, aws_frames, likeness, marbles
-    target = provider(name) if name in FORMATS else {each.__name__: each for each in targets}[name]
+    target = provider(name) if name in PROVIDER_OPERATORS else {each.__name__: each for each in targets}[name]
     atheris.Setup(sys.argv, lambda data: target(atheris.FuzzedDataProvider(data)))
     atheris.Fuzz()

@@ -5,8 +5,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from essessey_rx import MemorySink, Publisher, Thinking, ToolCall, ToolResult, to_sink
+from essessey_rx._formats.table import PROVIDERS
 
 ROOT = Path(__file__).parent.parent
+PROVIDER_OPERATORS = {name: provider.operator for name, provider in PROVIDERS.items()}
 TURN = [
     Thinking("Need the weather."),
     "Checking ",

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from essessey_rx import ProviderError
-from essessey_rx._cli.commands import FORMATS
 
-from .helpers import ROOT
+from .helpers import PROVIDER_OPERATORS, ROOT
 
 STREAMS = ROOT.parent / "shared" / "streams"
 
@@ -28,7 +27,7 @@ class Recording:
 
     @property
     def operator(self):
-        return FORMATS[self.format]()
+        return PROVIDER_OPERATORS[self.format]()
 
     @property
     def expected(self):

@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .._formats.table import DIALECTS
+from .._formats.table import DIALECTS, PROVIDERS
 from .._util.errors import EssesseyError
-from .commands import FORMATS, convert, demo, show
+from .commands import convert, demo, show
 from .terminal import printable
 
 
@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (convert_parser, show_parser):
         command.add_argument("file", nargs="?", default="-", help="SSE or JSON (default: standard input)")
     convert_parser.add_argument(
-        "--from", dest="format", choices=FORMATS, help="default: recognised from the first items"
+        "--from", dest="format", choices=PROVIDERS, help="default: recognised from the first items"
     )
     convert_parser.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
     convert_parser.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")

@@ -25,7 +25,6 @@ from .._util.errors import EssesseyError, ProviderError
 from .input import read_events
 from .terminal import print_turn
 
-FORMATS = {name: provider.operator for name, provider in PROVIDERS.items()}
 _MAX_EVENTS_TO_DETECT = 100
 
 _DEMO_CHUNKS = [
@@ -69,7 +68,7 @@ def show(file: IO[Any]) -> None:
 
 def _read_chunks(events: Iterator[Event], format: str | None, rich: bool) -> Iterator[Any]:
     consumed: list[Event] = []
-    operator = FORMATS[format or _detect_format(events, consumed)](rich=rich)
+    operator = PROVIDERS[format or _detect_format(events, consumed)].operator(rich=rich)
     yield from chain(consumed, events) | operator
 
 
@@ -82,4 +81,4 @@ def _detect_format(events: Iterator[Event], consumed: list[Event]) -> str:
                 return reader.name
             if error := find_error(item):
                 raise error
-    raise ProviderError(f"The input is in none of the formats {', '.join(FORMATS)}. Pass a provider's response.")
+    raise ProviderError(f"The input is in none of the formats {', '.join(PROVIDERS)}. Pass a provider's response.")

@@ -186,7 +186,7 @@ class Pipeline(HasPlan, Observable[T_co]):
         return f"<Pipeline {' | '.join(self._names())}>"
 
     def _repr_html_(self) -> str:
-        return html.chain(self._names())
+        return html.operator_chain(self._names())
 
 
 class _TrackedPipeline(Pipeline[T_co]):

@@ -16,7 +16,7 @@ def is_event_stream(start: bytes | bytearray) -> bool:
     return len(start) >= PRELUDE.size and crc32(start[:8]) == PRELUDE.unpack_from(start)[2]
 
 
-class EventStream:
+class EventStreamParser:
     def __init__(self, limit: int, operator: str) -> None:
         self._limit, self._operator, self._buffer = limit, operator, bytearray()
 

@@ -10,7 +10,7 @@ _TOKENS = re.compile(rb'\\.?|["{}]', re.DOTALL)
 _SEPARATORS = b" \t\r\n\0[,]null" + BOM_UTF8
 
 
-class JsonValues:
+class JsonSplitter:
     def __init__(self, limit: int, setting: str, owner: str) -> None:
         self._limit, self._setting, self._owner = limit, setting, owner
         self._buffer = bytearray()  # the open object so far

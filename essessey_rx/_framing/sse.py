@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from .._model.events import DONE, UNNAMED, Event
 from .._util.errors import MIB, ProtocolError, limit_error
 from .._util.json import loads, parse_object
-from .json_values import JsonValues
+from .json_values import JsonSplitter
 
 MAX_EVENT = 32 * MIB
 _PADDING = b" \t\0" + BOM_UTF8
@@ -14,7 +14,7 @@ _JSON_STARTS = (b"{", b"[", b",", b"]", b"null")
 _LF, _CR = b"\n\r"
 
 
-def one_line(what: str, value: str) -> str:
+def check_single_line(what: str, value: str) -> str:
     if not value.isprintable():
         raise ProtocolError(f"An event's {what} holds a line break or control character. Remove or escape it.")
     return value
@@ -24,7 +24,7 @@ class _FrameFormats(dict[str, bytes]):
     """A `%` format of the frame for each event name. A dict look-up takes half the time of lru_cache."""
 
     def __missing__(self, name: str) -> bytes:
-        field = "" if name in ("", UNNAMED) else f"event: {one_line('name', name)}\n"
+        field = "" if name in ("", UNNAMED) else f"event: {check_single_line('name', name)}\n"
         template = field.encode().replace(b"%", b"%%") + b"data: %b\n\n"
         if len(self) < 256:
             self[name] = template
@@ -34,32 +34,32 @@ class _FrameFormats(dict[str, bytes]):
 _FRAME_FORMATS = _FrameFormats()
 
 
-def frame(event: Event) -> bytes:
+def encode_frame(event: Event) -> bytes:
     data = event.data
     if _LF in data or _CR in data:
         data = b"\ndata: ".join((data + b"\r\n").splitlines())
     if event.id is None:
         return _FRAME_FORMATS[event.event] % data
-    return b"id: %b\n" % one_line("id", event.id).encode() + _FRAME_FORMATS[event.event] % data
+    return b"id: %b\n" % check_single_line("id", event.id).encode() + _FRAME_FORMATS[event.event] % data
 
 
-class Frames:
+class FrameSink:
     """A sink that takes ready-made frames. All our SSE output goes through one."""
 
     def __init__(self, send: Callable[[bytes], object], drain: Callable[[], Awaitable[object]] | None = None) -> None:
         self._send, self.drain = send, drain
 
     def emit(self, event: Event) -> None:
-        self._send(frame(event))
+        self._send(encode_frame(event))
 
 
 def frame_sender(sink: object) -> Callable[[bytes], object] | None:
     """The sink's function for encoded frames. None if it has none, or overrides `emit` and so wants each Event."""
-    takes_frames = isinstance(sink, Frames) and getattr(sink.emit, "__func__", None) is Frames.emit
-    return sink._send if isinstance(sink, Frames) and takes_frames else None
+    takes_frames = isinstance(sink, FrameSink) and getattr(sink.emit, "__func__", None) is FrameSink.emit
+    return sink._send if isinstance(sink, FrameSink) and takes_frames else None
 
 
-class Parser:
+class SSEParser:
     """It also reads what providers send outside the rules: an `error` field, and JSON with no frame around it."""
 
     def __init__(self, max_event: int, send: Callable[[Event], object]) -> None:
@@ -68,7 +68,7 @@ class Parser:
         self._after_cr = False
         self._name, self._data = "", bytearray()
         self._id: str | None = None
-        self._json = JsonValues(max_event, "max_event", "decode_sse()")
+        self._json = JsonSplitter(max_event, "max_event", "decode_sse()")
         self._saw_data = self._saw_json = self._saw_junk = False
         self.is_between_frames = False
 

@@ -20,7 +20,7 @@ _PRE = "white-space:pre-wrap;overflow-wrap:anywhere;text-align:left;"
 _MONO = "font-family:monospace;"
 
 
-def text(value: str, limit: int = _MAX_CHARACTERS) -> str:
+def escape_text(value: str, limit: int = _MAX_CHARACTERS) -> str:
     """Escapes model text for HTML and SVG. If it is too long, a marker replaces its middle."""
     if len(value) > limit:
         value = f"{value[: limit // 2]} [… {len(value) - limit:,} more characters …] {value[-(limit // 2) :]}"
@@ -34,7 +34,7 @@ _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not 
 }
 
 
-def root(body: str) -> str:
+def container(body: str) -> str:
     # The classes stop MathJax from setting "$...$" in model text as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:72em;line-height:1.45">{body}</div>'
 
@@ -57,8 +57,8 @@ def _linkify(words: str, url: str) -> str:
     """`words` as text. The URL among them is a link if it is on the web; a title never is, as it could disguise one."""
     before, found, after = words.partition(url) if is_web_url(url) and len(url) <= 2000 else (words, "", "")
     attributes = 'target="_blank" rel="noopener noreferrer" style="color:inherit;text-decoration:underline"'
-    link = found and f'<a href="{text(url)}" {attributes}>{text(url)}</a>'
-    return text(before, 2000) + link + text(after, 2000)
+    link = found and f'<a href="{escape_text(url)}" {attributes}>{escape_text(url)}</a>'
+    return escape_text(before, 2000) + link + escape_text(after, 2000)
 
 
 def _file(block: Block) -> str:
@@ -67,23 +67,23 @@ def _file(block: Block) -> str:
         return body
     if inline[1]:
         style = "display:block;max-width:100%;max-height:20em"
-        return f'<img src="{block.text}" alt="{text(block.name, 200)}" style="{style}">{body}'
+        return f'<img src="{block.text}" alt="{escape_text(block.name, 200)}" style="{style}">{body}'
     return f'<audio controls style="display:block" src="{block.text}"></audio>{body}'
 
 
 def _note(note: Note) -> str:
     kind = NOTES[type(note)]
     if isinstance(note, ProviderData):  # long, and seldom meant for reading
-        title = _code(f"<b>{kind.name}</b> · {text(str(note.kind), 200)}", f"display:inline;{_SMALL}")
-        return _details(title, _code(text(describe_note(note), 2000), _SMALL + _MONO))
+        title = _code(f"<b>{kind.name}</b> · {escape_text(str(note.kind), 200)}", f"display:inline;{_SMALL}")
+        return _details(title, _code(escape_text(describe_note(note), 2000), _SMALL + _MONO))
     words = _linkify(describe_note(note), note.url if isinstance(note, Citation) else "")
     return _code(f"<b>{kind.name}</b> · {words}", _SMALL)
 
 
 def _card(block: Block, notes: Sequence[Note]) -> str:
     kind = block_kind(block.type)
-    title = _code(f"<b>{block.index}</b> · {text(block_label(block), 200)}", f"display:inline;{_SMALL}")
-    body = _file(block) if kind is FILE else _code(text(describe_block(block)), "" if kind.is_prose else _MONO)
+    title = _code(f"<b>{block.index}</b> · {escape_text(block_label(block), 200)}", f"display:inline;{_SMALL}")
+    body = _file(block) if kind is FILE else _code(escape_text(describe_block(block)), "" if kind.is_prose else _MONO)
     body += "".join(map(_note, notes))
     return _box(RED if block.is_error else kind.colour, _details(title, body) if kind is THINKING else title + body)
 
@@ -131,7 +131,7 @@ def _describe_usage(usage: TokenUsage) -> str:
     return f"{', '.join(known)} tokens" if known else ""
 
 
-def cards(
+def turn_cards(
     parts: Sequence[Block | Note],
     stop_reason: str | None,
     error: str | None,
@@ -145,13 +145,12 @@ def cards(
     if error is not None or stop_reason or usages:
         facts = " · ".join(filter(None, [error, _describe_usage(sum_usage(usages)), *names]))
         state = "error" if error is not None else stop_reason or "so far"
-        body = _code(f"<b>{text(state)}</b>{' · ' * bool(facts)}{text(facts)}")
+        body = _code(f"<b>{escape_text(state)}</b>{' · ' * bool(facts)}{escape_text(facts)}")
         for number, usage in enumerate(usages[:_MAX_ROWS] if len(usages) > 1 else (), 1):
-            body += _code(
-                text(" · ".join(filter(None, [f"response {number}", _describe_usage(usage), usage.model]))), _SMALL
-            )
+            line = " · ".join(filter(None, [f"response {number}", _describe_usage(usage), usage.model]))
+            body += _code(escape_text(line), _SMALL)
         rows.append(_box(GREY if error is None else RED, body))
-    return root("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
+    return container("".join(f'<div style="display:flex;gap:6px">{row}</div>' for row in rows) or "No blocks.")
 
 
 def event_table(events: Sequence[Event]) -> str:
@@ -164,14 +163,16 @@ def event_table(events: Sequence[Event]) -> str:
         else:
             cells = [str(number), events[number].event, events[number].data.decode(errors="replace")]
         styles = ["white-space:nowrap;", "white-space:nowrap;", ""]
-        rows.append("".join(f"<td>{_code(text(c, 400), _MONO + s)}</td>" for c, s in zip(cells, styles, strict=True)))
-    return root(f"<b>{len(events):,} events</b><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
+        rows.append(
+            "".join(f"<td>{_code(escape_text(c, 400), _MONO + s)}</td>" for c, s in zip(cells, styles, strict=True))
+        )
+    return container(f"<b>{len(events):,} events</b><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
 
 
-def chain(names: Sequence[str]) -> str:
+def operator_chain(names: Sequence[str]) -> str:
     style = f"padding:2px 8px;border:1px solid {GREY};border-radius:10px;line-height:2;white-space:nowrap;{_MONO}"
-    return root(" | ".join(f'<span style="{style}">{text(name)}</span>' for name in names))
+    return container(" | ".join(f'<span style="{style}">{escape_text(name)}</span>' for name in names))
 
 
 def captioned(caption: str, body: str) -> str:
-    return f"<div><b>{text(caption)}</b>{body}</div>"
+    return f"<div><b>{escape_text(caption)}</b>{body}</div>"

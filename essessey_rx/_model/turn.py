@@ -141,7 +141,7 @@ class Turn:
         usages = self.usages
         if not usages and self.output_tokens:
             usages = [TokenUsage(self.input_tokens, self.output_tokens)]
-        return html.cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
+        return html.turn_cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
 
 
 def _load_part(node: JsonNode) -> Part:

@@ -8,7 +8,7 @@ from .._engine.pipeline import Operator, Step
 from .._engine.stage import Stage, Tail
 from .._formats._base.dialect import Dialect
 from .._formats.table import get_dialect
-from .._framing.sse import MAX_EVENT, Frames, Parser
+from .._framing.sse import MAX_EVENT, FrameSink, SSEParser
 from .._model.events import Event
 from .._sending.channel import Channel
 from .._sending.writer import OnTurn, Writer, require_sync_callback
@@ -18,7 +18,7 @@ from .._util.errors import PipelineError, require_positive
 class _DecodeStage(Stage):
     def __init__(self, max_event: int, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._parser, self._max_event = Parser(max_event, out.on_next), max_event
+        self._parser, self._max_event = SSEParser(max_event, out.on_next), max_event
         # A provider's stage can read most frames without parsing them.
         self._match_template: Callable[[bytes], bool] | None = getattr(out, "match_frame_template", None)
 
@@ -46,7 +46,7 @@ def _as_bytes(item: object) -> bytes:
 
 class _EncodeStage(Writer):
     def __init__(self, dialect: str | type[Dialect], on_turn: OnTurn, out: Stage | Tail) -> None:
-        super().__init__(Channel(Frames(out.on_next), dialect), "encode_sse()", True, out)
+        super().__init__(Channel(FrameSink(out.on_next), dialect), "encode_sse()", True, out)
         self._on_turn = on_turn
 
     def on_close(self, error: Exception | None) -> None:

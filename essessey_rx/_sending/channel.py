@@ -29,7 +29,7 @@ from .._model.events import (
 from .._model.kinds import NOTES
 from .._util.json import dumps, loads, without_none
 from .._util.log import debug_method
-from .sinks import MultiSink, Sink, drain_of, keep_up_of, require_sink
+from .sinks import MultiSink, Sink, backpressure_of, drain_of, require_sink
 
 Sendable = ContentBlockStart | ContentBlockStop | MessageEvent | Note | RichOutput | Event
 Publish = Callable[[str, object], object]
@@ -54,7 +54,7 @@ class Channel:
         self._dialect = get_dialect(dialect)()
         self._dialect.wire = Wire(partial(self._call_override, publish_override)) if publish_override else self._wire
         self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
-        self._keep_up = keep_up_of(sink)
+        self._wait_for_room = backpressure_of(sink)
         self.needs_drain = self._drain is not None
         self.logger, self._debug = logger, debug_method(logger)
         self.next_index = 0
@@ -65,16 +65,16 @@ class Channel:
         return self._wire.error
 
     @property
-    def has_listener(self) -> bool:
+    def has_working_sink(self) -> bool:
         """False once the only sink has failed."""
         return self._wire.error is None or self._has_many_sinks
 
-    def forget_failure(self) -> None:
+    def clear_sink_error(self) -> None:
         self._wire.error = None
 
-    async def drain(self, *, to_the_end: bool = True) -> None:
+    async def drain(self, *, flush: bool = True) -> None:
         """Wait until the sink has sent everything or, between items, until its buffer has room."""
-        if wait := self._drain if to_the_end else self._keep_up:
+        if wait := self._drain if flush else self._wait_for_room:
             try:
                 await wait()
             except Exception as error:

@@ -43,7 +43,7 @@ class Job:
         self._driver: Driver | None = None
 
     def start(self) -> None:
-        drains = (self.writer.keep_up, self.writer.drain) if self._channel.needs_drain else (None, None)
+        drains = (self.writer.wait_for_room, self.writer.drain) if self._channel.needs_drain else (None, None)
         driver = self._driver = driver_for(self._plan, self._chain, self._finish, *drains)
         self.stop = driver.stop
         driver.start()

@@ -9,7 +9,7 @@ from inspect import iscoroutinefunction
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._engine.loops import Drain
-from .._framing.sse import Frames
+from .._framing.sse import FrameSink
 from .._model import html
 from .._model.events import Event
 from .._util.errors import MIB, PipelineError, limit_error, require_positive
@@ -35,19 +35,19 @@ def drain_of(sink: object) -> Drain | None:
 class FlushingSink:
     """A sink whose `drain` waits for delivery, which is too slow to do for each item.
 
-    Between items a run awaits `keep_up`, which only applies backpressure. It awaits `drain` at the end.
+    Between items a run awaits `wait_for_room`, which only applies backpressure. It awaits `drain` at the end.
     """
 
-    def __init__(self, keep_up: Drain | None) -> None:
-        self._keep_up = keep_up
+    def __init__(self, wait_for_room: Drain | None) -> None:
+        self._wait_for_room = wait_for_room
 
 
-def keep_up_of(sink: object) -> Drain | None:
+def backpressure_of(sink: object) -> Drain | None:
     """What to wait for between items. `drain_of` is for the end."""
     drain = drain_of(sink)
-    # A user's subclass may override `drain` to do more, and then `keep_up` cannot stand in for it.
+    # A user's subclass may override `drain` to do more, and then `wait_for_room` cannot stand in for it.
     drain_is_ours = getattr(drain, "__module__", "").startswith("essessey_rx.")
-    return sink._keep_up if isinstance(sink, FlushingSink) and drain_is_ours else drain
+    return sink._wait_for_room if isinstance(sink, FlushingSink) and drain_is_ours else drain
 
 
 def require_sink(sink: object) -> None:
@@ -74,7 +74,7 @@ class MemorySink:
         return html.event_table(self.events)
 
 
-class SSESink(Frames):
+class SSESink(FrameSink):
     """Writes SSE frames to anything with a binary `write`. It flushes and drains the file, if that can."""
 
     def __init__(self, file: _Writable) -> None:
@@ -107,7 +107,7 @@ class MultiSink(FlushingSink):
             require_sink(sink)
         self._sinks = sinks
         self.drain = _gather_drains(map(drain_of, sinks))
-        super().__init__(_gather_drains(map(keep_up_of, sinks)))
+        super().__init__(_gather_drains(map(backpressure_of, sinks)))
 
     def emit(self, event: Event) -> None:
         errors: list[BaseException] = []

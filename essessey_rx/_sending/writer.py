@@ -49,7 +49,7 @@ class Writer(Stage):
         self._channel, self._operator_name, self._owns_stream = channel, operator_name, owns_stream
         self._transcript = Transcript(channel.next_index)
         self._text_writers: dict[int, Write] = {}  # for the open block, by its index before renumbering
-        channel.forget_failure()
+        channel.clear_sink_error()
 
     def handle(self, item: Any) -> None:
         kind = type(item)
@@ -91,7 +91,7 @@ class Writer(Stage):
     def on_close(self, error: Exception | None) -> None:
         if self._channel.sink_error is None:
             self.send_ending(None if error is None else MessageError())
-        elif self._channel.has_listener:  # the other sinks still need an ending
+        elif self._channel.has_working_sink:  # the other sinks still need an ending
             with suppress(Exception):
                 self.send_ending(MessageError())
 
@@ -107,13 +107,13 @@ class Writer(Stage):
     def has_ended_message(self) -> bool:
         return self._transcript.ended
 
-    async def keep_up(self) -> None:
-        await self.drain(to_the_end=False)
+    async def wait_for_room(self) -> None:
+        await self.drain(flush=False)
 
-    async def drain(self, *, to_the_end: bool = True) -> None:
-        if self._channel.has_listener:
+    async def drain(self, *, flush: bool = True) -> None:
+        if self._channel.has_working_sink:
             try:
-                await self._channel.drain(to_the_end=to_the_end)
+                await self._channel.drain(flush=flush)
             except Exception as error:
                 self.close(error)
                 self.out.end(error)
@@ -161,7 +161,7 @@ class Writer(Stage):
             if isinstance(ending, MessageError):
                 self._close_block()
         except Exception:
-            if not self._channel.has_listener:
+            if not self._channel.has_working_sink:
                 raise  # otherwise go on: the error event matters more than the block's stop
         self._transcript.add(ending)
         usages = self._transcript.usages

@@ -82,7 +82,7 @@ class Diagram:
 
     def _repr_html_(self) -> str:
         # JupyterLab shows an SVG output as an image, which has no hover text.
-        return html.root(self.svg)
+        return html.container(self.svg)
 
     def __repr__(self) -> str:
         return f"<Diagram {' | '.join(['source', *(step.name for step in plan_of(self._pipeline).steps)])}>"

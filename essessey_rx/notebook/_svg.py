@@ -4,7 +4,7 @@ from itertools import pairwise
 from unicodedata import east_asian_width
 
 from .._model.chunks import ToolCallDelta
-from .._model.html import text
+from .._model.html import escape_text
 from .._model.kinds import GREY, RED, SIGNS, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from ._marks import Mark, truncate
 from ._trace import Column, Row
@@ -59,7 +59,7 @@ def draw(rows: list[Row], columns: list[Column], failures: list[tuple[Row, Excep
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         f'font-family="ui-monospace,Menlo,Consolas,monospace" font-size="11" fill="{_FOREGROUND}" role="img" '
-        f'aria-label="Marble diagram of {text(" | ".join(row.name for row in rows))}" '
+        f'aria-label="Marble diagram of {escape_text(" | ".join(row.name for row in rows))}" '
         'style="max-width:100%;height:auto">\n'
         f'<rect width="100%" height="100%" rx="6" fill="{_BACKGROUND}"/>\n' + "\n".join(parts) + "\n</svg>\n"
     )
@@ -180,7 +180,7 @@ def _mark_width(mark: Mark) -> float:
 
 
 def _draw_text(x: float, y: float, label: str, attributes: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y + 4:.0f}" {attributes}>{text(label)}</text>' if label else ""
+    return f'<text x="{x:.0f}" y="{y + 4:.0f}" {attributes}>{escape_text(label)}</text>' if label else ""
 
 
 def _draw_mark(mark: Mark, x: float, y: float) -> str:
@@ -200,4 +200,4 @@ def _draw_mark(mark: Mark, x: float, y: float) -> str:
         box = f'<rect x="{x:.0f}" y="{y - 11:.0f}" width="{width:.0f}" height="22" rx="{radius}"'
         shape = f'{box} fill="#fff"/>{box} fill="{colour}" fill-opacity="{opacity}" stroke="{colour}"/>'
         shape += _draw_text(x + width / 2, y, mark.label, 'text-anchor="middle"')
-    return f"<g><title>{text(mark.hover)}</title>{shape}</g>"
+    return f"<g><title>{escape_text(mark.hover)}</title>{shape}</g>"

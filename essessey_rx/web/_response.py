@@ -14,7 +14,7 @@ from .._engine.closing import await_shielded
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
 from .._formats.table import get_dialect
-from .._framing.sse import Frames
+from .._framing.sse import FrameSink
 from .._sending.follower import Follower, get_stored_dialect
 from .._sending.outbox import Outbox
 from .._sending.run import Job
@@ -87,7 +87,7 @@ class SSEResponse(Response):
         for name, value in (_HEADERS | dialect.headers).items():
             self.headers.setdefault(name, value)
         outbox: Outbox[bytes] = Outbox(len)
-        job = start_job(self._content, Frames(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
+        job = start_job(self._content, FrameSink(outbox.emit, outbox.drain), outbox, dialect, "SSEResponse")
         client = _Client(outbox, receive, send, self._keep_alive, self._send_timeout)
         try:
             # A disconnect and a stalled send both end as this timeout. Some servers raise OSError for the first.

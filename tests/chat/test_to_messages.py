@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from essessey_rx import *
-from essessey_rx._cli.commands import FORMATS as OPERATORS
 from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import User, read_chat, to_messages
+from tests.helpers import PROVIDER_OPERATORS
 from tests.recordings import each_in_any_format
 
 from .answers import (
@@ -136,7 +136,9 @@ def test_any_history_is_allowed_as_it_is_and_after_a_reload(ask, seed):
 
 @each_in_any_format
 def test_a_recording_of_any_format_is_allowed_even_if_it_failed(ask, recording):
-    turn = turn_of(recording.sse | decode_sse() | OPERATORS[recording.format](rich=True), raises=recording.raises)
+    turn = turn_of(
+        recording.sse | decode_sse() | PROVIDER_OPERATORS[recording.format](rich=True), raises=recording.raises
+    )
     assert bool(turn.error) == ("error" in recording.expected)
     for format in FORMATS:
         ask(format, to_messages(history_of([turn]), format))

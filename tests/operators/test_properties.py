@@ -6,7 +6,7 @@ import pytest
 from reactivex import operators as ops
 
 from essessey_rx import *
-from essessey_rx._framing.sse import frame
+from essessey_rx._framing.sse import encode_frame
 from tests.helpers import contents, cut, failing, payloads, send
 
 ALPHABET = ["a", "b", " ", "\n", "\r", '"', "\\", "{", "}", "<", "%", "é", "🚀", "\u2028"]
@@ -138,7 +138,7 @@ def test_sse_survives_a_round_trip_cut_at_any_byte(ending):
             )
             for _ in range(3)
         ]
-        body = b"\xef\xbb\xbf" * (seed % 2) + b"".join(map(frame, events)).replace(b"\n", ending)
+        body = b"\xef\xbb\xbf" * (seed % 2) + b"".join(map(encode_frame, events)).replace(b"\n", ending)
         for at in range(len(body) + 1):
             assert list([body[:at], b"", body[at:]] | decode_sse()) == events
         assert list([bytes([byte]) for byte in body] | decode_sse()) == events

@@ -3,8 +3,8 @@
 import json
 
 from essessey_rx import *
-from essessey_rx._cli.commands import FORMATS
 from essessey_rx.chat import User, read_chat, to_messages
+from tests.helpers import PROVIDER_OPERATORS
 from tests.providers.items import turn_of
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
@@ -12,7 +12,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
 
 def answered(recording, rich):
     """The question, and the recorded answer with a result for each call."""
-    chunks = list(recording.sse | decode_sse() | FORMATS[recording.format](rich=rich))
+    chunks = list(recording.sse | decode_sse() | PROVIDER_OPERATORS[recording.format](rich=rich))
     ids = [chunk.id for chunk in chunks if isinstance(chunk, ToolCallDelta) and chunk.name and chunk.id]
     return [User("Hi"), turn_of([*chunks, *(ToolResult(id, {"ok": True}) for id in dict.fromkeys(ids))])]
 

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from essessey_rx import *
-from essessey_rx._cli.commands import FORMATS
-from tests.helpers import contents
+from tests.helpers import PROVIDER_OPERATORS, contents
 from tests.providers.items import anth, chat, fails_with, framed, gem, resp, said, turn_of
 
 BIG = {"n": 123456789012345678901234567890}
@@ -134,7 +133,7 @@ STREAMS = {
         [{"type": "AIMessageChunk", "content": "", "id": id, "chunk_position": "last"}],
     ),
 }
-each_format = pytest.mark.parametrize("format", FORMATS)
+each_format = pytest.mark.parametrize("format", PROVIDER_OPERATORS)
 
 
 @each_format
@@ -142,7 +141,7 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 def test_padding_between_frames_is_nothing(format, padding):
     padded = [each for items in STREAMS[format]("m") for item in items for each in (padding, item)]
     frames = [piece for frame in framed(padded) for piece in (b"  ", frame, b"\0\n")]
-    assert said(frames | decode_sse(), FORMATS[format]()) == [("text", "Hi")]
+    assert said(frames | decode_sse(), PROVIDER_OPERATORS[format]()) == [("text", "Hi")]
 
 
 @each_format
@@ -155,7 +154,7 @@ def test_frames_with_no_blank_line_and_json_with_no_frames_are_read(format):
         "\n".join(map(json.dumps, items)).encode(),
         *framed([items]),
     ):
-        assert said(body | decode_sse(), FORMATS[format]()) == [("text", "Hi")]
+        assert said(body | decode_sse(), PROVIDER_OPERATORS[format]()) == [("text", "Hi")]
 
 
 @each_format
@@ -174,28 +173,28 @@ def test_frames_with_no_blank_line_and_json_with_no_frames_are_read(format):
 )
 def test_an_error_fails_the_stream_wherever_it_stands(format, error):
     start, text, end = map(framed, STREAMS[format]("m"))
-    assert "no room" in fails_with([*start, *text, error + b"\n\n", *end] | decode_sse(), FORMATS[format]())
+    assert "no room" in fails_with([*start, *text, error + b"\n\n", *end] | decode_sse(), PROVIDER_OPERATORS[format]())
 
 
-@pytest.mark.parametrize("format", sorted(FORMATS.keys() - {"ollama", "langchain"}))  # which mark no start
+@pytest.mark.parametrize("format", sorted(PROVIDER_OPERATORS.keys() - {"ollama", "langchain"}))  # which mark no start
 def test_a_second_message_may_follow_the_first_but_not_replace_it(format):
     (start, text, end), second = STREAMS[format]("m1"), [item for items in STREAMS[format]("m2") for item in items]
-    assert "second message" in fails_with([*start, *text, *second], FORMATS[format]())
-    assert said([*start, *start, *text, *end], FORMATS[format]()) == [("text", "Hi")]
-    assert "".join(text for _, text in said([*start, *text, *end, *second], FORMATS[format]())) == "HiHi"
+    assert "second message" in fails_with([*start, *text, *second], PROVIDER_OPERATORS[format]())
+    assert said([*start, *start, *text, *end], PROVIDER_OPERATORS[format]()) == [("text", "Hi")]
+    assert "".join(text for _, text in said([*start, *text, *end, *second], PROVIDER_OPERATORS[format]())) == "HiHi"
 
 
 @pytest.mark.parametrize("format", ["anthropic", "openai-responses", "gemini-interactions"])
 def test_a_start_in_mid_message_is_harmless_unless_the_blocks_begin_again(format):
     start, text, end = STREAMS[format]("m")
-    assert said([*start, *text, *start, text[-1], *end], FORMATS[format]()) == [("text", "HiHi")]
-    assert "second message" in fails_with([*start, *text, *start, *text, *end], FORMATS[format]())
+    assert said([*start, *text, *start, text[-1], *end], PROVIDER_OPERATORS[format]()) == [("text", "HiHi")]
+    assert "second message" in fails_with([*start, *text, *start, *text, *end], PROVIDER_OPERATORS[format]())
 
 
-@pytest.mark.parametrize("format", sorted(FORMATS.keys() - {"openai-chat", "gemini"}))
+@pytest.mark.parametrize("format", sorted(PROVIDER_OPERATORS.keys() - {"openai-chat", "gemini"}))
 def test_a_second_message_that_is_cut_short_does_not_look_whole(format):
     first, (start, text, _) = [item for items in STREAMS[format]("m1") for item in items], STREAMS[format]("m2")
-    assert "cut short" in fails_with([*first, *start, *text], FORMATS[format]())
+    assert "cut short" in fails_with([*first, *start, *text], PROVIDER_OPERATORS[format]())
 
 
 def step(kind, **more):
@@ -248,7 +247,7 @@ CALLS = {
     [(["{}", '{"x":', "1}"], X), (["{}", "", X], X), (["{}"], "{}"), ([], "{}"), (['{"x":', "{}", "}"], '{"x":{}}')],
 )
 def test_braces_that_stand_in_for_the_arguments_give_way_to_them(format, pieces, arguments):
-    assert said(CALLS[format](pieces), FORMATS[format]()) == [("tool_use", arguments)]
+    assert said(CALLS[format](pieces), PROVIDER_OPERATORS[format]()) == [("tool_use", arguments)]
 
 
 @pytest.mark.parametrize(
@@ -273,6 +272,6 @@ def test_a_whole_call_is_said_again_only_if_it_has_the_same_id(operator, call, e
 @each_format
 def test_a_true_repeat_stays(format):
     start, text, end = STREAMS[format]("m")
-    assert said(framed([*start, *text, text[-1], text[-1], *end]) | decode_sse(), FORMATS[format]()) == [
+    assert said(framed([*start, *text, text[-1], text[-1], *end]) | decode_sse(), PROVIDER_OPERATORS[format]()) == [
         ("text", "HiHiHi")
     ]

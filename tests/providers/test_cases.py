@@ -7,8 +7,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx._cli import main
-from essessey_rx._cli.commands import FORMATS
-from tests.helpers import ROOT, cut, send
+from tests.helpers import PROVIDER_OPERATORS, ROOT, cut, send
 
 CASES = ROOT / "tests" / "cases"
 each_case = pytest.mark.parametrize(("name", "expected"), json.loads((CASES / "expected.json").read_text()).items())
@@ -29,7 +28,7 @@ def test_whole_and_cut_anywhere(name, expected):
     [body] = [path.read_bytes() for path in CASES.glob(f"{name}.*")]
     error = (ProviderError, ProtocolError) if expected["ending"] == "error" else None
     for pieces in [body], cut(body, Random(0), 40):
-        chunks = pieces | decode_sse() | FORMATS[expected.get("format", "openai-chat")]()
+        chunks = pieces | decode_sse() | PROVIDER_OPERATORS[expected.get("format", "openai-chat")]()
         chunks = chunks | think_tags() if expected.get("think_tags") else chunks
         turn, events = send(chunks | blocks() | message(), raises=error)
         check(reassemble(events), expected)

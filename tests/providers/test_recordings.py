@@ -11,9 +11,8 @@ from google import genai
 
 from essessey_rx import *
 from essessey_rx._cli import main
-from essessey_rx._cli.commands import FORMATS
-from essessey_rx._framing.sse import frame
-from tests.helpers import cut, send
+from essessey_rx._framing.sse import encode_frame
+from tests.helpers import PROVIDER_OPERATORS, cut, send
 from tests.providers.items import turn_of
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_in_any_format, each_recording, needs_recordings
 
@@ -60,8 +59,10 @@ def test_a_dropped_connection_never_looks_like_a_finish(recording):
 
 @each_in_any_format
 def test_the_wrong_format_is_named(recording):
-    for other in FORMATS.keys() - {recording.format}:
-        turn, _ = send(recording.sse | decode_sse() | FORMATS[other]() | blocks() | message(), raises=ProviderError)
+    for other in PROVIDER_OPERATORS.keys() - {recording.format}:
+        turn, _ = send(
+            recording.sse | decode_sse() | PROVIDER_OPERATORS[other]() | blocks() | message(), raises=ProviderError
+        )
         assert f"--from {recording.format}" in str(turn.exception)
 
 
@@ -74,8 +75,8 @@ def without_made_up_ids(turn):
 def test_frames_that_are_not_parsed_give_what_parsed_ones_do(recording, rich):
     events = list(recording.sse | decode_sse())
     parsed = [json.loads(e.data) if e.data[:1] == b"{" and e.event != "error" else e for e in events]
-    a_frame_to_a_read = [frame(event) for event in events] | decode_sse()
-    operator = FORMATS[recording.format](rich=rich)
+    a_frame_to_a_read = [encode_frame(event) for event in events] | decode_sse()
+    operator = PROVIDER_OPERATORS[recording.format](rich=rich)
     turns = [turn_of(items, operator, raises=recording.raises) for items in (parsed, events, a_frame_to_a_read)]
     assert len({without_made_up_ids(turn) for turn in turns}) == 1
     assert Turn.from_dict(json.loads(json.dumps(turns[0].to_dict()))).parts == turns[0].parts
@@ -113,7 +114,9 @@ def test_a_field_of_the_wrong_type_is_a_provider_error_unless_it_is_not_read(rec
 
     def outcome(stream):
         turn = turn_of(
-            [*stream, Event("message", b"[DONE]")], FORMATS[recording.format](rich=True), may_raise=ProviderError
+            [*stream, Event("message", b"[DONE]")],
+            PROVIDER_OPERATORS[recording.format](rich=True),
+            may_raise=ProviderError,
         )
         calls = [call.name for call in turn.tool_calls]
         return type(turn.exception), turn.text, turn.thinking, calls, turn.stop_reason

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from ..._framing.sse import frame
+from ..._framing.sse import encode_frame
 from ..._model.chunks import Text, Thinking
 from ..._model.events import Event
 from ..._util.unicode import fix_surrogates
@@ -52,7 +52,7 @@ def templates_of(event: Event, text: str, shortcut: TextShortcut) -> FrameTempla
     if not (quoted and end) or data.rfind(quoted) != len(head) or b"\\" in head + rest:
         return None
     head, tail = head + b'"', b'"' + rest[: end.start()]
-    framed_head = frame(Event(event.event, head)).removesuffix(b"\n\n")
+    framed_head = encode_frame(Event(event.event, head)).removesuffix(b"\n\n")
     return FrameTemplates(
         event.event,
         FrameTemplate(head, tail, _DATA_END.match, *shortcut),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import orjson
 
-from ..._framing.sse import frame
+from ..._framing.sse import encode_frame
 from ..._model.events import Event, Write
 from ..._util.errors import PipelineError, ProtocolError
 from ..._util.json import dumps
@@ -32,7 +32,7 @@ class Wire:
         """Returns a function that sends `sample` with text in its last empty string. The rest is encoded only once."""
         name, emit, send_frame = sample.event, self._emit, self._send_frame
         # Our JSON has no line break, so framing the sample gives the same bytes as framing each event.
-        head, _, tail = (frame(sample) if send_frame else sample.data).rpartition(b'""')
+        head, _, tail = (encode_frame(sample) if send_frame else sample.data).rpartition(b'""')
         send = send_frame or (lambda data: emit(Event(name, data)))
 
         def write(text: str) -> None:

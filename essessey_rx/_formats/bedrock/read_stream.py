@@ -5,7 +5,7 @@ from io import BytesIO, StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._framing.aws_event_stream import EventStream
+from ..._framing.aws_event_stream import EventStreamParser
 from ..._model.chunks import (
     CUT_OFF_REASONS,
     SIGNATURE,
@@ -60,8 +60,8 @@ class BedrockProvider(Provider):
         self._in_block = False  # whether a block may be open downstream
 
     @staticmethod
-    def make_framing(max_held: int, /) -> EventStream:
-        return EventStream(max_held, "bedrock_converse()")
+    def make_framing(max_held: int, /) -> EventStreamParser:
+        return EventStreamParser(max_held, "bedrock_converse()")
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._framing.json_values import JsonValues
+from ..._framing.json_values import JsonSplitter
 from ..._model.chunks import Chunk, EndBlock, Text, Thinking
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text
 from .._base.provider import MAX_HELD, Provider
@@ -19,8 +19,8 @@ class OllamaProvider(Provider):
     _has_thought = False
 
     @staticmethod
-    def make_framing(max_held: int, /) -> JsonValues:
-        return JsonValues(max_held, "max_held", "ollama_chat()")
+    def make_framing(max_held: int, /) -> JsonSplitter:
+        return JsonSplitter(max_held, "max_held", "ollama_chat()")
 
     @classmethod
     def recognises(cls, item: Fields) -> bool:
