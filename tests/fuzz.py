@@ -16,8 +16,8 @@ with atheris.instrument_imports(include=["essessey_rx"]):
     from essessey_rx import chat
     from essessey_rx._marbles.notation import format_item, parse_row
 
+from .formats.providers.items import LANGCHAIN_RUN
 from .helpers import PROVIDER_OPERATORS, ROOT, send
-from .providers.items import LANGCHAIN_RUN
 from .recordings import MORE_RECORDINGS, RECORDINGS
 
 PIECES = [

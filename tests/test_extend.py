@@ -6,8 +6,8 @@ from pydantic import BaseModel
 from essessey_rx import *
 from essessey_rx.chat import User, to_messages
 from essessey_rx.extend import Provider
+from tests.formats.providers.items import chat, framed, turn_of
 from tests.helpers import contents
-from tests.providers.items import chat, framed, turn_of
 
 
 class Words(Provider):

@@ -13,8 +13,8 @@ from essessey_rx._marbles.clock import run_virtually
 from essessey_rx.aio import merge_chunks, tool_rounds
 from essessey_rx.notebook import diagram, recording
 from essessey_rx.testing import assert_marbles, cold
+from tests.formats.providers.test_recordings import open_stream, sdk_error
 from tests.helpers import TURN, SdkStream, failing, send, stream
-from tests.providers.test_recordings import open_stream, sdk_error
 from tests.recordings import each_recording
 
 FORMAT_1 = Path(__file__).with_name("recording-format-1.jsonl")

@@ -1,7 +1,7 @@
 import pytest
 
 from essessey_rx import *
-from tests.providers.items import said
+from tests.formats.providers.items import said
 
 FENCE = "```\n<think>x</think>\n```\n"
 

@@ -2,8 +2,8 @@ import pytest
 from reactivex import Subject
 
 from essessey_rx import *
+from tests.formats.providers.items import turn_of
 from tests.helpers import contents
-from tests.providers.items import turn_of
 
 D = ToolCallDelta
 

@@ -12,7 +12,7 @@ from essessey_rx import *
 from essessey_rx._model.chunks import Approval
 from essessey_rx._sending.channel import Channel
 from essessey_rx._sending.run import Job
-from tests.dialects.test_clients import CLIENTS, KEEP_ALL, read
+from tests.formats.dialects.test_clients import CLIENTS, KEEP_ALL, read
 from tests.helpers import failing, send
 from tests.rich_streams import PAGE, PICTURE
 from tests.servers import serving

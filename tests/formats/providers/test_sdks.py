@@ -9,8 +9,8 @@ import openai
 import pytest
 
 from essessey_rx import *
+from tests.formats.providers.items import chat, framed, gem, said, turn_of, turn_of_async
 from tests.helpers import contents
-from tests.providers.items import chat, framed, gem, said, turn_of, turn_of_async
 from tests.recordings import RECORDINGS, each_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydantic", "ignore::DeprecationWarning:litellm")

@@ -4,8 +4,8 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 
 from essessey_rx import *
+from tests.formats.providers.items import fails_with, resp, said, turn_of
 from tests.helpers import contents
-from tests.providers.items import fails_with, resp, said, turn_of
 
 
 def test_responses_items_that_come_only_when_done():

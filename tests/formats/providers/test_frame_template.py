@@ -7,7 +7,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx._formats._base import provider_stage as base
-from tests.providers.items import anth, chat, fails_with, framed, said, turn_of
+from tests.formats.providers.items import anth, chat, fails_with, framed, said, turn_of
 
 TEXTS = ["a", "m", ",", ":", '"', "\\", "\n", "é", "🚀", "\ud83d", "\ude80", "", '"},"x":{"', "content", " }", "\u2028"]
 

@@ -11,8 +11,17 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from essessey_rx import *
+from tests.formats.providers.items import (
+    LANGCHAIN_RUN,
+    chat,
+    fails_with,
+    framed,
+    said,
+    stop_reason_of,
+    turn_of,
+    turn_of_async,
+)
 from tests.helpers import contents
-from tests.providers.items import LANGCHAIN_RUN, chat, fails_with, framed, said, stop_reason_of, turn_of, turn_of_async
 from tests.recordings import RECORDINGS, each_of
 
 OPENAI = [each for each in RECORDINGS if "/openai-" in each.name and "error" not in each.expected]

@@ -12,8 +12,8 @@ from google import genai
 from essessey_rx import *
 from essessey_rx._cli import main
 from essessey_rx._framing.sse import encode_frame
+from tests.formats.providers.items import turn_of
 from tests.helpers import PROVIDER_OPERATORS, cut, send
-from tests.providers.items import turn_of
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_in_any_format, each_recording, needs_recordings
 
 BASE = "http://127.0.0.1"  # never reached: the transport is a mock

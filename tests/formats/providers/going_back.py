@@ -4,8 +4,8 @@ import json
 
 from essessey_rx import *
 from essessey_rx.chat import User, read_chat, to_messages
+from tests.formats.providers.items import turn_of
 from tests.helpers import PROVIDER_OPERATORS
-from tests.providers.items import turn_of
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
 

@@ -4,8 +4,8 @@ import anthropic.types.beta
 import pytest
 
 from essessey_rx import *
+from tests.formats.providers.items import anth, fails_with, said, turn_of
 from tests.helpers import payloads, send
-from tests.providers.items import anth, fails_with, said, turn_of
 
 
 def test_anthropic_blocks_are_kept_whole_to_send_back():

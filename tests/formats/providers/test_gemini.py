@@ -2,7 +2,7 @@ import pytest
 from google.genai.types import FinishReason
 
 from essessey_rx import *
-from tests.providers.items import fails_with, gem, stop_reason_of, turn_of
+from tests.formats.providers.items import fails_with, gem, stop_reason_of, turn_of
 
 
 def test_gemini_builds_arguments_from_paths():

@@ -9,10 +9,10 @@ from botocore.exceptions import EventStreamError
 from essessey_rx import *
 from essessey_rx._cli import main
 from essessey_rx.chat import User, to_messages
+from tests.formats.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
+from tests.formats.providers.items import fails_with, stop_reason_of, turn_of, turn_of_async
+from tests.formats.providers.local import aws_frame
 from tests.helpers import contents, cut
-from tests.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
-from tests.providers.items import fails_with, stop_reason_of, turn_of, turn_of_async
-from tests.providers.local import aws_frame
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_of, needs_recordings
 
 each_recording = each_of(MORE_RECORDINGS, "bedrock")

@@ -7,9 +7,9 @@ from google.genai import interactions
 
 from essessey_rx import *
 from essessey_rx.chat import User, to_messages
+from tests.formats.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
+from tests.formats.providers.items import fails_with, framed, said, stop_reason_of, turn_of, turn_of_async
 from tests.helpers import contents
-from tests.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
-from tests.providers.items import fails_with, framed, said, stop_reason_of, turn_of, turn_of_async
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_of, needs_recordings
 
 each_recording = each_of(MORE_RECORDINGS, "gemini-interactions")

@@ -3,7 +3,7 @@
 import pytest
 
 from essessey_rx import *
-from tests.providers.items import ai_chunk, anth, chat, fails_with, framed, resp, turn_of
+from tests.formats.providers.items import ai_chunk, anth, chat, fails_with, framed, resp, turn_of
 
 
 def fragment(index, arguments, id=None, name=None):

@@ -1,7 +1,7 @@
 import pytest
 
 from essessey_rx import *
-from tests.providers.items import chat, fails_with, framed, said, turn_of
+from tests.formats.providers.items import chat, fails_with, framed, said, turn_of
 
 
 def test_a_choice_whose_index_is_a_string_is_read():

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from essessey_rx import *
+from tests.formats.providers.items import anth, chat, fails_with, framed, gem, resp, said, turn_of
 from tests.helpers import PROVIDER_OPERATORS, contents
-from tests.providers.items import anth, chat, fails_with, framed, gem, resp, said, turn_of
 
 BIG = {"n": 123456789012345678901234567890}
 

@@ -8,9 +8,9 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx.chat import User, to_messages
+from tests.formats.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
+from tests.formats.providers.items import fails_with, said, turn_of, turn_of_async
 from tests.helpers import contents, cut
-from tests.providers.going_back import PNG, answered, each_way_back, forged, whole_recordings
-from tests.providers.items import fails_with, said, turn_of, turn_of_async
 from tests.recordings import MORE_RECORDINGS, RECORDINGS, each_of, needs_recordings
 
 each_recording = each_of(MORE_RECORDINGS, "ollama")
