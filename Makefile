@@ -2,7 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 # 3.12 is the first with eager tasks, so the second environment tests those too.
 SECOND_PYTHON ?= python3.12
-INSTALL = -m pip install --quiet --disable-pip-version-check --editable
+INSTALL = $| -m pip install --quiet --disable-pip-version-check --editable
+# More workers than CI has cores, since many tests wait. A file stays on one worker, so that its tests share their servers.
+JOBS ?= 4
+PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile
+# These check our output, types or packaging with other programs. Our dependencies' versions do not bear on them.
+OTHER_PROGRAMS = tests/chat/test_real_clients.py tests/chat/test_round_trips.py tests/docs/test_example.py \
+	tests/formats/dialects/test_clients.py tests/formats/dialects/test_random_streams.py tests/test_install.py tests/typing
 
 .PHONY: demo test test-lowest lint bench diagrams notebooks example llama
 
@@ -10,11 +16,10 @@ demo: $(VENV)/has-core
 	@$(VENV)/bin/essessey-rx demo
 
 test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python $(PYTEST)
 
-# All but the installs, which fetch the newest releases wherever they run.
 test-lowest: $(VENV)-lowest/has-test
-	$(VENV)-lowest/bin/python -m pytest -q --ignore tests/test_install.py
+	$(VENV)-lowest/bin/python $(PYTEST) $(addprefix --ignore ,$(OTHER_PROGRAMS))
 
 lint: $(VENV)/has-test
 	$(VENV)/bin/ruff check .
@@ -47,17 +52,17 @@ $(VENV)-lowest/bin/python:
 
 $(VENV)-lowest/has-test: pyproject.toml | $(VENV)-lowest/bin/python
 	$| -m tests.lowest > $(@D)/constraints.txt
-	$| $(INSTALL) '.[test]' --constraint $(@D)/constraints.txt
+	$(INSTALL) '.[test]' --constraint $(@D)/constraints.txt
 	@touch $@
 
 $(VENV)/has-core: pyproject.toml | $(VENV)/bin/python
-	$| $(INSTALL) .
+	$(INSTALL) .
 	@touch $@
 
 $(VENV)/has-test: pyproject.toml | $(VENV)/bin/python
-	$| $(INSTALL) '.[test]'
+	$(INSTALL) '.[test]'
 	@touch $@
 
 $(VENV)-bench/has-bench: pyproject.toml | $(VENV)-bench/bin/python
-	$| $(INSTALL) '.[bench]'
+	$(INSTALL) '.[bench]'
 	@touch $@
