@@ -5,10 +5,11 @@ SECOND_PYTHON ?= python3.12
 INSTALL = $| -m pip install --quiet --disable-pip-version-check --editable
 # More workers than CI has cores, since many tests wait. A file stays on one worker, so that its tests share their servers.
 JOBS ?= 4
-PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile
-# These check our output, types or packaging with other programs. Our dependencies' versions do not bear on them.
-OTHER_PROGRAMS = tests/chat/test_real_clients.py tests/chat/test_round_trips.py tests/docs/test_example.py \
-	tests/formats/dialects/test_clients.py tests/formats/dialects/test_random_streams.py tests/test_install.py tests/typing
+PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+# What the version of Python or of a dependency can change: all but the checks against SDKs, clients and other programs.
+VERSION_TESTS = $(addprefix tests/,aio engine framing model notebook operators resume rules sending testing web \
+	formats/dialects/test_released_bytes.py chat/test_damaged_bodies.py \
+	test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
 
 .PHONY: demo test test-lowest lint bench diagrams notebooks example llama
 
@@ -19,7 +20,7 @@ test: $(VENV)/has-test
 	$(VENV)/bin/python $(PYTEST)
 
 test-lowest: $(VENV)-lowest/has-test
-	$(VENV)-lowest/bin/python $(PYTEST) $(addprefix --ignore ,$(OTHER_PROGRAMS))
+	$(VENV)-lowest/bin/python $(PYTEST) $(VERSION_TESTS)
 
 lint: $(VENV)/has-test
 	$(VENV)/bin/ruff check .

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 from inspect import iscoroutinefunction
 
@@ -6,6 +7,20 @@ import pytest
 import structlog
 
 pytest.register_assert_rewrite("tests.helpers", "tests.recordings")
+
+# These start first, so that no worker is left alone with one of them at the end.
+SLOWEST = ("tests/resume/", "tests/docs/test_example", "tests/typing/", "tests/test_install", "tests/chat/test_r")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs import millions of objects, which every full garbage collection would walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -17,6 +32,7 @@ def pytest_runtest_makereport():
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOWEST))
     for item in items:
         if iscoroutinefunction(getattr(item, "function", None)):
             item.fixturenames.insert(0, "bounded_and_tidy")

@@ -8,7 +8,6 @@ import re
 import runpy
 import subprocess
 import sys
-import textwrap
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from enum import Enum
@@ -129,40 +128,6 @@ async def test_the_agent_loops_run_two_rounds_with_parallel_tools(run_page):
     ]
 
 
-def test_mypy_accepts_pipelines_as_users_write_them(tmp_path):
-    examples = [code for language, code, _ in EXAMPLE.findall((ROOT / "README.md").read_text()) if language == "python"]
-    (tmp_path / "user.py").write_text(
-        "\n".join(examples)
-        + textwrap.dedent("""
-        from collections.abc import AsyncIterator
-        from typing import Any, assert_type
-
-        import aiostream
-        import reactivex
-        from reactivex import operators as ops
-
-        from essessey_rx.aio import Round, idle_timeout, tool_rounds
-        from essessey_rx.resume import MemoryStore, Streams
-
-        async def ask(rounds: list[Round]) -> list[str]:
-            return ["a"]
-
-        async def use(chunks: AsyncIterator[str]) -> None:
-            assert_type(turn, Turn)
-            assert_type(await (chunks | idle_timeout(1) | blocks() | to_sink(pub)), Turn)
-            assert_type(aiostream.stream.iterate(chunks) | blocks() | to_sink(pub), Run)
-            assert_type(reactivex.of("a") | (blocks() | message()) | to_sink(pub), Run)
-            assert_type(next(iter(source | blocks() | encode_sse())), bytes)
-            assert_type(from_chunks(source) | ops.take(3) | blocks() | ops.delay(1) | to_sink(pub), Run)
-            assert_type(reactivex.of("a").pipe(text_block(), to_sink(pub)), Run)
-            await Streams(MemoryStore()).start("s", tool_rounds(ask, {"f": len}) | blocks())
-    """)
-    )
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path / "cache", tmp_path / "user.py"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stdout
-
-
 def public_callables():
     """By the names that the manual may call them: their own, and for a method, that alone."""
     found = defaultdict(list)
@@ -263,5 +228,5 @@ def test_a_link_to_a_missing_page_or_heading_is_noticed(tmp_path):
 
 def test_the_pages_that_the_code_names_exist():
     files = [ROOT / "Makefile", *(ROOT / "essessey_rx").rglob("*.py"), *(ROOT / "tests").rglob("*.py")]
-    named = [(file, path) for file in files for path in re.findall(r"\bdocs/[\w/-]+\.\w+", file.read_text())]
+    named = [(file, path) for file in files for path in re.findall(r"(?<![\w/])docs/[\w/-]+\.\w+", file.read_text())]
     assert [f"{name_of(file)}: {path}" for file, path in named if not (ROOT / path).is_file()] == []
