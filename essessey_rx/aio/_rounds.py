@@ -50,7 +50,7 @@ class _ToolBatch:
             async for item in items:
                 if isinstance(item, Outcome):
                     self.results.append(item.for_model)
-                yield item.blank_repeats if isinstance(item, Outcome) else item
+                yield item.for_client if isinstance(item, Outcome) else item
         for request in self.approval_requests:
             yield request
 

@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     """A call's result, which after an exception says more to the model than to the client."""
 
     for_model: ToolResult
-    blank_repeats: ToolResult
+    for_client: ToolResult
 
 
 def failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
