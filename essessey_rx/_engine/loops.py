@@ -38,6 +38,7 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> 
 
 
 def resolve(future: "asyncio.Future[None] | None") -> None:
+    """Wake whoever awaits the future, if anyone still does."""
     if future and not future.done():
         future.set_result(None)
 

@@ -33,7 +33,7 @@ class Reader:
         self._driver.start()
 
     @property
-    def is_spent(self) -> bool:
+    def is_exhausted(self) -> bool:
         return self.is_closed and not self.ready
 
     def take(self) -> Any:

@@ -70,7 +70,7 @@ def loop_use_of(source: Any) -> LoopUse:
 
 
 def inner_stream(source: Any) -> Any:
-    """Some SDKs wrap sync and async streams in one class that offers both protocols. Only the inner stream's works."""
+    """Some SDKs' wrappers have both `__iter__` and `__aiter__`, and only the stream inside tells which one works."""
     for name in "completion_stream", "streaming_response":
         inner = getattr(source, name, None)
         source = inner if isinstance(inner, Iterable | AsyncIterable) else source

@@ -91,7 +91,7 @@ class NumberedStage(Stage):
         self.numbering = Numbering(out)
 
     def text_writer(self, index: int, type: str) -> Write:
-        return self.numbering.write if self.numbering.passing == index else super().text_writer(index, type)
+        return self.numbering.write if self.numbering.upstream_index == index else super().text_writer(index, type)
 
     def on_close(self, error: Exception | None) -> None:
         self.numbering.close()

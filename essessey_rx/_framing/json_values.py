@@ -25,8 +25,9 @@ class JsonSplitter:
     def feed(self, data: bytes) -> Iterator[bytes]:
         if not data:
             return
-        start, first, self._escaping = 0, self._escaping, False
-        for match in _TOKENS.finditer(data, first):
+        # If the last piece ended in a backslash, the search starts at 1, after the escaped byte.
+        start, search_from, self._escaping = 0, self._escaping, False
+        for match in _TOKENS.finditer(data, search_from):
             token = match[0]
             if not self._depth:
                 if token.endswith(b"{"):

@@ -11,7 +11,7 @@ from .json_values import JsonSplitter
 MAX_EVENT = 32 * MIB
 _PADDING = b" \t\0" + BOM_UTF8
 _JSON_STARTS = (b"{", b"[", b",", b"]", b"null")
-_LF, _CR = b"\n\r"
+_LF, _CR = b"\n\r"  # as ints
 
 
 def check_single_line(what: str, value: str) -> str:
@@ -78,19 +78,19 @@ class SSEParser:
             return
         frames = data.split(b"\n\n")
         rest = frames.pop()
-        for each in frames:
+        for frame in frames:
             # Nearly every frame is a line of data, with or without a name, and needs none of the state.
             if self.is_between_frames:
-                if _LF not in each:
-                    if each[:6] == b"data: ":
-                        self._send(Event(UNNAMED, each[6:]))
+                if _LF not in frame:
+                    if frame[:6] == b"data: ":
+                        self._send(Event(UNNAMED, frame[6:]))
                         continue
                 else:
-                    first, _, second = each.partition(b"\n")
+                    first, _, second = frame.partition(b"\n")
                     if first[:7] == b"event: " and second[:6] == b"data: " and _LF not in second:
                         self._send(Event(first[7:].decode(errors="replace") or UNNAMED, second[6:]))
                         continue
-            self._feed_lines(each + b"\n\n")
+            self._feed_lines(frame + b"\n\n")
         if rest:
             self._feed_lines(rest)
 

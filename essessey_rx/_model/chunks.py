@@ -58,7 +58,7 @@ class Thinking:
 @opens_older_pickles
 @dataclass(slots=True)
 class ProviderData:
-    """A signature or the like. It takes no block, and is kept on the Turn, where `block` is the index of its own.
+    """A signature or the like. It is kept on the Turn, where `block` is the index of the block that it belongs to.
 
     `format` names the provider that needs it back. `repeats` names the keys of `data` that repeat its block's content.
     A client gets those blank, since an operator may have redacted the block. `call` ties it to a call, open or not.
@@ -198,7 +198,7 @@ class Approval:
 
 @dataclass(slots=True)
 class RichOutput:
-    """What `rich=True` sends ahead, so that the dialect knows."""
+    """The marker that `rich=True` sends first, which turns on the dialect's rich output."""
 
 
 @dataclass(slots=True)

@@ -28,7 +28,10 @@ class Event:
 
 class _HasLedger:
     """`message()` consumes each `Finish`, and sends no ending if the run is cancelled. So its MessageStart carries its
-    live tally and its `max_notes` to the Transcript, past any operator. A slot, since it is no field of the event."""
+    live tally and its `max_notes` to the Transcript, past any operator.
+
+    `ledger` is a slot of this base class so that it is not a dataclass field of the event.
+    """
 
     __slots__ = ("ledger",)
     ledger: tuple[Tally, int]
@@ -75,7 +78,7 @@ class ContentBlockDelta:
 @shows_added_fields
 @dataclass(slots=True)
 class ContentBlockStop:
-    """`incomplete` says that the block's call was called off, and must not be run."""
+    """`incomplete` says that the block's call was cancelled, and must not be run."""
 
     index: int
     _: KW_ONLY
@@ -114,7 +117,7 @@ class MessageError:
 class Block:
     """A block with its deltas joined. `text` holds a call's arguments, a result's content or a file's URL too.
 
-    `is_error` marks a result that is a failure, and a call that was called off.
+    `is_error` marks a result that is a failure, and a call that was cancelled.
     """
 
     index: int

@@ -145,7 +145,7 @@ async def _smooth(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]
     async with readers:
         source = readers.open(0)
         yield None
-        while not (backlog.is_empty and source.is_spent):
+        while not (backlog.is_empty and source.is_exhausted):
             now, wake_at = clock(), backlog.pending_deadline
             if source.ready and backlog.size < _MAX_BACKLOG:
                 if backlog.can_bypass(item := source.take()):
@@ -156,7 +156,7 @@ async def _smooth(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]
                 else:
                     backlog.add(item, now)
                 continue
-            if wake_at is not None and source.is_spent:
+            if wake_at is not None and source.is_exhausted:
                 backlog.flush_word()
                 continue
             if wake_at is not None and wake_at < now + _MIN_SLEEP:

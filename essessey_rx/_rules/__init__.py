@@ -1,1 +1,1 @@
-"""The rules of a block, as state machines with no I/O and no Rx. Streamers and operators both stand on them."""
+"""The rules of a block, as state machines with no I/O and no Rx. Streamers and operators both use them."""

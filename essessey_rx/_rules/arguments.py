@@ -55,7 +55,7 @@ class ArgumentsScanner:
         return (default_arguments(cut_off=cut_off) or rest) if is_blank else rest
 
     def _scan(self, text: str) -> None:
-        tokens = _JSON_TOKENS.findall(text, self._escaping)
+        tokens = _JSON_TOKENS.findall(text, self._escaping)  # True skips the escaped first character
         self._escaping = bool(tokens) and tokens[-1] == "\\"
         for token in tokens:
             if token == '"':

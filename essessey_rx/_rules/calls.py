@@ -77,12 +77,12 @@ class CallRegistry:
         if not (call and id and call.given_id == id):
             call = self._by_key_and_id.get((key, id)) or call
         if call is None or _starts_new_call(call, id, name, arguments.lstrip()[:1]):
-            announced = call.name if call and call.name_repeated else ""
+            repeated_name = call.name if call and call.name_repeated else ""
             self._count += 1
             if self._count > self._max_calls:
                 raise limit_error("The number of tool calls", "max_calls", self._max_calls, "tool_call()")
             earlier, is_new = call, True
-            call = Call(ArgumentsScanner(*self._limits), key[0], name=name or announced)
+            call = Call(ArgumentsScanner(*self._limits), key[0], name=name or repeated_name)
             if earlier and earlier.json_complete and not earlier.ended and call.name == earlier.name:
                 id = id or (earlier.given_id if earlier.id_repeated else "")
                 call.may_duplicate = earlier if id and id == earlier.given_id else None
@@ -94,6 +94,7 @@ class CallRegistry:
         if (is_new or id) and not call.given_id:
             call.given_id = id
             self._unanswered.setdefault(id, self._unanswered_by_id(id)).append(call)
+        # Whole ToolCalls all have the class as their key, and get no later fragments.
         if latest and latest is not call and latest.given_id and key[1] is not ToolCall:
             self._by_key_and_id[key, latest.given_id] = latest
         if id and id != call.given_id:

@@ -52,7 +52,7 @@ class Numbering:
         self._out, self.send = out, out.on_next
         self.index = index  # of the open block, or else of the next one
         self.is_open = False
-        self.passing: int | None = None  # the upstream index of the open block, if it is not our own
+        self.upstream_index: int | None = None  # of the open block, if it only passes through
 
     def open(self, type: str, id: str = "", name: str = "") -> None:
         self._start(ContentBlockStart(self.index, type, id, name), None)
@@ -64,15 +64,19 @@ class Numbering:
             self.send(native)
         self.close()
 
-    def _start(self, start: ContentBlockStart, passing: int | None) -> None:
+    def _start(self, start: ContentBlockStart, upstream_index: int | None) -> None:
         if self.is_open:
             self.close()
         self.send(start if start.index == self.index else start_event(start, self.index))
-        self.write, self.is_open, self.passing = self._out.text_writer(self.index, start.type), True, passing
+        self.write, self.is_open, self.upstream_index = (
+            self._out.text_writer(self.index, start.type),
+            True,
+            upstream_index,
+        )
 
     def close(self, *, incomplete: bool = False) -> None:
         if self.is_open:
-            self.is_open, self.passing = False, None
+            self.is_open, self.upstream_index = False, None
             self.index += 1
             self.send(stop_event(self.index - 1, incomplete))
 
@@ -85,7 +89,7 @@ class Numbering:
             raise PipelineError("An SSE event is not a chunk. Put your provider's operator after decode_sse().")
         elif kind is not ContentBlockDelta and kind is not ContentBlockStop:
             self.send(item)
-        elif item.index != self.passing:
+        elif item.index != self.upstream_index:
             raise not_open_error(item.index)
         elif kind is ContentBlockDelta:
             self.write(item.text)

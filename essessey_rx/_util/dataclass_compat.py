@@ -1,4 +1,4 @@
-"""How a released dataclass gains a field without changing what it prints or equals, or what pickles open."""
+"""Lets a released dataclass gain a field without changing its repr or equality, or breaking older pickles."""
 
 from dataclasses import fields
 from typing import Any, TypeVar

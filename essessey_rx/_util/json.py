@@ -13,6 +13,7 @@ import orjson
 from .errors import PipelineError
 from .unicode import fix_surrogates
 
+# A quick search for 19 digits in a row, which may be an integer too large for orjson.
 _DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
 

@@ -10,7 +10,7 @@ from .unicode import fix_surrogates
 
 T = TypeVar("T")
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
-_UNSTORED_FIELDS = ("call",)
+_UNSTORED_FIELDS = ("call",)  # ProviderData.call means something only within its stream
 
 
 class JsonNode:

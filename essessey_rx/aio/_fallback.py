@@ -79,7 +79,7 @@ async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) 
         yield None
         while True:
             candidate = _Candidate(reader, max_held, "fallback()")
-            while not (candidate.has_content() or reader.is_spent):
+            while not (candidate.has_content() or reader.is_exhausted):
                 for finish in candidate.new_usage():
                     yield finish
                 await readers.wait()
@@ -111,7 +111,7 @@ async def _race(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
         ]
         yield None
         while not (winner := next(filter(_Candidate.has_content, candidates), None)):
-            if all(each.reader.is_spent for each in candidates):
+            if all(each.reader.is_exhausted for each in candidates):
                 winner = next((each for each in candidates if each.reader.error is None), None)
                 break
             await readers.wait()

@@ -143,9 +143,9 @@ async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -
                     if not source.is_queued and (is_content(item) or source.buffered_size >= max_held):
                         source.is_queued = True
                         queue.append(source)
-                if reader.error is not None and (reader.is_spent or (queue and source is not queue[0])):
+                if reader.error is not None and (reader.is_exhausted or (queue and source is not queue[0])):
                     failure = failure or reader.error
-                elif reader.is_spent:
+                elif reader.is_exhausted:
                     is_idle = False
                     reading.remove(source)
                     if not source.is_queued:
