@@ -78,7 +78,7 @@ class Channel:
             try:
                 await wait()
             except Exception as error:
-                self._wire.note_failure(error)
+                self._wire.record_failure(error)
                 add_event_note(error, "buffered events")
                 raise
 

@@ -31,7 +31,7 @@ def as_fields(value: Any, /) -> Fields:
 
 
 def as_text(value: Any) -> str:
-    """Servers write "no text" as null, and some as an empty list or object. SDKs give some words as enums."""
+    """Servers write "no text" as null, and some as an empty list or object. SDKs give some strings as enums."""
     if type(value) is str:
         return value
     if isinstance(value, str):
@@ -102,7 +102,7 @@ def parse_event(event: Event, number: int) -> Sequence[Fields | None]:
 
 
 def citation_from(source: Fields) -> Citation:
-    """Providers name these three things in many ways."""
+    """Providers have many names for the URL, the title and the quote."""
 
     def first(*names: str) -> str:
         return next((value for name in names if isinstance(value := source.get(name), str) and value), "")

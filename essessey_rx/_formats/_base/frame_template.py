@@ -15,7 +15,7 @@ from ..._util.unicode import fix_surrogates
 # given to the provider: it goes out as a chunk of this type, and the callback, if there is one, gets its text.
 TextShortcut = tuple[type[Text | Thinking], Callable[[str], object] | None]
 
-# Some providers end each frame with padding of a random length, to hide that of its text.
+# Some providers end each frame with padding of a random length, to hide the length of its text.
 _PADDING = rb'(?:,"obfuscation":"\w*+")? *+\} *+'
 _DATA_END, _FRAME_END = re.compile(_PADDING + rb"\Z"), re.compile(_PADDING + rb"\n\n\Z")
 _MAX_FRAME = 2048
@@ -67,12 +67,12 @@ class TemplateBackoff:
         self.next_try = 0  # the number of an item
         self._delay = 0
 
-    def tried(self, item: int, *, learned: bool) -> None:
-        self.next_try = item
+    def tried(self, item_number: int, *, learned: bool) -> None:
+        self.next_try = item_number
         if not learned:
-            self.missed(item)
+            self.missed(item_number)
 
-    def missed(self, item: int) -> None:
-        has_matched = item > self.next_try + 1
+    def missed(self, item_number: int) -> None:
+        has_matched = item_number > self.next_try + 1
         self._delay = 0 if has_matched else min(2 * self._delay + 1, _MAX_BACKOFF)
-        self.next_try = item + self._delay // 2
+        self.next_try = item_number + self._delay // 2

@@ -49,7 +49,7 @@ class Piece:
     def text(self) -> str:
         return self.block.text if self.block else ""
 
-    def of_kind(self, kind: str) -> list[Any]:
+    def data_of(self, kind: str) -> list[Any]:
         return [each.data for each in self.data if each.kind == kind]
 
 
@@ -67,13 +67,9 @@ class Call:
     def input(self) -> dict[str, Any]:
         return parse_object(self.arguments) or {}
 
-    @property
-    def plain_name(self) -> str:
-        return self.name_within(64)
-
-    def name_within(self, length: int, others: str = "") -> str:
-        """A model can make up a name that its own provider then refuses. `others` are more characters to allow."""
-        return re.sub(rf"[^\w{others}-]", "_", self.name[:length], flags=re.ASCII) or "_"
+    def sanitized_name(self, max_length: int = 64, also_allowed: str = "") -> str:
+        """A model can make up a name that its own provider then refuses."""
+        return re.sub(rf"[^\w{also_allowed}-]", "_", self.name[:max_length], flags=re.ASCII) or "_"
 
 
 @dataclass(slots=True)
@@ -90,7 +86,7 @@ class Reply:
         return "".join(piece.text for piece in self.pieces if piece.type == kind.name)
 
     def data_of(self, kind: str) -> list[Any]:
-        return [data for piece in self.pieces for data in piece.of_kind(kind)]
+        return [data for piece in self.pieces for data in piece.data_of(kind)]
 
     @property
     def results(self) -> list[tuple[Call, ToolResult]]:

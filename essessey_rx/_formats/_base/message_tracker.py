@@ -1,4 +1,4 @@
-"""Tells a repeated start, a further message and a message spliced into another apart."""
+"""Tells apart a repeated start, the next response, and a second message that begins before the first has ended."""
 
 from collections.abc import Hashable
 
@@ -25,10 +25,10 @@ class MessageTracker:
         return self._first_block is not _NO_BLOCK
 
     def start(self, id: object) -> bool:
-        """Says whether this is a further response. Raises if it would replace one that is under way."""
+        """Returns whether it follows a finished response. Raises if it would replace one that is under way."""
         provider, is_same = self._provider, bool(id) and id == self._id
-        is_further = bool(provider.stop_reason) and self.has_blocks and not is_same
-        if is_further:
+        is_next = bool(provider.stop_reason) and self.has_blocks and not is_same
+        if is_next:
             was_cut_off = provider.stop_reason in CUT_OFF_REASONS
             self._finish_empty_call(incomplete=was_cut_off)
             if was_cut_off:
@@ -40,9 +40,9 @@ class MessageTracker:
             self._start_was_repeated = True
         else:
             raise second_message_error()
-        return is_further
+        return is_next
 
-    def is_another(self, id: object) -> bool:
+    def is_next_response(self, id: object) -> bool:
         """Whether a whole response follows a finished one, and does not just repeat it."""
         self._id = self._id or id
         return bool(self._provider.stop_reason and id and id != self._id)

@@ -13,7 +13,7 @@ from ..._util.errors import PipelineError
 from ..._util.json import json_text
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
-from .references import is_public, without_references
+from .references import is_public_url, without_references
 
 _MAX_ID_LENGTH = 2000  # a dialect may repeat a turn's id in the id of each block
 
@@ -72,7 +72,7 @@ def posted_name(node: JsonNode) -> str:
 
 
 def posted_file(node: JsonNode, url: str, media_type: str, name: str) -> Attachment:
-    if not is_public(url):
+    if not is_public_url(url):
         raise node.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:
         file = attachment_from_url(url, media_type, name)

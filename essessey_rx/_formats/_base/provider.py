@@ -135,7 +135,7 @@ class Provider(ABC):
         self.send(ToolResult(as_text(id), as_plain(content), is_error, provider_executed=True, native=native))
 
     def server_call_id(self, number: int | None = None) -> str:
-        """An id for such a call if it has none: the same for the same `number`, and otherwise a new one."""
+        """An id for a server call that has none: the same for the same `number`, and otherwise a new one."""
         return f"ran_{self._output.response}_{self._output.count if number is None else number}"
 
     def send_file(
@@ -182,7 +182,7 @@ class Provider(ABC):
     def update_usage(self, output_tokens: Any, input_tokens: Any, /, **exact: Any) -> None:
         """Like `send_usage`, but a count that is None keeps its last value.
 
-        The first two are as the provider gives them. `exact` has any field of TokenUsage that is more, or differs.
+        The first two are the provider's own counts, and go on the Finish. `exact` adds or overrides TokenUsage fields.
         """
         if output_tokens is not None or input_tokens is not None:
             given = without_none(output_tokens=output_tokens, input_tokens=input_tokens) | without_none(**exact)
@@ -201,7 +201,7 @@ class Provider(ABC):
         self._output.next_response()
 
     def hold(self, size: int, what: str = "What the provider's reader gathers") -> None:
-        """Count what is gathered against `max_held`, or with a size below 0, let it go."""
+        """Count `size` buffered bytes against `max_held`. A negative size releases them."""
         self._output.hold(size, what)
 
 

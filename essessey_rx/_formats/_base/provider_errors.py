@@ -27,7 +27,7 @@ def find_error(item: Fields) -> ProviderError | None:
         return reported_error(item["error"])
     if item.get("type") in ("error", "response.error") or item.get("object") == "error":
         return reported_error(item)
-    if item.keys() <= _ERROR_FIELDS:  # a gateway's or a web framework's, with no word to mark it
+    if item.keys() <= _ERROR_FIELDS:  # a gateway's or a web framework's error, which has no `error` key or type
         if cause := item.get("errors") or item.get("detail"):
             return reported_error({**item, "message": cause})
         if item.get("message") and ((error := reported_error(item)).status or 0) >= 400:

@@ -9,7 +9,7 @@ from ..._model.chunks import Finish, TokenUsage, ToolCallDelta
 from ..._util.errors import limit_error
 
 NO_ARGUMENTS = "{}"
-_MAX_TRACKED_CALLS = 1024  # calls whose fragments may take turns
+_MAX_TRACKED_CALLS = 1024  # how many calls may have their fragments interleaved
 
 
 class ProviderOutput:
@@ -31,26 +31,26 @@ class ProviderOutput:
         self._downstream(chunk)
 
     def send_call(self, fragment: ToolCallDelta, *, may_be_placeholder: bool) -> None:
-        """Some servers open a call with `{}`, and then send its real arguments. So that waits for the next chunk."""
+        """Some servers open a call with `{}`, and then send its real arguments. So a `{}` waits for the next chunk."""
         self.has_pending_calls |= bool(fragment.name) and not fragment.incomplete
-        if (held := self._placeholder) and held.key == fragment.key:
-            is_same_call = fragment.id == held.id if fragment.id else not fragment.name
-            is_same_call &= not held.name or fragment.name in (None, held.name)
+        if (placeholder := self._placeholder) and placeholder.key == fragment.key:
+            is_same_call = fragment.id == placeholder.id if fragment.id else not fragment.name
+            is_same_call &= not placeholder.name or fragment.name in (None, placeholder.name)
             if is_same_call and fragment.arguments.lstrip().startswith("{"):
                 self._placeholder = None
-                self._ids_with_arguments.pop(held.key, None)
-                fragment.id, fragment.name = held.id, held.name or fragment.name
+                self._ids_with_arguments.pop(placeholder.key, None)
+                fragment.id, fragment.name = placeholder.id, placeholder.name or fragment.name
             elif is_same_call and not (fragment.arguments or fragment.name or fragment.incomplete):
                 return
-        if self._opens_arguments(fragment) and may_be_placeholder and fragment.arguments == NO_ARGUMENTS:
+        if self._track_first_arguments(fragment) and may_be_placeholder and fragment.arguments == NO_ARGUMENTS:
             self.flush_placeholder()
             self.count += 1
             self.last_chunk = self._placeholder = fragment
         else:
             self.send(fragment)
 
-    def _opens_arguments(self, fragment: ToolCallDelta) -> bool:
-        """Further into the arguments, `{}` is the model's own text, and may be in a string."""
+    def _track_first_arguments(self, fragment: ToolCallDelta) -> bool:
+        """Returns whether these are the call's first arguments. A later `{}` is the model's own text."""
         ids, key = self._ids_with_arguments, fragment.key
         if fragment.name and not (fragment.id and fragment.id == ids.get(key)):
             ids.pop(key, None)
@@ -62,9 +62,9 @@ class ProviderOutput:
         return True
 
     def flush_placeholder(self) -> None:
-        if held := self._placeholder:
+        if placeholder := self._placeholder:
             self._placeholder = None
-            self._downstream(held)
+            self._downstream(placeholder)
 
     def send_finish(
         self, reason: str | None, model: str | None, output_tokens: int | None = None, input_tokens: int | None = None

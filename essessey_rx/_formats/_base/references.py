@@ -17,7 +17,7 @@ _REFERENCE_KEYS = frozenset({"server_url", "connector_id", "vector_store_ids", "
 _MENTION_TYPES = ("_citation", "_location", "file_path", "code_execution_output")
 
 
-def is_public(url: str) -> bool:
+def is_public_url(url: str) -> bool:
     """A provider would read gs:, s3: or its own store of files on the server's account."""
     if not is_web_url(url):
         return url[:5].lower() == "data:"
@@ -58,5 +58,5 @@ def _is_reference(value: Mapping[str, Any]) -> bool:
         or bool(value.get("tool_changes") and not value.get("signature"))
         or any(value[name] for name in _REFERENCE_KEYS & value.keys())
         or bool(value.get("file_id") and kind and not str(kind).endswith(_MENTION_TYPES))
-        or any(isinstance(url, str) and not is_public(url) for url in urls)
+        or any(isinstance(url, str) and not is_public_url(url) for url in urls)
     )

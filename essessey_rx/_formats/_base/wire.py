@@ -21,10 +21,10 @@ class Wire:
         try:
             self._emit(event)
         except Exception as error:
-            self.note_failure(error)
+            self.record_failure(error)
             raise
 
-    def note_failure(self, error: Exception) -> None:
+    def record_failure(self, error: Exception) -> None:
         if not isinstance(error, PipelineError | ProtocolError):
             self.error = error
 
@@ -43,7 +43,7 @@ class Wire:
             try:
                 send(head + quoted + tail)
             except Exception as error:
-                self.note_failure(error)
+                self.record_failure(error)
                 raise
 
         return write

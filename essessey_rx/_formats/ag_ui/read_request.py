@@ -115,7 +115,7 @@ def _turn(messages: list[JsonNode]) -> Turn:
     placed: list[tuple[tuple[int, float], Callable[[], None]]] = []
     latest: tuple[int, float] = (-1, 0)
     for saved, call, add in (piece for message in messages for piece in _pieces(message, builder)):
-        place = latest  # a piece that was stopped, or was not rich, has no mark
+        place = latest  # a piece that was stopped, or was not rich, has no saved place
         if saved["place"]:
             place = runs.setdefault(saved["run"].text(), len(runs)), saved["place"].expect(int)
             run_of_call.setdefault(call, place[0])

@@ -16,17 +16,17 @@ from .write_stream import AgUiDialect
 
 
 def write_messages(history: History) -> list[Message]:
-    writer, runs = _ClientState(), UniqueIds()
+    client, run_ids = _ClientState(), UniqueIds()
     for position, item in enumerate(history):
         if isinstance(item, User):
             is_text = len(item.parts) == 1 and isinstance(item.parts[0], str)
             content = item.text if is_text else [*map(_part, item.parts)]
-            writer.add({"id": item.id or f"user-{position}", "role": "user", "content": content})
+            client.add({"id": item.id or f"user-{position}", "role": "user", "content": content})
         else:
             turn = as_turn(item)
-            for payload in replay(turn, AgUiDialect(), runs.take(turn.id or f"assistant-{position}")):
-                writer.apply(payload)
-    return json_copy([message for group in writer.groups.values() for message in group])
+            for payload in replay(turn, AgUiDialect(), run_ids.take(turn.id or f"assistant-{position}")):
+                client.apply(payload)
+    return json_copy([message for group in client.groups.values() for message in group])
 
 
 def _part(part: str | Attachment) -> Message:

@@ -42,10 +42,11 @@ class AgUiDialect(BufferedDialect):
 
     def _reset(self, run: str, thread: str) -> None:
         self._run, self._thread = run, thread or run
-        self._parent = self._last_type = ""
+        self._parent_id = self._last_type = ""
         self._position = 0
-        self._has_client_call = False  # in the parent, when rich
-        self._unanswered: dict[str, bool] = {}  # when rich, or the provider's; whether the client is to run each call
+        self._has_client_call = False  # in the parent message; tracked only when rich
+        # By call id: whether the client is to run it. Unless rich, only the provider's calls are tracked.
+        self._unanswered: dict[str, bool] = {}
         self._last_text: Block | None = None
         self._citations: list[Payload] = []  # of the last text, and then those that wait for the next
         self._citations_sent = 0
@@ -67,17 +68,17 @@ class AgUiDialect(BufferedDialect):
     def on_block_open(self, current: OpenBlock) -> None:
         block, kind, message_id = current.block, current.kind, self._message_id(current.block)
         if kind is TEXT:
-            self._parent = self._parent if self._last_type == TOOL_USE.name else message_id
+            self._parent_id = self._parent_id if self._last_type == TOOL_USE.name else message_id
             self._last_text, self._citations, self._citations_sent = block, self._citations[self._citations_sent :], 0
         elif kind.is_call:
             # A round's calls share one assistant message, as providers want them sent back.
-            self._parent = self._parent or message_id
+            self._parent_id = self._parent_id or message_id
             if self.rich or kind.provider_executed:
                 self._unanswered[block.id] = kind is TOOL_USE
             self._has_client_call |= self.rich and kind is TOOL_USE
         elif kind is TOOL_RESULT or (kind.is_result and not self._has_client_call):
-            self._parent, self._has_client_call = "", False
-        self._send_all(_start_payloads(block, message_id, self._parent))
+            self._parent_id, self._has_client_call = "", False
+        self._send_all(_start_payloads(block, message_id, self._parent_id))
         self._last_type = block.type
 
     def delta_template(self, current: OpenBlock) -> Payload | None:

@@ -67,7 +67,7 @@ class AnthropicProvider(Provider):
             case "message_stop":
                 self._read_message_fields({}, item)
                 self.stop_reason = self.stop_reason or "end_turn"
-            case "message" if self._message.has_blocks and not self._message.is_another(item.get("id")):
+            case "message" if self._message.has_blocks and not self._message.is_next_response(item.get("id")):
                 self._read_message_fields(item, item)  # it only repeats what was streamed
             case "message":
                 self._start_message(item)
@@ -77,12 +77,15 @@ class AnthropicProvider(Provider):
             self._counts, self._last_call = {}, None
         if not self._message.has_blocks:
             self.set_model(message.get("model"))
-            content, is_cut = as_list(message.get("content")), as_text(message.get("stop_reason")) in CUT_OFF_REASONS
+            content, is_cut_off = (
+                as_list(message.get("content")),
+                as_text(message.get("stop_reason")) in CUT_OFF_REASONS,
+            )
             for position, block in enumerate(content, 1):
                 self._start_block(("given", position), block)
                 # What there is of a call that was cut off comes as a smaller, valid object.
                 is_last_call = position == len(content) and self._last_call == ("given", position)
-                self._blocks.stop(("given", position), incomplete=is_cut and is_last_call)
+                self._blocks.stop(("given", position), incomplete=is_cut_off and is_last_call)
             self._read_message_fields(message, message)
 
     def _read_message_fields(self, message: Fields, with_usage: Fields) -> None:
@@ -119,8 +122,8 @@ class AnthropicProvider(Provider):
         if block.type == "tool_use":
             self._in_block, self._last_call = True, index
             self.send_call(index, "", start.get("id"), start.get("name"))
-            if more := {name: value for name, value in start.items() if value and name not in _CALL_FIELDS}:
-                self.send_call_data(index, self.native_data("tool_call", more))
+            if extra_fields := {name: value for name, value in start.items() if value and name not in _CALL_FIELDS}:
+                self.send_call_data(index, self.native_data("tool_call", extra_fields))
         elif block.type == "fallback" and self._last_call is not None:  # the model that refused gets no result
             self.send_call(self._last_call, incomplete=True)
             self.forget_calls()
@@ -217,10 +220,10 @@ class AnthropicProvider(Provider):
         failed = as_bool(whole.get("is_error")) or (
             isinstance(content, dict) and as_text(content.get("type")).endswith("_error")
         )
-        found = content if whole["type"] == "web_search_tool_result" and isinstance(content, list) else []
-        readable = [{name: value for name, value in page.items() if name != "encrypted_content"} for page in found]
+        pages = content if whole["type"] == "web_search_tool_result" and isinstance(content, list) else []
+        readable = [{name: value for name, value in page.items() if name != "encrypted_content"} for page in pages]
         self.send_server_result(whole["tool_use_id"], readable or content, failed, self.native_data(WHOLE_BLOCK, whole))
-        for page in found:
+        for page in pages:
             self.send_citation(page)
 
 

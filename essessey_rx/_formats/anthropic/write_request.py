@@ -43,7 +43,7 @@ def _is_server_call(block: Message) -> bool:
 
 
 def _assistant_blocks(reply: Reply) -> list[Message]:
-    wholes = [whole for piece in reply.pieces for whole in piece.of_kind(WHOLE_BLOCK)]
+    wholes = [whole for piece in reply.pieces for whole in piece.data_of(WHOLE_BLOCK)]
     # The text that was signed, whatever an operator has made of it since.
     signed = {whole.get("signature"): whole.get("thinking", "") for whole in wholes if whole["type"] == "thinking"}
     blocks = [block for piece, call in reply for block in _blocks(piece, call, signed)]
@@ -60,10 +60,10 @@ def _assistant_blocks(reply: Reply) -> list[Message]:
 def _blocks(piece: Piece, call: Call | None, signed: dict[str, str]) -> list[Message]:
     blocks: list[Message] = []
     if call:
-        more = {name: value for data in piece.of_kind("tool_call") for name, value in data.items()}
-        blocks.append(more | {"type": "tool_use", "id": call.id, "name": call.name_within(128), "input": call.input})
+        more = {name: value for data in piece.data_of("tool_call") for name, value in data.items()}
+        blocks.append(more | {"type": "tool_use", "id": call.id, "name": call.sanitized_name(128), "input": call.input})
     elif piece.type == TEXT.name:
-        blocks.append(without_none(type="text", text=piece.text, citations=piece.of_kind("citation") or None))
+        blocks.append(without_none(type="text", text=piece.text, citations=piece.data_of("citation") or None))
     thinking = piece.text if piece.type == THINKING.name else ""
     for data in piece.data:
         kind = data.data["type"] if data.kind == WHOLE_BLOCK else ""

@@ -158,7 +158,7 @@ class AnthropicDialect(EssesseyDialect):
         return True
 
     def send_extra(self, payload: Payload) -> None:
-        """A client that reads the payload's type passes over a ping, and one that reads the event's name gets it."""
+        """Disguised as a ping, which a client that reads the payload's type ignores. The event keeps its real name."""
         self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
 
     def on_message_delta(self, event: MessageDelta) -> None:

@@ -71,14 +71,14 @@ def _assistant_blocks(reply: Reply) -> list[Message]:
 def _blocks(piece: Piece, call: Call | None) -> list[Message]:
     blocks: list[Message] = []
     if call:
-        blocks.append({"toolUse": {"toolUseId": call.id, "name": call.plain_name, "input": call.input}})
+        blocks.append({"toolUse": {"toolUseId": call.id, "name": call.sanitized_name(), "input": call.input}})
     elif piece.type == TEXT.name:
         blocks.append({"text": piece.text})
-    if signatures := piece.of_kind(SIGNATURE):  # Claude refuses thinking with none, and other models refuse all
-        signed = next((data["text"] for data in piece.of_kind(SIGNED_TEXT)), None)  # a client has it blank
+    if signatures := piece.data_of(SIGNATURE):  # Claude refuses thinking with none, and other models refuse all
+        signed = next((data["text"] for data in piece.data_of(SIGNED_TEXT)), None)  # None if a client posted it
         text = as_text(signed) or (piece.text if piece.type == THINKING.name else "")
         blocks.append({"reasoningContent": {"reasoningText": {"text": text, "signature": as_text(signatures[0])}}})
-    return blocks + [_rebuilt_block(whole) for whole in piece.of_kind(WHOLE_BLOCK)]
+    return blocks + [_rebuilt_block(whole) for whole in piece.data_of(WHOLE_BLOCK)]
 
 
 def _rebuilt_block(whole: Fields) -> Message:

@@ -52,11 +52,11 @@ class GeminiProvider(Provider):
 
     def __init__(self) -> None:
         self._id, self._saw_other_candidates = IdTracker(), False
-        self._calls = 0
-        self._key: Hashable = 0  # the open call's id where it has one, so that a repeated call is recognised
+        self._call_count = 0
+        self._call_key: Hashable = 0  # the open call's id where it has one, so that a repeated call is recognised
         self._arguments_builder: PathBuilder | None = None
         self._arguments_size = 0  # bytes of a call that comes in pieces
-        self._server_calls = 0
+        self._server_call_count = 0
         self._cited: set[str] = set()
 
     @classmethod
@@ -116,7 +116,7 @@ class GeminiProvider(Provider):
             return
         native = self.native_data("part", part, "text", "functionCall", "function_call")
         if "functionCall" in fields:
-            self.send_call_data(self._key, native)
+            self.send_call_data(self._call_key, native)
         elif "text" in fields or not fields.keys() - {"thought", "thoughtSignature"}:
             self.send(native)
         elif not (self.rich and self._send_as_chunk(fields, part)):
@@ -127,13 +127,13 @@ class GeminiProvider(Provider):
         """Send a part that is neither text nor a call as a chunk, if there is one for it."""
         native = self.native_data("part", part)
         if code := _camel_fields(fields.get("executableCode")):
-            self._server_calls += 1
+            self._server_call_count += 1
             self.send_server_call(code.pop("id", None) or self._server_call_id(), "code_execution", code, native)
         elif outcome := _camel_fields(fields.get("codeExecutionResult")):
             failed = as_text(outcome.get("outcome")) not in ("", "OUTCOME_OK")
             self.send_server_result(outcome.pop("id", None) or self._server_call_id(), outcome, failed, native)
         elif call := _camel_fields(fields.get("toolCall")):
-            self._server_calls += 1
+            self._server_call_count += 1
             self.send_server_call(
                 call.get("id") or self._server_call_id(),
                 as_text(call.get("toolType")).lower(),
@@ -145,16 +145,15 @@ class GeminiProvider(Provider):
                 response.get("id") or self._server_call_id(), response.get("response"), native=native
             )
         elif (file := _camel_fields(fields.get("inlineData") or fields.get("fileData"))) and not fields.get("thought"):
-            native = blank_repeats(
-                self.native_data("part", part, "inlineData", "inline_data")
-            )  # the block has the bytes
+            # The block has the bytes.
+            native = blank_repeats(self.native_data("part", part, "inlineData", "inline_data"))
             self.send_file(file.get("mimeType"), file.get("data"), file.get("fileUri"), file.get("displayName"), native)
         else:
             return False
         return True
 
     def _server_call_id(self) -> str:
-        return self.server_call_id(self._server_calls)
+        return self.server_call_id(self._server_call_count)
 
     def _send_citations(self, metadata: Fields) -> None:
         sources = [
@@ -174,9 +173,9 @@ class GeminiProvider(Provider):
     def _read_function_call(self, call: Fields) -> None:
         if call.get("name"):
             self._finish_call({})
-            self._calls += 1
-            self._arguments_builder, self._key = PathBuilder(), as_text(call.get("id")) or self._calls
-            self.send_call(self._key, "", call.get("id"), call["name"])
+            self._call_count += 1
+            self._arguments_builder, self._call_key = PathBuilder(), as_text(call.get("id")) or self._call_count
+            self.send_call(self._call_key, "", call.get("id"), call["name"])
         if self._arguments_builder is None:
             if call.get("args") or call.get("partialArgs"):
                 raise ProviderError("Arguments came for no function call. Pass the provider's response unchanged.")
@@ -194,7 +193,7 @@ class GeminiProvider(Provider):
     def _finish_call(self, arguments: Fields) -> None:
         # Pieces may return to an earlier path, so the JSON cannot be written until the last has come.
         if self._arguments_builder:
-            self.send_call(self._key, {**self._arguments_builder.value(), **arguments})
+            self.send_call(self._call_key, {**self._arguments_builder.value(), **arguments})
         self.hold(-self._arguments_size)
         self._arguments_builder, self._arguments_size = None, 0
 

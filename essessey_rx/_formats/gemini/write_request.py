@@ -48,21 +48,21 @@ def _parts(piece: Piece, call: Call | None, is_from_gemini: bool) -> list[Messag
     """Each signature stays on a part of its own, as Google asks."""
     is_thought = piece.type == THINKING.name
     text = piece.text if piece.type == TEXT.name or (is_thought and is_from_gemini) else ""
-    own: Message = {}
+    block_part: Message = {}
     if call:
-        own = {"functionCall": without_none(id=_id(call), name=_name(call), args=call.input)}
+        block_part = {"functionCall": without_none(id=_id(call), name=_name(call), args=call.input)}
     elif piece.type == FILE.name:
-        own = _user_part(normalize_part(attachment_of(piece)))
-    parts, written = [own] if own else [], 0
-    for given in piece.of_kind("part"):
-        given = {camel_case(name): value for name, value in given.items()}
+        block_part = _user_part(normalize_part(attachment_of(piece)))
+    parts, written = [block_part] if block_part else [], 0
+    for native in piece.data_of("part"):
+        native = {camel_case(name): value for name, value in native.items()}
         flags, whole = (
-            without_none(**{name: given.get(name) for name in names}) for names in (_PART_FLAGS, _SENT_BACK_WHOLE)
+            without_none(**{name: native.get(name) for name in names}) for names in (_PART_FLAGS, _SENT_BACK_WHOLE)
         )
-        if given.keys() & own.keys() - {"text"}:
-            own.update(flags)
+        if native.keys() & block_part.keys() - {"text"}:
+            block_part.update(flags)
         elif whole or "thoughtSignature" in flags:
-            start, end = _find_signed_text(text, written, "" if whole else given.get("text", ""))
+            start, end = _find_signed_text(text, written, "" if whole else native.get("text", ""))
             parts += [*_unsigned(text[written:start], is_thought), (whole or {"text": text[start:end]}) | flags]
             written = end
     return parts + _unsigned(text[written:], is_thought)
@@ -70,7 +70,7 @@ def _parts(piece: Piece, call: Call | None, is_from_gemini: bool) -> list[Messag
 
 def _find_signed_text(text: str, written: int, signed: str | None) -> tuple[int, int]:
     """Where a signed piece is in the text after `written`. One that is empty, or was rewritten, comes after it all."""
-    if signed is None:  # a client has it blank
+    if signed is None:  # blank_repeats removed it for the client
         return written, len(text)
     is_last = text.endswith(signed, written) and not (signed and text.startswith(signed, written))
     start = len(text) - len(signed) if is_last else text.find(signed, written)
@@ -82,7 +82,7 @@ def _unsigned(text: str, is_thought: bool) -> list[Message]:
 
 
 def _name(call: Call) -> str:
-    return call.name_within(128, ".:")
+    return call.sanitized_name(128, ".:")
 
 
 def _id(call: Call) -> str | None:

@@ -76,7 +76,7 @@ class InteractionsProvider(Provider):
             case "interaction.cancelled":
                 self._read_completed({**item, "status": "cancelled"})
             case "" if "status" in item and "steps" in item:
-                if self._message.is_another(item.get("id")):
+                if self._message.is_next_response(item.get("id")):
                     self._message.start(item["id"])
                 self._read_completed(item)
             case "error" if not item.get("error"):

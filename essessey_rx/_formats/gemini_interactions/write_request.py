@@ -37,7 +37,7 @@ def _model_steps(reply: Reply) -> list[Message]:
 def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
     steps: list[Message] = []
     if call:
-        signature = next((as_text(data["signature"]) for data in piece.of_kind("tool_call")), None)
+        signature = next((as_text(data["signature"]) for data in piece.data_of("tool_call")), None)
         steps.append(
             without_none(type="function_call", id=call.id, name=call.name, arguments=call.input, signature=signature)
         )

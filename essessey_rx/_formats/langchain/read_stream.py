@@ -18,7 +18,7 @@ from .._base.provider_errors import FAILED_REASONS, finish_reason_error
 
 _AI_TYPES, _TOOL_TYPES = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
 _OTHER_TYPES = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
-# Each integration passes on its provider's own word, under that provider's own name.
+# Each integration passes on its provider's own finish reason, under that provider's own key.
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
 _REFUSALS = (
     "refusal content_filter content_filtered guardrail_intervened sensitive safety recitation language blocklist "
@@ -85,8 +85,8 @@ class LangChainProvider(Provider):
         self._id: object = None  # of the model's last message
         self._reason = ""
         self._refused = False
-        self._counts: dict[str, int] = {}  # of that message
-        self._totals: dict[str, int] = {}
+        self._message_counts: dict[str, int] = {}
+        self._total_counts: dict[str, int] = {}
         self._reasoning_index: object = None  # the index of the last reasoning block
         self._server_call: tuple[Fields, StringIO] | None = None  # a call of the provider's own, in pieces
 
@@ -149,7 +149,7 @@ class LangChainProvider(Provider):
     def _next_message(self) -> None:
         self.next_response(send_finish=True)
         self.forget_calls()
-        self._reason, self._counts, self._reasoning_index, self._refused = "", {}, None, False
+        self._reason, self._message_counts, self._reasoning_index, self._refused = "", {}, None, False
         self.send(EndBlock())
 
     def _read_tool_message(self, message: Fields) -> None:
@@ -228,19 +228,24 @@ class LangChainProvider(Provider):
 
     def _read_usage(self, usage: Fields) -> None:
         """LangChain's counts add up over a message's chunks."""
-        cached, spent = as_fields(usage.get("input_token_details")), as_fields(usage.get("output_token_details"))
+        input_details, output_details = (
+            as_fields(usage.get("input_token_details")),
+            as_fields(usage.get("output_token_details")),
+        )
         given = {
             "input_tokens": usage.get("input_tokens"),
             "output_tokens": usage.get("output_tokens"),
-            "cache_read_tokens": cached.get("cache_read"),
-            "cache_write_tokens": cached.get("cache_creation"),
-            "reasoning_tokens": spent.get("reasoning"),
+            "cache_read_tokens": input_details.get("cache_read"),
+            "cache_write_tokens": input_details.get("cache_creation"),
+            "reasoning_tokens": output_details.get("reasoning"),
         }
         for name, count in given.items():
-            for counts in () if count is None else (self._counts, self._totals):
+            for counts in () if count is None else (self._message_counts, self._total_counts):
                 counts[name] = counts.get(name, 0) + (as_int(count) or 0)
         if usage:
-            self.update_usage(self._totals.get("output_tokens"), self._totals.get("input_tokens"), **self._counts)
+            self.update_usage(
+                self._total_counts.get("output_tokens"), self._total_counts.get("input_tokens"), **self._message_counts
+            )
 
     def _read_stop_reason(self, metadata: Fields) -> None:
         for word in _reasons_in(metadata):

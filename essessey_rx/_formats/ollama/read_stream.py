@@ -15,7 +15,7 @@ OWN_THINKING = "reasoning_field"  # the kind of ProviderData that marks thinking
 class OllamaProvider(Provider):
     name, operator_name = "ollama", "ollama_chat"
     item_to_mapping = staticmethod(as_fields)
-    _calls = 0
+    _call_count = 0
     _has_thought = False
 
     @staticmethod
@@ -40,9 +40,9 @@ class OllamaProvider(Provider):
         if text := as_text(message.get("content", item.get("response"))):
             self.send(Text(text))
         for call in map(as_fields, calls := as_list(message.get("tool_calls"))):
-            function, self._calls = as_fields(call["function"]), self._calls + 1
+            function, self._call_count = as_fields(call["function"]), self._call_count + 1
             arguments = function.get("arguments") or {}
-            self.send_call(as_text(call.get("id")) or self._calls, arguments, call.get("id"), function["name"])
+            self.send_call(as_text(call.get("id")) or self._call_count, arguments, call.get("id"), function["name"])
         images = [*as_list(message.get("images")), *filter(None, [item.get("image")])]
         for image in images:
             self._send_image(as_plain(as_fields(image)["value"] if hasattr(image, "value") else image))

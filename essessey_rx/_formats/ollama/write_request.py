@@ -12,7 +12,7 @@ from .._base.history import History, Reply, group_by_user_message
 from .._base.messages import Message, json_copy
 from .read_stream import OWN_THINKING
 
-# The package takes a string that names a file for that file. No base64 that starts as these images do can name one.
+# The `ollama` package reads a local file if an image's string is a path. The base64 of these formats cannot be one.
 _IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP", re.DOTALL)
 
 

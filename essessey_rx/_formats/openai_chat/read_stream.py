@@ -38,7 +38,7 @@ _RARE_FIELDS = {
     "thinking_blocks",
     "error",
 }
-_MAX_REPEATED_CALLS = 1024  # calls, that a whole message at the end may repeat
+_MAX_REPEATED_CALLS = 1024  # how many call ids are remembered, in case a whole message at the end repeats them
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
@@ -53,13 +53,13 @@ class OpenAiChatProvider(Provider):
             Text: (Text, self._text.record),
             Thinking: (Thinking, self._thinking.record),
         }
-        self._item_number = self._first_usage_at = self._last_choices_at = 0
+        self._item_number = self._first_usage_item = self._last_choices_item = 0
         self._call_keys: dict[str, Hashable] = {}  # by their ids
         self._rare_fields_seen: set[str] = set()
         self._citations: object = None
         self._reasoning_field = ""
         self._summary_index: object = None  # of the last reasoning detail
-        self._last_server_call: int | None = None
+        self._last_server_call_index: int | None = None
         self._has_calls = self._has_deltas = self._last_had_role = self._refused = False
         self._saw_first_choice = self._saw_other_choice = self._other_choice_finished = False
 
@@ -70,7 +70,7 @@ class OpenAiChatProvider(Provider):
     def on_item(self, item: Fields) -> None:
         self._item_number += 1
         if "choices" in item:
-            self._last_choices_at = self._item_number
+            self._last_choices_item = self._item_number
             if not self.model:
                 self.set_model(item.get("model"))
             for choice in item["choices"] if type(item["choices"]) is list else as_list(item["choices"]):
@@ -100,10 +100,10 @@ class OpenAiChatProvider(Provider):
         if choice.get("delta") is not None:
             delta = as_fields(choice["delta"])
             has_role = bool(delta.get("role"))
-            is_another = (
+            is_second_message = (
                 self._id.changes_to(id) and has_role and not (self._last_had_role or reason or self.stop_reason)
             )
-            if is_another and (self._text.length or self._thinking.length or self._has_calls):
+            if is_second_message and (self._text.length or self._thinking.length or self._has_calls):
                 raise second_message_error()
             self._has_deltas, self._last_had_role = True, has_role
             self._read_delta(delta or {"content": choice.get("text")})
@@ -141,17 +141,17 @@ class OpenAiChatProvider(Provider):
         self.text_shortcut = None
 
     def _read_usage(self, usage: Fields) -> None:
-        self._first_usage_at = self._first_usage_at or self._item_number
+        self._first_usage_item = self._first_usage_item or self._item_number
         output = as_int(usage.get("completion_tokens", usage.get("output_tokens")))
         input = as_int(usage.get("prompt_tokens", usage.get("input_tokens")))
         cached = as_fields(usage.get("prompt_tokens_details"))
         reasoning = as_int(as_fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         # xAI counts reasoning apart from the output, which only the total shows.
-        is_apart = reasoning and as_int(usage.get("total_tokens")) == (input or 0) + (output or 0) + reasoning
+        excludes_reasoning = reasoning and as_int(usage.get("total_tokens")) == (input or 0) + (output or 0) + reasoning
         self.update_usage(
             output,
             input,
-            output_tokens=(output or 0) + (reasoning or 0) if is_apart else None,
+            output_tokens=(output or 0) + (reasoning or 0) if excludes_reasoning else None,
             cache_read_tokens=cached.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
             cache_write_tokens=cached.get("cache_write_tokens"),
             reasoning_tokens=reasoning,
@@ -168,7 +168,7 @@ class OpenAiChatProvider(Provider):
 
     def on_end(self) -> None:
         # SDKs swallow [DONE]. Usage on the last chunk, and on no earlier one, is as good a sign.
-        if self._first_usage_at >= self._last_choices_at > 1 or self._other_choice_finished:
+        if self._first_usage_item >= self._last_choices_item > 1 or self._other_choice_finished:
             self.on_done()
         if self.stop_reason:
             self._audio.send()
@@ -255,8 +255,8 @@ class OpenAiChatProvider(Provider):
     def _read_executed_tool(self, tool: Fields) -> None:
         """Groq gives a tool when it starts, and again with its output."""
         id = self.server_call_id(index := as_int(tool.get("index")) or 0)
-        if self._last_server_call is None or index > self._last_server_call:
-            self._last_server_call = index
+        if self._last_server_call_index is None or index > self._last_server_call_index:
+            self._last_server_call_index = index
             self.send_server_call(id, tool.get("name") or tool["type"], tool.get("arguments"))
         if tool.get("output") is not None:
             self.send_server_result(id, tool["output"])

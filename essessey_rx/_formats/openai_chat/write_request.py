@@ -52,8 +52,8 @@ def _assistant(reply: Reply) -> list[Message]:
 
 
 def _call(call: Call) -> Message:
-    extra = next((data.get("extra_content") for data in reversed(call.piece.of_kind("tool_call"))), None)
-    function = {"name": call.plain_name, "arguments": call.arguments}
+    extra = next((data.get("extra_content") for data in reversed(call.piece.data_of("tool_call"))), None)
+    function = {"name": call.sanitized_name(), "arguments": call.arguments}
     return without_none(id=call.id, type="function", function=function, extra_content=extra)
 
 
@@ -62,15 +62,16 @@ def _join_fragments(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> li
     entries: list[tuple[Message, list[str]]] = []
     for piece in reply.pieces:
         unused = piece.text if piece.type == THINKING.name else ""
-        for fragment in piece.of_kind(kind):
+        for fragment in piece.data_of(kind):
             name = next((name for name in text_fields if name in fragment), None)
             last = entries[-1][0] if entries else {}
-            is_more = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
-            if not (entries and is_more) or last.get("signature") or fragment.get("data"):
+            is_same_entry = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+            if not (entries and is_same_entry) or last.get("signature") or fragment.get("data"):
                 entries.append(({}, []))
             entries[-1][0].update({key: value for key, value in fragment.items() if value or key not in entries[-1][0]})
             if name:
-                entries[-1][1].append(unused if fragment[name] is None else fragment[name])  # a client has it blank
+                # None means that blank_repeats removed the text for the client, so the block's is used.
+                entries[-1][1].append(unused if fragment[name] is None else fragment[name])
                 unused = unused if fragment[name] == "" else ""
     return [entry | {name: "".join(texts) for name in text_fields if name in entry} for entry, texts in entries]
 

@@ -33,7 +33,7 @@ class OpenAiChatDialect(BufferedDialect):
         # A client runs every call that it is sent, and only the ending tells which ones the server has left for it.
         self._pending_calls: dict[str, OpenBlock] = {}
         self._annotations: dict[str, Payload] = {}
-        self._images = 0
+        self._image_count = 0
 
     def _chunk(self, delta: Payload, reason: str | None = None) -> Payload:
         return {**self._envelope, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
@@ -60,8 +60,8 @@ class OpenAiChatDialect(BufferedDialect):
         if kind.is_result:
             self._send_call_as_extra(block.id)
         if kind is FILE and block.media_type.startswith("image/"):
-            image = {"index": self._images, "type": "image_url", "image_url": {"url": block.text}}
-            self._images += 1
+            image = {"index": self._image_count, "type": "image_url", "image_url": {"url": block.text}}
+            self._image_count += 1
             self.send(self._chunk({"images": [image]}))
         elif not kind.is_prose:
             self._send_extra(block_payload(block))

@@ -53,11 +53,11 @@ class ResponsesProvider(Provider):
         self._pending_server_calls: set[str] = set()  # the provider's calls whose output is an item of its own
         self._sent_lengths: Counter[object] = Counter()  # characters of each item
         self._seen_types: set[str] = set()  # the types of the items that are not calls
-        self._last_done: tuple[object, object] | None = None
+        self._last_done_item: tuple[object, object] | None = None
         self._calls: dict[object, bool] = {}  # in order, each with whether it is done
         self._call_ids: dict[object, str | None] = {}
         self._placeholder_calls: set[object] = set()  # calls whose deltas say that they have no arguments
-        self._empty_calls: set[object] = set()  # calls that are done with none, though the last list may have them
+        self._empty_calls: set[object] = set()  # calls that are done with none, though the final `output` may have them
         self._is_cut_off = False  # the response that has just ended
 
     @classmethod
@@ -90,13 +90,13 @@ class ResponsesProvider(Provider):
             self._start_response(as_fields(item.get("response")))
         elif kind == "output_item.done":
             identity = index, as_fields(item["item"]).get("id")
-            if identity != self._last_done or identity == (None, None):  # else it is a repeat
-                self._last_done = identity
+            if identity != self._last_done_item or identity == (None, None):  # else it is a repeat
+                self._last_done_item = identity
                 self._finish_item(index, item["item"])
         elif kind in _END_EVENTS:
             self._finish_response(kind, as_fields(item["response"]), item.get("usage"))
         elif not kind and item.get("object") == "response" and item.get("status") not in ("queued", "in_progress"):
-            if self._message.is_another(item.get("id")):
+            if self._message.is_next_response(item.get("id")):
                 self._start_response(item)
             self._finish_response("done", item, None)
 
@@ -108,7 +108,7 @@ class ResponsesProvider(Provider):
     def _start_response(self, response: Fields) -> None:
         if self.stop_reason:  # another response follows the first
             self._sent_text, self._seen_types, self._calls, self._sent_lengths = {}, set(), {}, Counter()
-            self._open_block = self._last_done = None
+            self._open_block = self._last_done_item = None
             self._is_cut_off = False
         self._message.start(response.get("id"))
         self.set_model(response.get("model"))
@@ -116,29 +116,28 @@ class ResponsesProvider(Provider):
     def _start_item(self, index: Hashable, item: Fields) -> None:
         self._message.start_block(index)
         self._sent_lengths.pop(index, None)
-        self._last_done = None
+        self._last_done_item = None
         if as_text(item.get("type")) == "function_call":
             self._open_block = None, index, None
             self._calls[index], self._call_ids[index] = False, item.get("call_id")
             self.send_call(index, "", item.get("call_id"), item.get("name"))
 
-    def _send_text(self, index: Hashable, chunk: type[Text | Thinking], text: str, part: object = None) -> None:
+    def _send_text(self, index: Hashable, chunk_type: type[Text | Thinking], text: str, part: object = None) -> None:
         if text:
-            if self._open_block != (chunk, index, part):
-                if self._open_block and self._open_block[0] is chunk:
+            if self._open_block != (chunk_type, index, part):
+                if self._open_block and self._open_block[0] is chunk_type:
                     self.send(EndBlock())
                 if not self._message.has_blocks:
                     self._message.start_block(index)
-                self._open_block = chunk, index, part
-                self._sent_text.setdefault(chunk, SentText(chunk, self.send))
-                self._seen_types.add("message" if chunk is Text else "reasoning")
+                self._open_block = chunk_type, index, part
+                self._sent_text.setdefault(chunk_type, SentText(chunk_type, self.send))
+                self._seen_types.add("message" if chunk_type is Text else "reasoning")
             self._sent_lengths[index] += len(text)
-            self._sent_text[chunk].send(text)
+            self._sent_text[chunk_type].send(text)
 
     def _send_arguments(self, index: Hashable, text: str) -> None:
-        if (
-            text == NO_ARGUMENTS and not self._sent_lengths[index]
-        ):  # it may be a placeholder for what the item's end brings
+        # It may be a placeholder for the arguments that the item's `done` event brings.
+        if text == NO_ARGUMENTS and not self._sent_lengths[index]:
             self._placeholder_calls.add(index)
         elif text:
             self._sent_lengths[index] += len(text)
@@ -220,9 +219,8 @@ class ResponsesProvider(Provider):
             self._pending_server_calls.add(id)
             self.send_server_call(id, "shell", item.get("action"), native)
         elif kind in ("shell_call_output", "tool_search_output") and self._pending_server_calls:
-            id = (
-                id if id in self._pending_server_calls else next(iter(self._pending_server_calls))
-            )  # a hosted search has no call_id
+            # A hosted search has no call_id.
+            id = id if id in self._pending_server_calls else next(iter(self._pending_server_calls))
             self._pending_server_calls.discard(id)
             self.send_server_result(id, item.get("output") or item.get("tools"), failed, native)
         else:
@@ -230,7 +228,7 @@ class ResponsesProvider(Provider):
         return True
 
     def _read_final_output(self, output: list[Any]) -> None:
-        """Some servers give an item only in the last list, whose positions and ids need not be the stream's."""
+        """Some servers give an item only in the final `output`, whose positions and ids need not be the stream's."""
         calls, seen = iter(list(self._calls.items())), self._seen_types.copy()
         if text := self._sent_text.get(Text):
             messages = [item for item in map(as_fields, output) if item.get("type") == "message"]
@@ -248,11 +246,11 @@ class ResponsesProvider(Provider):
         while self._empty_calls:
             self.send_call(self._empty_calls.pop(), {})
 
-    def _finish_response(self, kind: str, response: Fields, usage_beside: object) -> None:
+    def _finish_response(self, kind: str, response: Fields, event_usage: object) -> None:
         outcomes = {kind, as_text(response.get("status"))}
         self._is_cut_off = bool(outcomes & {"incomplete", "failed", "cancelled"})
         self._read_final_output(list(as_list(response.get("output"))))
-        usage = as_fields(response.get("usage") or usage_beside)
+        usage = as_fields(response.get("usage") or event_usage)
         cached = as_fields(usage.get("input_tokens_details"))
         self.set_model(response.get("model"))
         self.update_usage(

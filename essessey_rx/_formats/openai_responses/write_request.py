@@ -48,7 +48,7 @@ def _slots(reply: Reply) -> list[_Slot]:
     slots: list[_Slot] = []
     unfilled: dict[str, _Slot] = {}
     for piece, call in reply:
-        items = piece.of_kind("output_item")
+        items = piece.data_of("output_item")
         if call:
             slots.append(_Slot("call", next((item for item in items if item["type"] in _CALLS), {}), call=call))
         elif kind := _PROSE.get(piece.type):
@@ -127,7 +127,7 @@ class _Writer:
 
 def _call(item: Message, call: Call) -> Message:
     kept = without_none(**{name: item.get(name) for name in ("id", "status", "namespace", "caller", "async")})
-    kept |= {"call_id": call.id, "name": call.name_within(128)}
+    kept |= {"call_id": call.id, "name": call.sanitized_name(128)}
     if item.get("type") == "custom_tool_call":
         kept.pop("status", None)
         return {"type": item["type"], **kept, "input": call.input.get("input", "")}

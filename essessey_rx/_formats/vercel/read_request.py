@@ -44,7 +44,7 @@ def read_request(body: JsonNode, allow_system: bool) -> Chat:
         if role == "assistant":
             if id and id == regenerated:  # the client cuts it off itself, but a transport may post all that it has
                 break
-            chat.history.append(_Reader(message).turn)
+            chat.history.append(_TurnReader(message).turn)
         elif role == "user":
             chat.history.append(_user(message))
             if id and id == regenerated:
@@ -74,14 +74,14 @@ def _file(part: JsonNode) -> Attachment:
     return posted_file(part["url"], part["url"].text(), part["mediaType"].text(""), name)
 
 
-class _Reader:
+class _TurnReader:
     """A part holds a call and its result. A result goes after its step or, if the provider's, where we marked it."""
 
     def __init__(self, message: JsonNode) -> None:
         self._builder = TurnBuilder(message["id"])
         self._results: list[tuple[Block, JsonNode]] = []
         ours = [part["data"] for part in message["parts"] if part["type"].text() == f"data-{LIBRARY_KEY}"]
-        self._marked: dict[str, tuple[Block, JsonNode] | None] = {
+        self._marked_results: dict[str, tuple[Block, JsonNode] | None] = {
             data["result"].text(): None for data in ours if data["result"]
         }
         for part in message["parts"]:
@@ -107,7 +107,7 @@ class _Reader:
             builder.add(Citation(part["url"].text(""), part["title"].text("")))
         elif type == f"data-{LIBRARY_KEY}":
             builder.add_data(part["data"])
-            if result := self._marked.pop(part["data"]["result"].text(""), None):
+            if result := self._marked_results.pop(part["data"]["result"].text(""), None):
                 builder.add(*result)
         elif type.startswith("data-"):
             builder.add(DataPart(type.removeprefix("data-"), part["data"].value, part["id"].expect(str, None)))
@@ -150,8 +150,8 @@ class _Reader:
             raise part["state"].error("is not a state of a tool call")
         if not provider_executed:
             self._results.append((result, result_saved))
-        elif id in self._marked:
-            self._marked[id] = result, result_saved
+        elif id in self._marked_results:
+            self._marked_results[id] = result, result_saved
         else:
             self._builder.add(result, result_saved)
 

@@ -17,18 +17,18 @@ from .write_stream import PROSE_PARTS, VercelDialect
 
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
-    writer, ids = None, UniqueIds()
+    client, ids = None, UniqueIds()
     for position, item in enumerate(history):
         if isinstance(item, User):
             messages.append({"id": item.id or f"user-{position}", "role": "user", "parts": [*map(_part, item.parts)]})
-            writer = None
+            client = None
             continue
         turn = as_turn(item)
-        if writer is None or not writer.is_continued_by(turn):
+        if client is None or not client.is_continued_by(turn):
             messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
-            writer = _ClientState(messages[-1])
+            client = _ClientState(messages[-1])
         for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
-            writer.apply(payload)
+            client.apply(payload)
     return json_copy(messages)
 
 
