@@ -1,4 +1,4 @@
-"""`coalesce()`: fewer, larger deltas. It needs a timer, so it is an ordinary Rx operator and not a fused stage."""
+"""`coalesce()`: fewer, larger deltas. It needs a timer, so it is an ordinary Rx operator and not a Stage."""
 
 import threading
 from collections.abc import Callable

@@ -79,6 +79,7 @@ class _MessageStage(NumberedStage):
         return self.numbering.relay(item)
 
     def text_writer(self, index: int, type: str) -> Write:
+        # A call's text must pass through `handle`, which collects its arguments. Other text skips this stage.
         return Stage.text_writer(self, index, type) if self._open_call else super().text_writer(index, type)
 
     def _end_call(self, *, incomplete: bool = False) -> None:

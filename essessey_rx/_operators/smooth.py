@@ -48,7 +48,7 @@ class _Entry:
 class _Backlog:
     def __init__(self) -> None:
         self.entries: deque[_Entry] = deque()
-        self.size = self._word_count = self._ordered_count = 0
+        self.size = self._word_count = self._progress_blockers = 0
         self._splitter = WordSplitter()
         self._template: _TextItem | None = None  # the pending word's item, with no text
         self._word_deadline = self._grapheme_deadline = 0.0
@@ -56,7 +56,7 @@ class _Backlog:
     def can_bypass(self, item: object) -> bool:
         """Usage and the application's notes need not wait for text, but progress must not overtake its call."""
         if isinstance(item, ToolProgress):
-            return not self._ordered_count
+            return not self._progress_blockers
         if isinstance(item, Finish):
             return not item.stop_reason or self.is_empty
         return isinstance(item, DataPart | MessageMetadata | RichOutput)
@@ -70,7 +70,7 @@ class _Backlog:
         if not _is_text(item):
             if is_content(item) or isinstance(item, Citation | ProviderData | Finish):
                 self.flush_word()
-            self._ordered_count += _keeps_order(item)
+            self._progress_blockers += _blocks_progress(item)
             self._append(_Entry(deadline, item, None, estimate_size(item)))
         elif item.text:
             if (template := replace(item, text="")) != self._template:
@@ -104,7 +104,7 @@ class _Backlog:
         head = self.entries[0]
         if head.words is None:
             item = head.item
-            self._ordered_count -= _keeps_order(item)
+            self._progress_blockers -= _blocks_progress(item)
         else:
             item = replace(head.item, text=head.words.popleft())
             self._word_count -= 1
@@ -135,7 +135,8 @@ def _is_text(item: object) -> bool:
     return isinstance(item, _TextItem) and isinstance(item.text, str)
 
 
-def _keeps_order(item: object) -> bool:
+def _blocks_progress(item: object) -> bool:
+    """Whether a ToolProgress must wait behind this item, which is not text."""
     return is_content(item) or isinstance(item, ToolProgress)
 
 

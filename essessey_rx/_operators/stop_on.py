@@ -1,4 +1,4 @@
-"""`stop_on()`: ends the response at a signal. That may come while the source is idle, so this is no fused stage."""
+"""`stop_on()`: ends the response at a signal. That may come while the source is idle, so this is not a Stage."""
 
 import asyncio
 import threading

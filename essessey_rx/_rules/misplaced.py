@@ -14,15 +14,15 @@ def misplaced_rewriter_error(type: str) -> PipelineError:
     )
 
 
-def reject_content(item: object, place: str) -> None:
-    """Raise if content has reached `place` with no block around it."""
+def reject_content(item: object, caller: str) -> None:
+    """Raise if content has reached `caller`, such as "to_sink()", with no block around it."""
     if not is_content(item):
         return
     kind = type(item).__name__
     for block_kind in (*BLOCKS.values(), CUSTOM):
         if isinstance(Text(item) if isinstance(item, str) else item, tuple(block_kind.chunks)):
             raise PipelineError(
-                f"No operator took a {kind} chunk. Add {block_kind.operator} or blocks() before {place}."
+                f"No operator took a {kind} chunk. Add {block_kind.operator} or blocks() before {caller}."
             )
     if isinstance(item, bytes | bytearray):
         advice = "A provider's bytes need decode_sse() and its operator; our own need no encode_sse() here."
@@ -30,4 +30,4 @@ def reject_content(item: object, place: str) -> None:
         advice = "Start with your provider's operator, such as openai_chat()."
     else:
         advice = "Make it a str or a chunk, such as Text or DataPart, or leave it out."
-    raise PipelineError(f"{kind} is not a chunk, and it reached {place}. {advice}")
+    raise PipelineError(f"{kind} is not a chunk, and it reached {caller}. {advice}")

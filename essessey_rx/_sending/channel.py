@@ -79,7 +79,7 @@ class Channel:
                 await wait()
             except Exception as error:
                 self._wire.record_failure(error)
-                add_event_note(error, "buffered events")
+                add_error_context(error, "buffered events")
                 raise
 
     def send(self, item: Sendable) -> None:
@@ -103,13 +103,13 @@ class Channel:
                     return
         except Exception as error:
             fields = _log_fields(item)
-            add_event_note(error, fields["event_type"], fields.get("index"))
+            add_error_context(error, fields["event_type"], fields.get("index"))
             raise
         if self._debug:
             self._debug(_SENT, **_log_fields(item))
 
     def text_writer(self, index: int, type: str) -> Write:
-        """`send` for the deltas of one block. The caller hands what it raises to `add_event_note`."""
+        """`send` for the deltas of one block. The caller hands what it raises to `add_error_context`."""
         send, debug = self._dialect.text_writer(index, type), self._debug
         if debug is None:
             return send
@@ -126,7 +126,7 @@ class Channel:
         try:
             self._last_delta_writer[1](check_delta(text))
         except Exception as error:
-            add_event_note(error, DELTA, index)
+            add_error_context(error, DELTA, index)
             raise
 
     def publish(self, name: str, data: object) -> None:
@@ -143,7 +143,7 @@ class Channel:
         try:
             self._wire.emit(Event(name if self._dialect.names_events else UNNAMED, dumps(data)))
         except Exception as error:
-            add_event_note(error, name, fields.get("index"))
+            add_error_context(error, name, fields.get("index"))
             raise
         self._update_next_index(item)
         if self._debug:
@@ -168,7 +168,7 @@ class Channel:
             self.next_index = 0
 
 
-def add_event_note(error: Exception, event_type: str, index: int | None = None) -> None:
+def add_error_context(error: Exception, event_type: str, index: int | None = None) -> None:
     error.add_note(f"Raised while sending {event_type}{'' if index is None else f' at index {index}'}.")
 
 

@@ -29,13 +29,13 @@ class Job:
         self,
         pipeline: Pipeline[Any],
         channel: Channel,
-        place: str,
+        caller: str,
         *,
         owns_stream: bool = False,
         on_turn: OnTurn = None,
     ) -> None:
         self._plan, self._channel, self._on_turn = plan_of(pipeline), channel, on_turn
-        self._chain = Chain([*self._plan.stages, partial(Writer, channel, place, owns_stream)], _discard)
+        self._chain = Chain([*self._plan.stages, partial(Writer, channel, caller, owns_stream)], _discard)
         self.writer = cast(Writer, self._chain.stages[0])
         self.done = False
         self.stop: Callable[[], None] = self._chain.stop

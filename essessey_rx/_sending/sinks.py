@@ -75,7 +75,7 @@ class MemorySink:
 
 
 class SSESink(FrameSink):
-    """Writes SSE frames to anything with a binary `write`. It flushes and drains the file, if that can."""
+    """Writes SSE frames to anything with a binary `write`. It uses the file's `flush` and `drain`, if it has them."""
 
     def __init__(self, file: _Writable) -> None:
         if isinstance(file, io.TextIOBase) or not hasattr(file, "write") or iscoroutinefunction(file.write):

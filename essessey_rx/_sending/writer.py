@@ -31,7 +31,7 @@ from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._rules.misplaced import reject_content
 from .._util.errors import PipelineError, not_open_error, rule_error
-from .channel import Channel, add_event_note
+from .channel import Channel, add_error_context
 
 OnTurn = Callable[[Turn], object] | None
 
@@ -44,9 +44,9 @@ def require_sync_callback(on_turn: OnTurn) -> None:
 class Writer(Stage):
     """With `owns_stream`, nobody else writes to the channel, so an error is sent even outside a message."""
 
-    def __init__(self, channel: Channel, operator_name: str, owns_stream: bool, out: Stage | Tail) -> None:
+    def __init__(self, channel: Channel, caller: str, owns_stream: bool, out: Stage | Tail) -> None:
         super().__init__(out)
-        self._channel, self._operator_name, self._owns_stream = channel, operator_name, owns_stream
+        self._channel, self._caller, self._owns_stream = channel, caller, owns_stream
         self._transcript = Transcript(channel.next_index)
         self._text_writers: dict[int, Write] = {}  # for the open block, by its index before renumbering
         channel.clear_sink_error()
@@ -79,7 +79,7 @@ class Writer(Stage):
         elif isinstance(item, Finish):
             self._transcript.add(item)
         elif kind is not EndBlock:
-            reject_content(item, self._operator_name)
+            reject_content(item, self._caller)
 
     def text_writer(self, index: int, type: str) -> Write:
         return self._text_writers.get(index) or super().text_writer(index, type)
@@ -145,7 +145,7 @@ class Writer(Stage):
                     send(text)
                     record(text)
                 except Exception as error:
-                    add_event_note(error, DELTA, index)
+                    add_error_context(error, DELTA, index)
                     self.close(error)
 
         self._text_writers[start.index] = write
