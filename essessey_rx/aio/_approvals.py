@@ -32,7 +32,7 @@ def _normalize_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def open_calls(turn: Turn, secret: bytes | None) -> list[tuple[ToolCall, Approval | None]]:
+def unanswered_calls(turn: Turn, secret: bytes | None) -> list[tuple[ToolCall, Approval | None]]:
     """The calls of a posted turn that have no result, each with its approval if the signature is valid.
 
     An approval or a denial that matches no call raises ProtocolError, before any tool runs.

@@ -136,7 +136,7 @@ def fallback(*sources: Source, retries: int = 0, when: _When = None, max_held: i
          -    a    b    |
     -    -    a    b    |
 
-    Each is tried `retries` more times, if it can be read again. `when(error)` says whether to try on.
+    Each is tried `retries` more times, if it can be read again. `when(error)` says whether to keep trying.
     """
     require_positive(max_held=max_held)
     if not isinstance(retries, int) or retries < 0:

@@ -24,10 +24,10 @@ from .._model.turn import Turn
 from .._model.usage import TallyGroup
 from .._rules.calls import UniqueIds
 from .._util.errors import PipelineError, require_positive
-from ._approvals import approval_id, open_calls
+from ._approvals import approval_id, unanswered_calls
 from ._response import ResponseRecorder, join_calls
 from ._tool import Tool
-from ._toolbox import Outcome, Toolbox, failed
+from ._toolbox import Outcome, Toolbox, error_outcome
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
 _PAUSE_REASONS = ("pause_turn", "compaction")  # the provider needs another request to go on
@@ -107,7 +107,7 @@ class _AgentLoop:
             needs_approval = await self.toolbox.needs_approval(call)
             if needs_approval is True:
                 batch.approval_requests.append(Approval(approval_id(_require_secret(self.secret), call), call.id))
-            elif not self.toolbox.is_the_clients(call):
+            elif not self.toolbox.runs_on_client(call):
                 batch.calls.append(needs_approval or call)
         batch.waits_for_client = len(batch.calls) < len(calls)
         return batch
@@ -115,14 +115,14 @@ class _AgentLoop:
     def _resumed_batch(self, last: object) -> _ToolBatch:
         """A posted turn is untrusted: a call runs only with a signed approval, and never gets a new request."""
         batch = _ToolBatch()
-        for call, approval in open_calls(last, self.secret) if isinstance(last, Turn) else ():
-            if self.toolbox.is_the_clients(call) or (approval and approval.approved is None):
+        for call, approval in unanswered_calls(last, self.secret) if isinstance(last, Turn) else ():
+            if self.toolbox.runs_on_client(call) or (approval and approval.approved is None):
                 batch.waits_for_client = True
             elif approval is None:
-                batch.calls.append(failed(call, NOT_RUN))
+                batch.calls.append(error_outcome(call, NOT_RUN))
             else:
                 batch.approval_responses.append(replace(approval, call_id=call.id))
-                batch.calls.append(call if approval.approved else failed(call, denial_text(approval.reason)))
+                batch.calls.append(call if approval.approved else error_outcome(call, denial_text(approval.reason)))
         return batch
 
 
@@ -156,6 +156,6 @@ def tool_rounds(
         raise PipelineError("resume must be what read_chat() gave, and secret a str or bytes.")
     toolbox = Toolbox(tools, timeout, max_concurrency, on_error)
     key = secret.encode() if isinstance(secret, str) else secret
-    if toolbox.asks_approval:
+    if toolbox.uses_approvals:
         _require_secret(key)
     return as_pipeline(_AgentLoop(ask, toolbox, max_rounds, resume, key))

@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     for_client: ToolResult
 
 
-def failed(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
+def error_outcome(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
     return Outcome(ToolResult(call.id, fix_surrogates(for_model or text), True), ToolResult(call.id, text, True))
 
 
@@ -62,10 +62,10 @@ class Toolbox:
         return tool.timeout or self._timeout
 
     @property
-    def asks_approval(self) -> bool:
+    def uses_approvals(self) -> bool:
         return any(self._tool(name).approval for name in self._tools)
 
-    def is_the_clients(self, call: ToolCall) -> bool:
+    def runs_on_client(self, call: ToolCall) -> bool:
         return self._validation_error(call) is None and self._tool(call.name).client
 
     async def needs_approval(self, call: ToolCall) -> bool | Outcome:
@@ -118,7 +118,7 @@ class Toolbox:
 
     async def _run(self, call: ToolCall, send_note: _SendNote) -> Outcome:
         if message := self._validation_error(call):
-            return failed(call, message)
+            return error_outcome(call, message)
         tool = self._tool(call.name)
         timeout = self._timeout_for(tool)
         try:
@@ -131,10 +131,10 @@ class Toolbox:
         except asyncio.CancelledError:
             if is_cancelling():
                 raise
-            return failed(call, "The tool was cancelled.")
+            return error_outcome(call, "The tool was cancelled.")
         except Exception as error:
             if deadline.expired():
-                return failed(call, f"The tool did not finish within {timeout} s.")
+                return error_outcome(call, f"The tool did not finish within {timeout} s.")
             return self._outcome_of_error(call, error)
         return Outcome(result, result)
 
@@ -142,7 +142,7 @@ class Toolbox:
         # The model needs the cause to correct itself. The client gets only its type: exceptions hold secrets.
         kind = type(error).__name__
         client_text = error_text(error, self._on_error, f"The tool failed with {kind}.")
-        return failed(call, client_text, for_model=None if self._on_error else f"{kind}: {error}")
+        return error_outcome(call, client_text, for_model=None if self._on_error else f"{kind}: {error}")
 
     def _validation_error(self, call: ToolCall) -> str | None:
         if call.name not in self._tools:

@@ -130,7 +130,7 @@ class Connections:
             try:
                 has_replicas = bool((await connection.read_response())[-1])  # a master's ROLE ends with their list
             except ResponseError:
-                has_replicas = True  # the user may not ask, so assume the worse case
+                has_replicas = True  # the ACL may forbid ROLE, so assume the worse case
             self._topology.may_fail_over |= has_replicas
         except BaseException:
             await connection.disconnect(nowait=True)
