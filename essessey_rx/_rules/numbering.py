@@ -68,11 +68,8 @@ class Numbering:
         if self.is_open:
             self.close()
         self.send(start if start.index == self.index else start_event(start, self.index))
-        self.write, self.is_open, self.upstream_index = (
-            self._out.text_writer(self.index, start.type),
-            True,
-            upstream_index,
-        )
+        self.write = self._out.text_writer(self.index, start.type)
+        self.is_open, self.upstream_index = True, upstream_index
 
     def close(self, *, incomplete: bool = False) -> None:
         if self.is_open:

@@ -77,10 +77,8 @@ class AnthropicProvider(Provider):
             self._counts, self._last_call = {}, None
         if not self._message.has_blocks:
             self.set_model(message.get("model"))
-            content, is_cut_off = (
-                as_list(message.get("content")),
-                as_text(message.get("stop_reason")) in CUT_OFF_REASONS,
-            )
+            content = as_list(message.get("content"))
+            is_cut_off = as_text(message.get("stop_reason")) in CUT_OFF_REASONS
             for position, block in enumerate(content, 1):
                 self._start_block(("given", position), block)
                 # What there is of a call that was cut off comes as a smaller, valid object.

@@ -228,10 +228,8 @@ class LangChainProvider(Provider):
 
     def _read_usage(self, usage: Fields) -> None:
         """LangChain's counts add up over a message's chunks."""
-        input_details, output_details = (
-            as_fields(usage.get("input_token_details")),
-            as_fields(usage.get("output_token_details")),
-        )
+        input_details = as_fields(usage.get("input_token_details"))
+        output_details = as_fields(usage.get("output_token_details"))
         given = {
             "input_tokens": usage.get("input_tokens"),
             "output_tokens": usage.get("output_tokens"),
