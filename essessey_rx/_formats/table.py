@@ -1,11 +1,10 @@
 """The one list of formats. Dialects, `read_chat`, `to_messages` and the command all find them here."""
 
 from collections.abc import Callable
-from inspect import isabstract
 from typing import Any, NamedTuple
 
 from .._model.conversation import Chat
-from .._util.errors import PipelineError
+from .._util.errors import PipelineError, require_complete
 from .._util.json_node import JsonNode
 from ._base.dialect import DEFINED_DIALECTS, Dialect
 from ._base.history import History
@@ -86,7 +85,5 @@ def get_dialect(dialect: str | type[Dialect]) -> type[Dialect]:
         raise PipelineError(
             f"There is no dialect {dialect!r}. Choose one of: {', '.join(DIALECTS)}, or a Dialect class."
         )
-    if isabstract(dialect) or not dialect.name:
-        missing = sorted(dialect.__abstractmethods__) or ["name"]
-        raise PipelineError(f"The dialect {dialect.__name__} is not complete. Give it: {', '.join(missing)}.")
+    require_complete(dialect, "dialect")
     return dialect

@@ -227,6 +227,7 @@ class Finish:
 
 
 Note = Citation | DataPart | MessageMetadata | ToolProgress | Approval | ProviderData
+MessageLevel = DataPart | MessageMetadata | RichOutput  # these belong to no block, so they never wait for one
 Chunk = (
     Text
     | Thinking

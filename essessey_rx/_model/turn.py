@@ -11,7 +11,7 @@ from . import html
 from .chunks import Attachment, Note, ProviderData, TokenUsage, ToolCall
 from .events import Block
 from .files import attachment_from_url
-from .kinds import FILE, NOTES, TEXT, THINKING, TOOL_USE
+from .kinds import FILE, NOTES, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from .usage import sum_usage
 
 Part = Block | Note
@@ -154,3 +154,7 @@ def _load_part(node: JsonNode) -> Part:
         except ValueError:
             raise node["text"].error("is a damaged data URL") from None
     return part
+
+
+def answered_call_ids(turn: Turn) -> set[str]:
+    return {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}

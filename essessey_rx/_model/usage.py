@@ -10,16 +10,16 @@ from .chunks import Finish, TokenUsage
 def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
     """Each count summed where it is known, and the last model."""
     return TokenUsage(
-        input_tokens=_sum_known(usage.input_tokens for usage in usages),
-        output_tokens=_sum_known(usage.output_tokens for usage in usages),
-        cache_read_tokens=_sum_known(usage.cache_read_tokens for usage in usages),
-        cache_write_tokens=_sum_known(usage.cache_write_tokens for usage in usages),
-        reasoning_tokens=_sum_known(usage.reasoning_tokens for usage in usages),
+        input_tokens=sum_known(usage.input_tokens for usage in usages),
+        output_tokens=sum_known(usage.output_tokens for usage in usages),
+        cache_read_tokens=sum_known(usage.cache_read_tokens for usage in usages),
+        cache_write_tokens=sum_known(usage.cache_write_tokens for usage in usages),
+        reasoning_tokens=sum_known(usage.reasoning_tokens for usage in usages),
         model=next((usage.model for usage in reversed(usages) if usage.model is not None), None),
     )
 
 
-def _sum_known(counts: Iterable[int | None]) -> int | None:
+def sum_known(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
 
@@ -102,8 +102,8 @@ class TallyGroup:
 
     def report(self, usage: TokenUsage | None, response: Hashable) -> Finish:
         """A Finish with one response's usage, and the counts of the whole group."""
-        output_tokens = _sum_known(tally.output_tokens for tally in self._tallies)
-        input_tokens = _sum_known(tally.input_tokens for tally in self._tallies)
+        output_tokens = sum_known(tally.output_tokens for tally in self._tallies)
+        input_tokens = sum_known(tally.input_tokens for tally in self._tallies)
         return Finish(None, output_tokens, input_tokens, usage=usage, response=response)
 
 

@@ -11,11 +11,9 @@ from .._engine.pipeline import Passing, Step
 from .._engine.readers import Combination, Readers
 from .._model.chunks import (
     Citation,
-    DataPart,
     Finish,
-    MessageMetadata,
+    MessageLevel,
     ProviderData,
-    RichOutput,
     Text,
     Thinking,
     ToolProgress,
@@ -59,7 +57,7 @@ class _Backlog:
             return not self._progress_blockers
         if isinstance(item, Finish):
             return not item.stop_reason or self.is_empty
-        return isinstance(item, DataPart | MessageMetadata | RichOutput)
+        return isinstance(item, MessageLevel)
 
     @property
     def is_empty(self) -> bool:

@@ -1,5 +1,6 @@
 """Decides which tool call a fragment or a result belongs to, and gives each call a unique id."""
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from secrets import token_hex
@@ -8,6 +9,12 @@ from .._model.chunks import ProviderData, ToolCall
 from .._util.errors import PipelineError, ProtocolError, limit_error
 from .._util.unicode import fix_surrogates
 from .arguments import ArgumentsScanner
+
+MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # what `made_up_id` gives, with any suffix from UniqueIds
+
+
+def made_up_id(hex_digits: str) -> str:
+    return f"call_{hex_digits[:24]}"
 
 
 @dataclass(slots=True, eq=False)
@@ -115,7 +122,7 @@ class CallRegistry:
 
     def assign_id(self, call: Call) -> None:
         if not call.id:
-            call.id = self._ids.take(call.given_id or f"call_{token_hex(12)}")
+            call.id = self._ids.take(call.given_id or made_up_id(token_hex(12)))
             self._by_id[call.id] = call
             if self._unanswered.get(call.id) == [call]:
                 del self._unanswered[call.id]

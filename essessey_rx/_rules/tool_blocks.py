@@ -13,9 +13,8 @@ from .._model.chunks import (
     CUT_OFF_REASONS,
     Approval,
     Citation,
-    DataPart,
     Finish,
-    MessageMetadata,
+    MessageLevel,
     Note,
     ProviderData,
     RichOutput,
@@ -184,7 +183,7 @@ class ToolBlocks:
                 self._numbering.send(replace(note, call=call.id))
             else:
                 self._buffer_piece(call, replace(note, call=None))
-        elif len(self._queue) < 2 or isinstance(note, DataPart | MessageMetadata | RichOutput):
+        elif len(self._queue) < 2 or isinstance(note, MessageLevel):
             self._numbering.send(note)
         else:
             follows_no_text = isinstance(note, Citation) and isinstance(self._queue[-1], Call | _ResultSlot)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 MIB = 1024 * 1024
 
@@ -53,6 +54,12 @@ def require_positive(**settings: float | None) -> None:
     for name, value in settings.items():
         if value is not None and not value > 0:
             raise PipelineError(f"{name} must be above 0, not {value!r}.")
+
+
+def require_complete(subclass: Any, role: str) -> None:
+    """A user's Provider or Dialect must have a name, and every abstract method."""
+    if missing := sorted(subclass.__abstractmethods__) or ([] if subclass.name else ["name"]):
+        raise PipelineError(f"The {role} {subclass.__name__} is not complete. Give it: {', '.join(missing)}.")
 
 
 @contextmanager

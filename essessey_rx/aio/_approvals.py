@@ -9,8 +9,7 @@ import json
 from typing import Any
 
 from .._model.chunks import Approval, ToolCall, is_runnable
-from .._model.kinds import TOOL_RESULT
-from .._model.turn import Turn
+from .._model.turn import Turn, answered_call_ids
 from .._util.errors import ProtocolError
 
 
@@ -37,7 +36,7 @@ def unanswered_calls(turn: Turn, secret: bytes | None) -> list[tuple[ToolCall, A
 
     An approval or a denial that matches no call raises ProtocolError, before any tool runs.
     """
-    answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+    answered = answered_call_ids(turn)
     posted = {note.id: note for note in turn.parts if isinstance(note, Approval) and note.call_id not in answered}
     calls: list[tuple[ToolCall, Approval | None]] = []
     for call in turn.tool_calls:

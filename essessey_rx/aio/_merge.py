@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from .._engine.pipeline import Pipeline, Source
@@ -13,12 +12,10 @@ from .._model.chunks import (
     CUT_OFF_REASONS,
     Approval,
     Chunk,
-    DataPart,
     EndBlock,
     Finish,
-    MessageMetadata,
+    MessageLevel,
     ProviderData,
-    RichOutput,
     ToolCall,
     ToolCallDelta,
     ToolProgress,
@@ -26,6 +23,7 @@ from .._model.chunks import (
 )
 from .._model.usage import Tally, TallyGroup
 from .._rules.buffer_size import estimate_size
+from .._rules.calls import UniqueIds
 from .._rules.numbering import is_content
 from .._util.errors import MIB, require_positive
 
@@ -62,7 +60,7 @@ class _MergedMessage:
 
     def __init__(self) -> None:
         self.tallies = TallyGroup()
-        self._ids: set[str] = set()
+        self._ids = UniqueIds()
         self._last_reason: str | None = None
         self._cut_off_reason: str | None = None
 
@@ -72,7 +70,7 @@ class _MergedMessage:
             yield from self._report_usage(source, item)
             if item.stop_reason:
                 source.push(Finish(item.stop_reason, response=item.response))
-        elif isinstance(item, DataPart | MessageMetadata | RichOutput):
+        elif isinstance(item, MessageLevel):
             yield item
         else:
             source.push(item)
@@ -105,9 +103,7 @@ class _MergedMessage:
     def _unique_id(self, source: _Input, id: str, *, is_call: bool) -> str:
         """Two models may use the same id, and one's result must not answer the other's call."""
         if is_call and id not in source.ids:
-            renamed = (f"{id}_{number}" for number in count(2))
-            source.ids[id] = next(each for each in renamed if each not in self._ids) if id in self._ids else id
-            self._ids.add(source.ids[id])
+            source.ids[id] = self._ids.take(id)
         return source.ids.get(id, id)
 
     def _report_usage(self, source: _Input, finish: Finish) -> Iterator[Finish]:

@@ -9,6 +9,7 @@ from typing import Any
 from ..._model.chunks import Citation
 from ..._model.events import DONE, Event
 from ..._model.files import base64_text
+from ..._model.usage import sum_known
 from ..._util.errors import ProviderError
 from ..._util.json import loads_fast, to_json_value
 
@@ -63,8 +64,7 @@ def as_bool(value: Any) -> bool:
 
 
 def sum_counts(*counts: Any) -> int | None:
-    given = [count for count in map(as_int, counts) if count is not None]
-    return sum(given) if given else None
+    return sum_known(map(as_int, counts))
 
 
 def as_plain(value: Any) -> Any:

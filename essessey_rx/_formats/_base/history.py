@@ -21,8 +21,8 @@ from ..._model.conversation import Round, User, turn_of
 from ..._model.events import Block
 from ..._model.files import attachment_from_url
 from ..._model.kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE, BlockKind
-from ..._model.turn import Turn
-from ..._rules.calls import UniqueIds
+from ..._model.turn import Turn, answered_call_ids
+from ..._rules.calls import UniqueIds, made_up_id
 from ..._util.errors import PipelineError
 from ..._util.json import JsonText, parse_object
 from .attachments import normalize_part
@@ -31,6 +31,7 @@ History = Iterable[User | Turn | Round]
 _NO_RESULT = "This call has no result. It may not have run."
 _MADE_BY_THE_MODEL = "[The assistant made this file.]"
 _EMPTY_MESSAGE = "[This message is empty.]"
+EMPTY_RESULT = "(nothing)"  # for the APIs that refuse a result with no text
 _PLAIN_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -161,7 +162,7 @@ class _Builder:
         if self._reply and self._reply.calls:  # with no calls, this turn may resume a paused one
             self._reply = None
         by_index: dict[int | None, Piece] = {}
-        answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+        answered = answered_call_ids(turn)
         for part in turn.parts:
             if isinstance(part, ProviderData) and self._is_own_data(part):
                 (by_index.get(part.block) or self._add(Piece(None))).data.append(part)
@@ -202,7 +203,7 @@ class _Builder:
         id = self._ids.take(given)
         if self._valid_id.fullmatch(id):
             return id
-        return self._ids.take("call_" + sha256(id.encode(errors="replace")).hexdigest()[:24])
+        return self._ids.take(made_up_id(sha256(id.encode(errors="replace")).hexdigest()))
 
     def _add_result(self, block: Block) -> None:
         """A result whose call is not in the history is left out, as every provider refuses it."""

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from inspect import isabstract
 from typing import Any, ClassVar
 
 from ..._engine.pipeline import Operator
@@ -24,7 +23,7 @@ from ..._model.chunks import (
 from ..._model.conversation import Round, User
 from ..._model.files import base64_bytes
 from ..._model.turn import Turn
-from ..._util.errors import MIB, PipelineError, require_positive
+from ..._util.errors import MIB, PipelineError, require_complete, require_positive
 from ..._util.json import without_none
 from .fields import as_fields, as_int, as_plain, as_text, citation_from
 from .frame_template import TextShortcut
@@ -55,9 +54,7 @@ class Provider(ABC):
     def operator(cls, *, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:
         """The operator that reads this format."""
         require_positive(max_held=max_held)
-        if isabstract(cls) or not cls.name:
-            missing = sorted(cls.__abstractmethods__) or ["name"]
-            raise PipelineError(f"The provider {cls.__name__} is not complete. Give it: {', '.join(missing)}.")
+        require_complete(cls, "provider")
         return Operator(Step(cls.operator_name or cls.name, partial(_make_stage, cls, max_held, rich)))
 
     # What a subclass writes.

@@ -18,8 +18,8 @@ from ..._model.events import (
     check_delta,
     start_event,
 )
-from ..._model.kinds import TOOL_RESULT, TOOL_USE
-from ..._model.turn import Turn
+from ..._model.kinds import TOOL_USE
+from ..._model.turn import Turn, answered_call_ids
 from ..._util.json import loads
 from .dialect import Dialect
 from .wire import Wire
@@ -30,7 +30,7 @@ def replay(turn: Turn, dialect: Dialect, id: str) -> Iterator[Any]:
     events: list[Event] = []
     dialect.wire, dialect.rich, parts = Wire(events.append), True, turn.parts
     indexes = {block.index for block in turn.blocks}
-    answered = {block.id for block in turn.blocks if block.type == TOOL_RESULT.name}
+    answered = answered_call_ids(turn)
     notes_by_block: defaultdict[int | None, list[Note]] = defaultdict(list)
 
     def take_payloads() -> list[Any]:

@@ -5,7 +5,7 @@ from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
-from .._base.history import Call, History, Piece, Reply, group_by_user_message
+from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, group_by_user_message
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
 
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
@@ -99,7 +99,7 @@ def _without_orphans(blocks: list[Message], started: set[str], running: set[str]
 
 
 def _result_block(call: Message, result: ToolResult) -> Message:
-    content = result.content if result.content.strip() else "(nothing)"
+    content = result.content if result.content.strip() else EMPTY_RESULT
     marks = without_none(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
     return {"type": "tool_result", "tool_use_id": call["id"], "content": content, **marks}
 

@@ -10,7 +10,7 @@ from ..._rules.calls import UniqueIds
 from ..._util.json import JsonText, parse_object, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.fields import Fields, as_text
-from .._base.history import Call, History, Piece, Reply, group_by_user_message
+from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, group_by_user_message
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
 from .read_stream import SERVER_CALL, SIGNED_TEXT
 
@@ -95,7 +95,7 @@ def _rebuilt_block(whole: Fields) -> Message:
 
 def _result_block(call: Call, result: ToolResult) -> Message:
     value = parse_object(result.content) if isinstance(result.content, JsonText) else None
-    text = result.content if result.content.strip() else "(nothing)"
+    text = result.content if result.content.strip() else EMPTY_RESULT
     content = {"text": text} if value is None else {"json": value}
     return {
         "toolResult": without_none(toolUseId=call.id, content=[content], status="error" if result.is_error else None)

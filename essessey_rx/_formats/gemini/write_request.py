@@ -5,6 +5,7 @@ import re
 from ..._model.chunks import Attachment, ToolResult
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
+from ..._rules.calls import MADE_UP_ID
 from ..._util.json import JsonText, loads, without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
@@ -12,7 +13,6 @@ from .._base.messages import Message, json_copy
 from .read_stream import camel_case
 
 _VALID_ID = re.compile(r".{1,128}")
-_MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # Gemini gave none, so it is sent none
 # What Google documents for a call that Gemini 3 did not make itself, and so did not sign.
 NOT_SIGNED = "skip_thought_signature_validator"
 _SENT_BACK_WHOLE = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
@@ -86,7 +86,7 @@ def _name(call: Call) -> str:
 
 
 def _id(call: Call) -> str | None:
-    return None if _MADE_UP_ID.fullmatch(call.id) else call.id
+    return None if MADE_UP_ID.fullmatch(call.id) else call.id  # Gemini gave none, so it is sent none
 
 
 def _function_response(call: Call, result: ToolResult) -> Message:

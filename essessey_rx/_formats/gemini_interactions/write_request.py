@@ -6,7 +6,7 @@ from ..._model.kinds import FILE, TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.fields import as_text
-from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, attachment_of, group_by_user_message
 from .._base.messages import Message, json_copy
 from ..gemini.write_request import NOT_SIGNED
 from .read_stream import MEDIA_TYPES, SERVER_STEP, WHOLE_STEP
@@ -55,7 +55,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
 
 
 def _result_step(call: Call, result: ToolResult) -> Message:
-    content = [{"type": "text", "text": result.content or "(nothing)"}]
+    content = [{"type": "text", "text": result.content or EMPTY_RESULT}]
     return without_none(
         type="function_result", call_id=call.id, name=call.name, result=content, is_error=result.is_error or None
     )

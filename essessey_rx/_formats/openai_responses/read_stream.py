@@ -28,7 +28,7 @@ _DELTAS: dict[str, type[Text | Thinking]] = {
     "reasoning_summary_text.delta": Thinking,
     "reasoning.delta": Thinking,
 }
-_CALLS = ("function_call", "custom_tool_call")
+CALL_TYPES = ("function_call", "custom_tool_call")
 _END_EVENTS = ("completed", "incomplete", "failed", "cancelled", "done")
 _REPEATS = ("summary", "content", "arguments", "input")
 # The tools that the provider runs and gives in one item: the fields of the call, and those of its result.
@@ -163,7 +163,7 @@ class ResponsesProvider(Provider):
     def _finish_item(self, index: Hashable, whole: Any) -> None:
         """Send what no delta has brought: some servers give an item only here."""
         item = as_fields(whole)
-        if (kind := as_text(item.get("type"))) in _CALLS:
+        if (kind := as_text(item.get("type"))) in CALL_TYPES:
             self._finish_call(index, item, whole)
             return
         sent = self._sent_lengths.pop(index, 0)
@@ -237,7 +237,7 @@ class ResponsesProvider(Provider):
         for position, whole in enumerate(output):
             unseen: object = "listed", position
             kind = as_text(as_fields(whole).get("type"))
-            index, is_done = next(calls, (unseen, False)) if kind in _CALLS else (unseen, kind in seen)
+            index, is_done = next(calls, (unseen, False)) if kind in CALL_TYPES else (unseen, kind in seen)
             if not is_done:
                 self._finish_item(index, whole)
             if index in self._empty_calls:

@@ -11,6 +11,7 @@ from .._base.attachments import file_as_text, media_type_of
 from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
 from .._base.messages import Message, json_copy
 from ..openai_chat.write_request import OPENAI_IMAGES
+from .read_stream import CALL_TYPES
 
 _VALID_ID = re.compile(r".{1,64}")
 # Not an item that gives instructions, grants an approval, or stands for some other stored item.
@@ -19,7 +20,6 @@ _SENT_BACK_WHOLE = re.compile(
     r"|(?!function|custom_tool)\w+_call(_output)?"
 )
 _PROSE = {TEXT.name: "message", THINKING.name: "reasoning"}
-_CALLS = ("function_call", "custom_tool_call")
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ def _slots(reply: Reply) -> list[_Slot]:
     for piece, call in reply:
         items = piece.data_of("output_item")
         if call:
-            slots.append(_Slot("call", next((item for item in items if item["type"] in _CALLS), {}), call=call))
+            slots.append(_Slot("call", next((item for item in items if item["type"] in CALL_TYPES), {}), call=call))
         elif kind := _PROSE.get(piece.type):
             if kind not in unfilled or unfilled[kind] is not slots[-1]:
                 slots.append(_Slot(kind))
@@ -88,7 +88,7 @@ class _Writer:
                 waits = slot.type == "mcp_approval_request" or slot.item.get("call_id") not in answered
                 if waits and not (is_last or slot.call):
                     slot.item = {}
-            calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in _CALLS}
+            calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in CALL_TYPES}
             for call, result in reply.results:
                 output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": result.content}
                 self.items.append(output | without_none(caller=calls[call.id].get("caller")))
