@@ -1,9 +1,11 @@
 import io
+from inspect import isfunction, signature
 
 import pytest
 from reactivex import operators as ops
 from reactivex.subject import Subject
 
+import essessey_rx
 from essessey_rx import *
 from tests.helpers import GatedSink, SdkStream, send, stream, types
 
@@ -97,3 +99,18 @@ class AsyncEmit:
 def test_misuse_shows_the_right_spelling(misuse, says):
     with pytest.raises(PipelineError, match=says):
         misuse()
+
+
+LIMITS = [
+    (function, name)
+    for function in (getattr(essessey_rx, name) for name in essessey_rx.__all__)
+    if isfunction(function)
+    for name in signature(function).parameters
+    if name.startswith("max_")
+]
+
+
+@pytest.mark.parametrize(("function", "name"), LIMITS)
+def test_every_limit_must_be_above_zero(function, name):
+    with pytest.raises(PipelineError, match=f"{name} must be above 0"):
+        function(*[[]] * (function is from_chunks), **{name: 0})

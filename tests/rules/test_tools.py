@@ -3,7 +3,7 @@ from reactivex import Subject
 
 from essessey_rx import *
 from tests.formats.providers.items import turn_of
-from tests.helpers import contents
+from tests.helpers import contents, send
 
 D = ToolCallDelta
 
@@ -116,3 +116,27 @@ def test_a_call_is_said_again_only_with_the_same_key_id_name_and_arguments(fragm
 def test_a_call_that_was_said_again_gets_its_one_result():
     turn = turn_of([D(0, X, "a", "f"), D(0, X, "a", "f"), ToolResult("a", "A"), "Done"])
     assert (contents(turn), turn.stop_reason) == ([("tool_use", X), ("tool_result", "A"), ("text", "Done")], "end_turn")
+
+
+def test_what_may_be_said_again_but_is_cut_off_is_sent_as_a_call_of_its_own():
+    turn = turn_of([D(0, X, "a", "f"), D(0, '{"x"', "a", "f"), "Text", Finish("max_tokens")])
+    assert contents(turn) == [("tool_use", X), ("tool_use", '{"x"'), ("text", "Text")]
+
+
+def test_a_citation_behind_waiting_calls_is_sent_at_once():
+    citation = Citation("https://example.com")
+    items = list([D(0, "{", "a", "f"), D(1, "{}", "b", "g"), citation, D(0, "}")] | tool_call())
+    assert items[:3] == [ContentBlockStart(0, "tool_use", "a", "f"), ContentBlockDelta(0, "tool_use", "{"), citation]
+
+
+def test_a_call_that_was_said_again_stops_counting_towards_max_held():
+    long = '{"x":"%s"}' % ("y" * 4000)
+    turn, _ = send([D(0, long, "a", "f")] * 20 | tool_call(max_held=10_000))
+    assert contents(turn) == [("tool_use", long)]
+
+
+def test_results_that_wait_for_an_earlier_one_count_towards_max_held():
+    calls, late = [ToolCall("a", "f"), ToolCall("b", "f")], ToolResult("b", "y" * 20_000)
+    send([*calls, ToolResult("a", "A"), late] | tool_call(max_held=10_000))
+    turn, _ = send([*calls, late, ToolResult("a", "A")] | tool_call(max_held=10_000), raises=LimitError)
+    assert "max_held=10000" in str(turn.exception)

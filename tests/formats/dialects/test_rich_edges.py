@@ -101,3 +101,16 @@ def test_a_call_that_the_provider_goes_on_with_comes_back_from_ag_ui_with_no_res
     assert types(events)[-2:] == ["TOOL_CALL_RESULT", "RUN_FINISHED"]
     [back] = read_chat({"messages": to_messages([turn], "ag-ui")}, "ag-ui").history
     assert back.blocks == turn.blocks
+
+
+@pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
+def test_a_client_is_given_only_the_provider_data_that_a_provider_wants_back(dialect):
+    notes = [ProviderData("part", "wanted", format="gemini"), ProviderData("trace", "private")]
+    body = b"".join(event.data for event in sent(dialect, ["A", *notes])[1])
+    assert (b"wanted" in body, b"private" in body) == (True, False)
+
+
+def test_openai_chat_reports_input_tokens_when_nothing_was_written():
+    events = sent("openai-chat", [Finish("end_turn", input_tokens=7)])[1]
+    usages = [payload["usage"] for payload in payloads(events) if payload.get("usage")]
+    assert usages == [{"prompt_tokens": 7, "completion_tokens": 0, "total_tokens": 7}]

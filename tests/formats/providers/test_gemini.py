@@ -2,7 +2,7 @@ import pytest
 from google.genai.types import FinishReason
 
 from essessey_rx import *
-from tests.formats.providers.items import fails_with, gem, stop_reason_of, turn_of
+from tests.formats.providers.items import ai_chunk, fails_with, gem, stop_reason_of, turn_of
 
 
 def test_gemini_builds_arguments_from_paths():
@@ -40,3 +40,22 @@ def test_only_stop_is_a_plain_finish_for_gemini(reason):
 
 def test_a_stream_with_no_first_candidate_names_the_cause():
     assert "candidate with index 0" in fails_with([{"candidates": [{"index": 1, "finishReason": "STOP"}]}], gemini())
+
+
+def test_a_result_of_geminis_own_tool_answers_the_call_with_its_id():
+    calls = [{"toolCall": {"id": id, "toolType": "URL_CONTEXT", "args": {}}} for id in "ab"]
+    results = [{"toolResponse": {"id": id, "response": {"of": id}}} for id in "ba"]
+    turn = turn_of([gem(*calls, *results, reason="STOP")], gemini(rich=True))
+    assert [(block.id, block.text) for block in turn.blocks[2:]] == [("b", '{"of":"b"}'), ("a", '{"of":"a"}')]
+
+
+def test_a_picture_that_gemini_drew_while_thinking_is_no_file_of_the_answer():
+    draft = {"inlineData": {"mimeType": "image/png", "data": "YQ=="}, "thought": True}
+    final = {"inlineData": {"mimeType": "image/png", "data": "Yg=="}}
+    turn = turn_of([gem(draft, final, reason="STOP")], gemini(rich=True))
+    assert ([file.data for file in turn.attachments], turn.provider_data[0].data) == ([b"b"], draft)
+
+
+def test_a_langchain_message_is_not_taken_for_geminis_though_both_have_usage_metadata():
+    message = ai_chunk("Hi", usage_metadata={"output_tokens": 1})
+    assert "langchain_messages()" in fails_with([message], gemini())

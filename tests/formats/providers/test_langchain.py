@@ -13,6 +13,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from essessey_rx import *
 from tests.formats.providers.items import (
     LANGCHAIN_RUN,
+    ai_chunk,
     chat,
     fails_with,
     framed,
@@ -187,3 +188,11 @@ def test_rich_gives_each_kind_of_block():
     kinds = ["thinking", "server_tool_use", "server_tool_result", "text", "file", "tool_use", "tool_result", "text"]
     turn = turn_of(LANGCHAIN_RUN, langchain_messages(rich=True))
     assert ([block.type for block in turn.blocks], turn.stop_reason) == ([*kinds, "tool_use"], "tool_use")
+
+
+def test_an_unknown_block_stands_between_the_texts_around_it():
+    unknown = {"type": "chart", "points": [1]}
+    content = [{"type": "text", "text": "A"}, unknown, {"type": "text", "text": "B"}]
+    turn = turn_of([ai_chunk(content, response_metadata={"finish_reason": "stop"})], langchain_messages())
+    assert [block.text for block in turn.blocks] == ["A", "B"]
+    assert [(data.data, data.block) for data in turn.provider_data] == [(unknown, None)]
