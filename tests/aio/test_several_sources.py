@@ -312,3 +312,13 @@ def is_start_of(said, blocks):
     if len(said) > len(blocks) or blocks[: len(whole)] != whole:
         return False
     return blocks[len(whole)][0] == kind and blocks[len(whole)][1].startswith(text)
+
+
+async def test_a_loser_that_fails_to_close_is_logged_and_does_not_fail_the_race(logs):
+    class Loser(SdkStream):
+        async def close(self):
+            raise KeyError("SECRET")
+
+    turn = await run(race(Loser([]), stream(["A"], 0.01)))
+    failures = [(line["event"], line["error_type"]) for line in logs if "error_type" in line]
+    assert (turn.text, turn.error, failures) == ("A", None, [("source failed to close", "KeyError")])
