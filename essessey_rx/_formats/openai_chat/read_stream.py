@@ -69,6 +69,8 @@ class OpenAiChatProvider(Provider):
 
     def on_item(self, item: Fields) -> None:
         self._item_number += 1
+        if self._read_if_only_text(item):
+            return
         if "choices" in item:
             self._last_choices_item = self._item_number
             if not self.model:
@@ -90,6 +92,30 @@ class OpenAiChatProvider(Provider):
         # The next such item must be read if it may bring new counts, or show that the id is stable.
         if usage or ((id := item.get("id")) and id != self._id.stable_id):
             self.text_shortcut = None
+
+    def _read_if_only_text(self, item: Fields) -> bool:
+        """A shortcut for SDK objects, which have no bytes for a frame template. It does just what `on_item` would."""
+        try:
+            [choice] = item["choices"]
+            choice = as_fields(choice)
+            delta = as_fields(choice["delta"])
+            answer = delta.get("content")
+            text = answer or (self._reasoning_field and delta[self._reasoning_field])
+        except (LookupError, TypeError, ValueError):
+            return False
+        has_only_text = type(text) is str and text and [*delta.values()].count(None) == len(delta) - 1
+        if (
+            not (has_only_text and self._has_deltas and self.model)
+            or item.get("id") != self._id.stable_id
+            or (item.get("usage") or choice.get("index") or choice.get("finish_reason"))
+            or ("usage" in choice or "error" in choice or "message" in choice)
+            or ("citations" in item or "x_groq" in item or "base_resp" in item)
+        ):
+            return False
+        self._last_choices_item, self._last_had_role = self._item_number, False
+        (self._text if answer else self._thinking).send(text)
+        self.text_shortcut = self._shortcuts[Text if answer else Thinking]
+        return True
 
     def _read_choice(self, choice: Fields, id: object) -> None:
         reason = choice.get("finish_reason")

@@ -1,6 +1,9 @@
+from random import Random
+
 import pytest
 
 from essessey_rx import *
+from essessey_rx._formats.openai_chat.read_stream import OpenAiChatProvider
 from tests.formats.providers.items import chat, fails_with, framed, said, turn_of
 
 
@@ -82,3 +85,50 @@ def test_a_server_that_counts_its_chunks_in_the_choices_index_does_not_look_whol
 def test_an_id_that_changes_on_every_chunk_is_no_second_message():
     items = [chat({"role": "assistant", "content": "a"} if n % 2 else {"content": "a"}, id=str(n)) for n in range(4)]
     assert said([*items, chat({}, "stop")], openai_chat()) == [("text", "aaaa")]
+
+
+ODD_FIELDS = {
+    "item": [
+        *({"id": id} for id in ("other", None)),
+        {"model": None},
+        {"usage": {"completion_tokens": 3}},
+        {"x_groq": {"usage": {"completion_tokens": 4}}},
+        {"citations": ["https://example.com"]},
+        {"base_resp": {"status_code": 1}},
+    ],
+    "choice": [
+        {"index": 1},
+        {"finish_reason": "length"},
+        {"usage": {"completion_tokens": 5}},
+        {"error": "no room"},
+        {"message": {"content": "AAAAAAAAAAAB"}},
+    ],
+    "delta": [
+        {"role": "assistant"},
+        {"refusal": None},
+        {"refusal": "No."},
+        {"reasoning": "hm"},
+        *({"content": None, name: "hm"} for name in ("reasoning", "reasoning_content", "")),
+        *({"content": content} for content in ("", 1, [{"type": "text", "text": "B"}])),
+    ],
+}
+
+
+def odd_item(random):
+    odd = {level: random.choice(fields) if random.random() < 0.25 else {} for level, fields in ODD_FIELDS.items()}
+    return {"id": "r", "model": "m", "choices": [{"delta": {"content": "A"} | odd["delta"]} | odd["choice"]]} | odd[
+        "item"
+    ]
+
+
+def test_the_shortcut_for_text_gives_what_the_long_way_does(monkeypatch):
+    random = Random(1)
+    streams = [[odd_item(random) for _ in range(8)] for _ in range(1000)]
+
+    def outcomes():
+        turns = (turn_of(items, openai_chat(), may_raise=ProviderError) for items in streams)
+        return [(turn.parts, turn.stop_reason, turn.usages, str(turn.exception)) for turn in turns]
+
+    with_shortcut = outcomes()
+    monkeypatch.setattr(OpenAiChatProvider, "_read_if_only_text", lambda self, item: False)
+    assert outcomes() == with_shortcut
