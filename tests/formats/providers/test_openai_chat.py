@@ -116,9 +116,8 @@ ODD_FIELDS = {
 
 def odd_item(random):
     odd = {level: random.choice(fields) if random.random() < 0.25 else {} for level, fields in ODD_FIELDS.items()}
-    return {"id": "r", "model": "m", "choices": [{"delta": {"content": "A"} | odd["delta"]} | odd["choice"]]} | odd[
-        "item"
-    ]
+    choice = {"delta": {"content": "A"} | odd["delta"]} | odd["choice"]
+    return {"id": "r", "model": "m", "choices": [choice]} | odd["item"]
 
 
 def test_the_shortcut_for_text_gives_what_the_long_way_does(monkeypatch):
