@@ -6,7 +6,7 @@ INSTALL = $| -m pip install --quiet --disable-pip-version-check --editable
 # More workers than CI has cores, since many tests wait. A file stays on one worker, so that its tests share their servers.
 JOBS ?= 4
 PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
-# What the version of Python or of a dependency can change: all but the checks against SDKs, clients and other programs.
+# The parts that lean on asyncio or on a dependency. The formats only use orjson, which their released bytes check.
 VERSION_TESTS = $(addprefix tests/,aio engine framing model notebook operators resume rules sending testing web \
 	formats/dialects/test_released_bytes.py chat/test_damaged_bodies.py \
 	test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
