@@ -20,8 +20,7 @@ from .._util.errors import PipelineError, require_positive
 from .async_operator import AsyncOperatorSource, OpenIterators
 from .closing import log_close_error
 from .drivers import driver_for
-from .plan import CompositeSource, HasPlan, LoopUse, Plan, apply_watcher, plan_of
-from .plan import Step as Step
+from .plan import CompositeSource, HasPlan, LoopUse, Plan, Step, apply_watcher, plan_of
 from .pulling import AsyncPull, iterate_sync
 from .sources import is_async, loop_use_of, normalize_source, parameters_of
 from .stage import Chain

@@ -10,7 +10,8 @@ from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, SerialDisposable
 from reactivex.scheduler import TimeoutScheduler
 
-from .._engine.pipeline import Passing, Step
+from .._engine.pipeline import Passing
+from .._engine.plan import Step
 from .._model.chunks import Text, Thinking
 from .._model.events import ContentBlockDelta
 from .._util.errors import require_positive

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import Attachment, Chunk, CustomBlock
 from .._model.events import BlockEvent, ContentBlockStart

@@ -6,7 +6,8 @@ from io import StringIO
 from secrets import token_hex
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, RichOutput, is_runnable
 from .._model.events import (

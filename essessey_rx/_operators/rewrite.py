@@ -9,7 +9,8 @@ from typing import Any
 
 from .._engine.closing import aclose
 from .._engine.loops import as_failure
-from .._engine.pipeline import Operator, Step, async_step
+from .._engine.pipeline import Operator, async_step
+from .._engine.plan import Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Text, Thinking
 from .._rules.chunk_rewriting import ChunkRewriting

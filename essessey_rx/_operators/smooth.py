@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Passing, Step
+from .._engine.pipeline import Passing
+from .._engine.plan import Step
 from .._engine.readers import Combination, Readers
 from .._model.chunks import (
     Citation,

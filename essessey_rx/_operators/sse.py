@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import Stage, Tail
 from .._formats._base.dialect import Dialect
 from .._formats.table import get_dialect

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, StopReason, Text
 from .._rules.chunk_rewriting import ChunkRewriting

@@ -9,7 +9,8 @@ from typing import Any, cast
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .._engine.pipeline import Passing, Pipeline, Step, on_loop
+from .._engine.pipeline import Passing, Pipeline, on_loop
+from .._engine.plan import Step
 from .._engine.scheduler import RunScheduler
 from .._model.chunks import STOPPED_BY_USER, Finish, ToolCallDelta
 from .._rules.early_stop import OpenItemTracker

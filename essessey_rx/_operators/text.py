@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
 from .._model.events import BlockEvent, ContentBlockStart

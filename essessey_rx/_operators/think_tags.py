@@ -4,7 +4,8 @@ import re
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Text, Thinking
 from .._model.events import ContentBlockStart

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from .._engine.pipeline import Operator, Step
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import Chunk, EndBlock, Finish, Note, RichOutput, ToolCall, ToolCallDelta, ToolResult
 from .._model.events import BlockEvent
@@ -56,11 +57,14 @@ def blocks() -> Operator[BlockEvent | Note | Finish | RichOutput | EndBlock]:
     return _BLOCKS
 
 
-def _tool_file_and_custom_stages(out: Stage | Tail) -> Stage:
-    return ToolStage(_LIMITS, FileStage(MAX_FILE, CustomStage(out)))
+def make_blocks(max_file: int) -> Operator[Any]:
+    """`blocks()`, with this limit on a file's size."""
+
+    # These three are one step, because a pipeline's repr and diagram show them as one.
+    def tool_file_and_custom_stages(out: Stage | Tail) -> Stage:
+        return ToolStage(_LIMITS, FileStage(max_file, CustomStage(out)))
+
+    return thinking_block() | text_block() | Operator[Any](Step("tool_call", tool_file_and_custom_stages))
 
 
-# The last three are one step, because a pipeline's repr and diagram show them as one.
-_BLOCKS: Operator[Any] = (
-    thinking_block() | text_block() | Operator[Any](Step("tool_call", _tool_file_and_custom_stages))
-)
+_BLOCKS = make_blocks(MAX_FILE)

@@ -16,9 +16,7 @@ from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._model.usage import TallyGroup, usage_in
-from .._operators.files import custom_block, file_block
-from .._operators.text import text_block, thinking_block
-from .._operators.tools import ToolStage, tool_call
+from .._operators.tools import ToolStage, make_blocks
 from .._rules.calls import UniqueIds
 from .._rules.tool_blocks import Limits
 from .._util.errors import PipelineError
@@ -41,8 +39,7 @@ class _CallJoiner(ToolStage):
 
 join_calls: Operator[Any] = Operator(Step("tool_call", partial(_CallJoiner, Limits())))
 # The user's own file_block() enforces the size limit.
-_BLOCKS = thinking_block() | text_block() | tool_call() | file_block(max_file=sys.maxsize) | custom_block()
-_BLOCK_STAGES = plan_of(from_chunks([]) | _BLOCKS).stages
+_BLOCK_STAGES = plan_of(from_chunks([]) | make_blocks(max_file=sys.maxsize)).stages
 
 
 class ResponseRecorder:
