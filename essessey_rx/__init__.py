@@ -15,6 +15,7 @@ from ._formats.ollama.read_stream import ollama_chat
 from ._formats.openai_chat.read_stream import openai_chat
 from ._formats.openai_responses.read_stream import openai_responses
 from ._model.chunks import (
+    Approval,
     Attachment,
     Citation,
     CustomBlock,
@@ -23,6 +24,7 @@ from ._model.chunks import (
     Finish,
     MessageMetadata,
     ProviderData,
+    RichOutput,
     StopReason,
     Text,
     Thinking,
@@ -62,13 +64,24 @@ from ._sending.publisher import Publisher
 from ._sending.run import Run, to_sink, to_turn
 from ._sending.sinks import MemorySink, MultiSink, Sink, SSESink
 from ._sending.streamers import LineStreamer, TextStreamer, ThinkingStreamer
-from ._util.errors import EssesseyError, LimitError, PipelineError, ProtocolError, ProviderError
+from ._util.errors import (
+    AccessError,
+    ConflictError,
+    EssesseyError,
+    LimitError,
+    PipelineError,
+    ProtocolError,
+    ProviderError,
+)
 
 __all__ = [
+    "AccessError",
     "AnyChunk",
+    "Approval",
     "Attachment",
     "Block",
     "Citation",
+    "ConflictError",
     "ContentBlockDelta",
     "ContentBlockStart",
     "ContentBlockStop",
@@ -96,6 +109,7 @@ __all__ = [
     "ProviderData",
     "ProviderError",
     "Publisher",
+    "RichOutput",
     "Run",
     "SSESink",
     "Sink",

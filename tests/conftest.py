@@ -9,7 +9,14 @@ import structlog
 pytest.register_assert_rewrite("tests.helpers", "tests.recordings")
 
 # These start first, so that no worker is left alone with one of them at the end.
-SLOWEST = ("tests/resume/", "tests/docs/test_example", "tests/typing/", "tests/test_install", "tests/chat/test_r")
+SLOWEST = (
+    "tests/sql/test_w",
+    "tests/resume/",
+    "tests/docs/test_example",
+    "tests/typing/",
+    "tests/test_install",
+    "tests/chat/test_r",
+)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -87,3 +87,19 @@ def each_of(recordings, *formats):
 
 each_recording = each_of(RECORDINGS)
 each_in_any_format = each_of(RECORDINGS + MORE_RECORDINGS)
+
+
+def _replies_in(folder):
+    """Each recorded request's format, status and reply, if that was not streamed."""
+    for path in sorted(folder.glob("*.jsonl")):
+        for number, line in enumerate(map(json.loads, path.read_bytes().splitlines()), 1):
+            if line["reply"] is not None:
+                yield pytest.param(path.stem, line["status"], line["reply"], id=f"{path.stem}:{number}")
+
+
+def each_reply(*, ok):
+    cases = [case for case in _replies_in(STREAMS.with_name("requests")) if (case.values[1] == 200) == ok]
+    needs_replies = pytest.mark.skipif(not cases, reason="the recordings are not in ../shared/requests")
+    return lambda test: needs_replies(
+        pytest.mark.parametrize(("format", "status", "reply"), cases or [[None] * 3])(test)
+    )

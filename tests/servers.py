@@ -3,13 +3,15 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from glob import glob
 
-import django.conf
 import pytest
 import uvicorn
 
@@ -17,7 +19,8 @@ from tests.helpers import ROOT
 
 
 def program(name):
-    folders = [os.environ["PATH"], "/usr/sbin", str(ROOT / ".venv-tools/bin")]  # .ci/run fills the last
+    folders = [os.environ["PATH"], "/usr/sbin", *glob("/usr/lib/postgresql/*/bin")]
+    folders.append(str(ROOT / ".venv-tools/bin"))  # .ci/run fills it
     return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"{name} is not installed")
 
 
@@ -62,6 +65,49 @@ def nats_server(*options):
     server = Process(port, program("nats-server"), "--addr", "127.0.0.1", "--port", port, "--log", os.devnull, *options)
     server.url = f"nats://127.0.0.1:{port}"
     return server
+
+
+class Postgres:
+    """It listens only on a socket in a folder of its own."""
+
+    def __init__(self, *, durable=False):
+        self._options = [] if durable else ["-F"]
+        self._as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+        self._count = 0
+
+    def __enter__(self):
+        initdb = program("initdb")
+        self.folder = tempfile.mkdtemp()
+        if self._as_user:
+            shutil.chown(self.folder, **self._as_user)
+        options = ["--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        self._run(subprocess.check_call, initdb, "--pgdata=data", *options)
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = ["-D", "data", "-k", self.folder, "-h", "", "-c", "max_connections=200", *self._options]
+        self.child = self._run(subprocess.Popen, program("postgres"), *options, stderr=subprocess.DEVNULL)
+        while self._run(subprocess.call, program("pg_isready"), "-h", self.folder, "-U", "test", "-d", "postgres"):
+            assert self.child.poll() is None, "postgres did not start"
+            time.sleep(0.02)
+        return self
+
+    def stop(self):
+        """As in a crash, so that it has to recover."""
+        self.child.send_signal(signal.SIGQUIT)
+        self.child.wait()
+
+    def new_database(self):
+        self._count += 1
+        self._run(subprocess.check_call, program("createdb"), "-h", self.folder, "-U", "test", f"db{self._count}")
+        return f"postgresql+asyncpg://test@/db{self._count}?host={self.folder}"
+
+    def _run(self, run, *command, **options):
+        return run(command, cwd=self.folder, stdout=subprocess.DEVNULL, **self._as_user, **options)
 
 
 class Proxy:
@@ -128,6 +174,8 @@ def serving(app):
 
 
 def configure_django():
+    import django.conf
+
     if not django.conf.settings.configured:
         django.conf.settings.configure()
 

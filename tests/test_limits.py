@@ -1,14 +1,19 @@
 """Each limit at its default, against endless input, in a process whose memory is capped."""
 
 import asyncio
+import gc
 import subprocess
 import sys
+import tracemalloc
+from functools import partial
 
 import pytest
+import reactivex
 from reactivex.subject import Subject
 
 from essessey_rx import *
-from tests.helpers import ROOT, GatedSink, types
+from essessey_rx.aio import fallback, race
+from tests.helpers import ROOT, GatedSink, stream, types
 
 PROGRAM = """
 import resource
@@ -92,3 +97,49 @@ async def test_a_pushed_source_that_outruns_the_sink_fails_the_run(free):
     with pytest.raises(LimitError, match="max_backlog=10"):
         await asyncio.wait_for(run, 20)
     assert types(sink.events)[-1] == "error"
+
+
+MIB = 2**20
+HELD = 4 * MIB
+
+
+def pieces(make, *first):
+    yield from first
+    for number in range(1000):
+        yield make(f"{number:>16384}")
+
+
+def anthropic(kind, **more):
+    return {"type": f"content_block_{kind}", "index": 0, **more}
+
+
+OPEN_CALL = ToolCallDelta(0, '{"a":"', "a", "f")
+OVERFLOWS = {
+    "event": lambda: (pieces(str.encode, b"data: x"), decode_sse(max_event=HELD)),
+    "line": lambda: (pieces(str), line_block(max_line=HELD)),
+    "queue": lambda: (pieces(str, OPEN_CALL), tool_call(max_held=HELD) | text_block()),
+    "provider": lambda: (
+        pieces(lambda text: anthropic("delta", delta={"data": text}), anthropic("start", content_block={"type": "x"})),
+        anthropic_messages(max_held=HELD),
+    ),
+    "race": lambda: (
+        pieces(partial(ProviderData, "k")),
+        lambda source: race(source, pieces(partial(ProviderData, "k")), max_held=HELD),
+    ),
+    "fallback": lambda: (pieces(partial(ProviderData, "k")), lambda source: fallback(source, max_held=HELD)),
+}
+
+
+@pytest.mark.parametrize("overflow", OVERFLOWS)
+@pytest.mark.parametrize("kind", [iter, stream, reactivex.from_iterable])
+async def test_a_buffer_that_overflows_is_freed_when_the_run_ends(overflow, kind):
+    items, operator = OVERFLOWS[overflow]()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError):
+            await (from_chunks(kind(items)) | operator | to_turn())
+        assert tracemalloc.get_traced_memory()[0] < MIB
+    finally:
+        tracemalloc.stop()
+        gc.enable()

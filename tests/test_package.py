@@ -15,7 +15,7 @@ import pytest
 from essessey_rx._cli import _parser
 from tests.helpers import ROOT
 
-MODULES = ["", ".aio", ".chat", ".extend", ".nats", ".notebook", ".resume", ".testing", ".web"]
+MODULES = ["", ".aio", ".chat", ".extend", ".nats", ".notebook", ".resume", ".sql", ".testing", ".web"]
 PROTOCOLS = ("__call__", "__or__", "__ror__", "__iter__", "__aiter__", "__await__", "__enter__")
 
 
@@ -29,6 +29,8 @@ def signature(function):
 def describe(name, value):
     if isinstance(value, UnionType):
         yield from (f"{name} | {member.__name__}" for member in value.__args__)
+    elif isinstance(value, dict):
+        yield from (f"{name}[{key.__name__}]" for key in value)
     elif not inspect.isclass(value):
         yield f"{name} {signature(value)}"
     elif issubclass(value, Enum):
@@ -126,7 +128,7 @@ def test_only_aio_loads_aiostream_and_the_core_loads_no_extra():
         "import sys, essessey_rx._cli, essessey_rx.resume, essessey_rx.testing; print(*sys.modules)"
     ).stdout.split()
     assert "essessey_rx" in loaded
-    assert not {"aiostream", "starlette", "nats", "redis", "IPython", "openai", "pydantic"} & set(loaded)
+    assert not {"aiostream", "starlette", "nats", "redis", "sqlalchemy", "IPython", "openai", "pydantic"} & set(loaded)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +137,7 @@ def test_only_aio_loads_aiostream_and_the_core_loads_no_extra():
         ("web", "starlette", "import essessey_rx.web"),
         ("nats", "nats", "import essessey_rx.nats"),
         ("notebook", "IPython", "import essessey_rx.notebook"),
+        ("sql", "sqlalchemy", "import essessey_rx.sql"),
         ("redis", "redis", "from essessey_rx.resume import *; RedisStore(None)"),
     ],
 )

@@ -1,147 +1,154 @@
-// The page keeps and posts the same messages as the AI SDK's useChat, and reads the vercel dialect.
-const [form, main, status, stop] = ["form", "main", "#status", "#stop"].map(name => document.querySelector(name));
+// Talks to the server, which holds the chat. The page has only a copy, and loads it again whenever it is in doubt.
+import { draw, scrollToEnd, setText } from "./chat_draw.js";
+import { apply } from "./chat_events.js";
+
+const [form, input, status, notice, stop] = ["form", "input", "#status", "#notice", "#stop"].map(
+  selector => document.querySelector(selector),
+);
 const ENDINGS = {
   "stop": "Finished",
   "tool-calls": "Waiting for your approval",
   "abort": "Stopped",
   "error": "The answer failed.",
-  "unknown": "This chat is no longer available.",
 };
-const UNREACHABLE = "The server cannot be reached. Try again.";
 const id = location.hash.slice(1) || crypto.randomUUID();
-let messages = [], isBusy = false, events, posting;
+const [chatPath, streamPath] = [`chats/${encodeURIComponent(id)}`, `streams/${encodeURIComponent(id)}`];
+let messages = [];
+let phase = "idle"; // or "loading", "sending" or "answering"
+let posting; // the last post's request
 
-// Drawing. Model text goes in through textContent only, so it stays text.
+// Showing.
 
-function element(parent, tag, className, textContent = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent }));
+function show(newPhase, text) {
+  phase = newPhase;
+  setText(status, text);
+  // Not `disabled`: a click on such a button takes the keyboard's focus, and gives it to nothing.
+  for (const button of document.querySelectorAll("#send, nav button")) button.ariaDisabled = phase !== "idle";
+  stop.ariaDisabled = phase !== "sending" && phase !== "answering";
+  draw(messages, { isBusy: phase !== "idle", onAnswer: answer });
 }
 
-function drawPart(article, part, canAnswer) {
-  if (part.text) element(article, "div", part.type, part.text.trim());
-  if (part.toolCallId) drawTool(article, part, canAnswer);
-  if (part.sourceId) {
-    const source = element(article, "div", "source"), isLink = /^https?:\/\//i.test(part.url);
-    const title = element(source, isLink ? "a" : "span", "", part.title || part.url);
-    if (isLink) Object.assign(title, { href: part.url, target: "_blank", rel: "noreferrer" });
+// What went wrong, or "" for nothing. The notice takes its room from the chat, whose end must stay in view.
+function tell(text) {
+  setText(notice, text);
+  if (text) scrollToEnd();
+}
+
+function showEnding() {
+  const ending = messages.at(-1)?.metadata?.ending;
+  show("idle", ending ? ENDINGS[ending] ?? "Cut short" : "");
+}
+
+// Gives `{ result }`, or `{ problem, code }`. The server words its errors for the user, as plain text.
+async function request(method, path, body) {
+  const options = { method, headers: { "content-type": "application/json" }, signal: AbortSignal.timeout(20_000) };
+  try {
+    const response = await fetch(path, { ...options, body: JSON.stringify(body) });
+    if (response.ok) return { result: await response.json() };
+    return { problem: (await response.text()) || "The server refused this.", code: response.status };
+  } catch {
+    return { problem: "The server cannot be reached. Try again." };
   }
 }
 
-function drawTool(article, part, canAnswer) {
-  const words = value => (typeof value === "string" ? value : JSON.stringify(value) ?? "");
-  const failure = part.state === "output-denied" ? "You denied this." : part.errorText;
-  const isDone = part.state === "output-available" && !part.preliminary;
-  const card = element(article, "div", `tool ${failure ? "failed" : isDone ? "done" : ""}`);
-  element(card, "code", "", `${part.type.slice("tool-".length)} ${words(part.input)}`);
-  element(card, "div", "output", failure ?? words(part.output));
-  if (part.state !== "approval-requested" || !canAnswer) return;
-  element(card, "button", "allow", "Allow").onclick = () => answer(part, true);
-  element(card, "button", "deny", "Deny").onclick = () => answer(part, false);
+// Reading.
+
+// Replaces our copy with the server's, and follows an answer that is under way. False if that failed.
+async function catchUp() {
+  const { result: chat, problem } = await request("GET", chatPath);
+  if (chat) messages = chat.messages;
+  else tell(problem);
+  if (chat?.ending === "running") follow();
+  else if (chat?.ending === "pending") askAgainSoon();
+  else showEnding();
+  return Boolean(chat);
 }
 
-// Draws the messages from this one on. The page follows a growing answer unless the reader has scrolled up.
-function draw(from = 0) {
-  const isAtEnd = main.scrollHeight - main.scrollTop - main.clientHeight < 40;
-  while (main.children.length > from) main.lastChild.remove();
-  for (const message of messages.slice(from)) {
-    const article = element(main, "article", message.role);
-    for (const part of message.parts) drawPart(article, part, !isBusy && message === messages.at(-1));
-  }
-  if (isAtEnd) main.scrollTop = main.scrollHeight;
-}
-
-function show(text, busy = false) {
-  [status.textContent, isBusy, stop.disabled] = [text, busy, !busy];
-  for (const button of document.querySelectorAll("#send, nav button")) button.disabled = busy;
-  if (!busy) events?.close();
-  draw();
-}
-
-const showEnding = ending => show(ENDINGS[ending] ?? "Cut short");
-
-// Reading. Each event adds a part to the last message, or changes one.
-
-function apply({ type, ...event }) {
-  // After an approval, the stream has the id of the message that it continues.
-  if (type === "start" && messages.at(-1)?.id !== event.messageId)
-    messages.push({ id: event.messageId, role: "assistant", parts: [] });
-  const { parts } = messages.at(-1), { toolCallId, providerMetadata, input, errorText } = event;
-  const [kind, phase] = type.split("-");
-  const update = fields => Object.assign(parts.findLast(part => part.toolCallId === toolCallId) ?? {}, fields);
-  if (kind === "text" || kind === "reasoning") {
-    if (phase === "start") parts.push({ type: kind, text: "" });
-    const part = parts.findLast(part => part.type === kind);
-    Object.assign(part, { text: part.text + (event.delta ?? ""), providerMetadata });
-  }
-  if (kind === "source" || kind === "data") parts.push({ type, ...event });
-  if (type === "start-step") parts.push({ type: "step-start" });
-  if (type === "tool-input-start") parts.push({ type: `tool-${event.toolName}`, toolCallId, state: "input-streaming" });
-  if (type === "tool-input-available") update({ state: "input-available", input, callProviderMetadata: providerMetadata });
-  if (type === "tool-input-error") update({ state: "output-error", rawInput: input, errorText });
-  if (type === "tool-approval-request") update({ state: "approval-requested", approval: { id: event.approvalId } });
-  if (kind === "tool" && phase === "output") update({ state: type.slice("tool-".length), preliminary: false, ...event });
-  draw(messages.length - 1);
-  if (type === "finish" || type === "abort" || type === "error") showEnding(event.finishReason ?? type);
+// There is no stream to follow, as when the server has died in mid-answer. It soon stores what there was.
+function askAgainSoon() {
+  show("loading", "Waiting for the answer…");
+  setTimeout(catchUp, 500);
 }
 
 // The stream is replayed from its start. After a cut, EventSource resumes by itself.
 function follow() {
-  show("Answering…", true);
-  events = new EventSource(`streams/${encodeURIComponent(id)}`);
-  events.onopen = () => show("Answering…", true);
-  events.onmessage = ({ data }) => apply(JSON.parse(data));
-  events.onerror = () =>
-    events.readyState === EventSource.CLOSED ? show("This answer is no longer available.") : show("Reconnecting…", true);
+  show("answering", "Answering…");
+  const events = new EventSource(streamPath);
+  events.onopen = () => show("answering", "Answering…");
+  events.onerror = () => (events.readyState === EventSource.CLOSED ? askAgainSoon() : setText(status, "Reconnecting…"));
+  events.onmessage = ({ data }) => {
+    apply(messages, JSON.parse(data));
+    draw(messages, { isBusy: true, onAnswer: answer, from: messages.length - 1 });
+    if (!messages.at(-1).metadata?.ending) return;
+    events.close();
+    catchUp(); // only the stored answer says what became of a tool that was cut off
+  };
 }
 
 // Sending.
 
-async function request(method, path, body) {
-  const options = { method, headers: { "content-type": "application/json" }, signal: AbortSignal.timeout(10_000) };
-  const response = await fetch(path, { ...options, body: JSON.stringify(body) }).catch(() => null);
-  const result = await response?.json().catch(() => null);
-  if (response?.ok && result) return result;
-  show(result?.detail ?? UNREACHABLE);
-}
-
-// If the server does not take the messages, `undo` puts the page back as it was.
-function post(undo) {
-  show("Sending…", true);
-  main.scrollTop = main.scrollHeight;
+// The server takes only what is new in the messages. If it does not, `undo` takes back our change to them.
+async function post(undo) {
+  tell("");
+  show("sending", "Sending…");
+  scrollToEnd();
   history.replaceState(null, "", `#${id}`);
-  posting = request("POST", "chats", { id, messages }).then(started => (started ? follow() : (undo(), draw())));
+  posting = request("POST", "chats", { id, messages });
+  const { problem, code } = await posting;
+  if (!problem) return follow();
+  undo();
+  show("loading", "Loading…");
+  // Another tab may have gone on, or the post may have arrived and only its reply been lost.
+  if (!(await catchUp())) return;
+  if (code === 409) tell("This chat had changed, so that was not sent. The page has caught up.");
+  else tell(code ? problem : "The connection failed. This is the chat as the server has it.");
 }
 
-function ask(text) {
-  if (isBusy || !text.trim()) return;
-  messages.push({ id: crypto.randomUUID(), role: "user", parts: [{ type: "text", text }] });
-  form.prompt.value = "";
-  post(() => (messages.pop(), (form.prompt.value = text)));
+// Gives whether the question is in the chat.
+async function ask(text) {
+  const question = { id: crypto.randomUUID(), role: "user", parts: [{ type: "text", text }] };
+  messages.push(question);
+  await post(() => messages.pop());
+  return messages.some(message => message.id === question.id);
 }
 
-function answer(part, approved) {
-  Object.assign(part, { state: "approval-responded", approval: { id: part.approval.id, approved } });
-  if (messages.at(-1).parts.some(other => other.state === "approval-requested")) return draw();
-  post(() => (part.state = "approval-requested"));
+// Each choice is posted at once, even if another call still waits, so that the server has it after a reload.
+function answer(call, approved) {
+  if (phase !== "idle") return;
+  const { state, approval } = call;
+  Object.assign(call, { state: "approval-responded", approval: { id: approval.id, approved } });
+  post(() => Object.assign(call, { state, approval }));
 }
 
-form.onsubmit = event => (event.preventDefault(), ask(form.prompt.value));
-for (const button of document.querySelectorAll("nav button")) button.onclick = () => ask(button.value);
+form.onsubmit = async event => {
+  event.preventDefault();
+  const draft = input.value;
+  if (phase !== "idle" || !draft.trim()) return;
+  input.value = "";
+  // A question that was not taken is given back, before whatever has been typed since.
+  if (!(await ask(draft))) input.value = `${draft} ${input.value}`.trim();
+};
+
+for (const button of document.querySelectorAll("nav button")) {
+  button.onclick = () => phase === "idle" && ask(button.value);
+}
+
 stop.onclick = async () => {
   await posting; // until then there is no stream to stop
-  if (isBusy) await request("DELETE", `streams/${encodeURIComponent(id)}`);
+  if (phase !== "answering") return;
+  tell("");
+  const { problem } = await request("DELETE", streamPath);
+  if (problem) tell(`The answer was not stopped. ${problem}`);
 };
-addEventListener("hashchange", () => location.reload());
+
+// After any button, what is typed next is a question. Not after a tap: a phone's keyboard would hide the answer.
+addEventListener("click", event => {
+  if (event.target.matches("button") && event.pointerType !== "touch") input.focus();
+});
 
 // The chat's id is in the address, so a reload finds it again.
+addEventListener("hashchange", () => location.reload());
 if (location.hash) {
-  show("Loading…", true);
-  const chat = await request("GET", `chats/${encodeURIComponent(id)}`);
-  messages = chat?.messages ?? [];
-  if (chat?.ending === "running") follow();
-  else if (chat) showEnding(chat.ending);
-  else {
-    show("The server cannot be reached. Reload to try again.", true); // a question now would replace the chat
-    stop.disabled = true;
-  }
+  show("loading", "Loading…");
+  if ((await catchUp()) && !messages.length) tell("This chat is no longer available.");
 }

@@ -4,7 +4,11 @@
 (`stage`), and a driver feeds the source's items into that chain (`drivers`, `pulling`).
 
 A source is classified (`sources`), called, awaited or entered if it is lazy (`lazy`), opened as an iterator (`opening`)
-and closed (`closing`). Some kinds need an adapter: `blocking`, `http_body`, `push_buffer`, `async_operator`, `readers`.
+and closed (`closing`, `deferred_cancel`). Some kinds need an adapter: `blocking`, `http_body`, `push_buffer`,
+`async_operator`, `readers`.
+
+Items only go downstream. What a source must know of the stages after it, it finds in context variables
+(`Stage.context`).
 
 Two rules hold throughout:
 

@@ -49,7 +49,10 @@ async def aclose(iterator: object, source: object) -> None:
 async def close_unread(source: Any) -> None:
     """Close a source that was never opened, and the sources inside it."""
     if isinstance(source, HasPlan):
-        await close_unread(plan_of(source).origin)
+        async with AsyncExitStack() as stack:
+            for close_unrun in filter(None, (step.close_unrun for step in plan_of(source).steps)):
+                stack.push_async_callback(close_unrun)
+            await close_unread(plan_of(source).origin)
     elif isinstance(source, CompositeSource):
         await close_all_unread(source.sources)
     elif isinstance(source, asyncio.Future):

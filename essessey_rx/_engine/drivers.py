@@ -8,7 +8,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from contextvars import copy_context
 from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any
 
@@ -66,7 +65,7 @@ def driver_for(
 
     `before_pull` is awaited before each item is read, and `drain` once at the end.
     """
-    if subscribed and isinstance(plan.source, Observable):
+    if subscribed and isinstance(plan.source, Observable) and not chain.tail.holder:
         return _PushDriver(plan.source, chain, on_finished, scheduler, subscribed)  # a pipeline upstream will choose
 
     # A RunScheduler means that a run of ours is downstream, beyond some Rx operators, and it sets the pace.
@@ -154,11 +153,14 @@ class _TaskDriver(Driver):
 
     def start(self) -> None:
         # Run to the first `await` now: that subscribes at once, and an early cancel cannot skip the clean-up.
-        coroutine = self._run(self._pull.start(self._stop_after_grace))
+        context = self._chain.new_context()
+        coroutine = self._run(context.run(self._pull.start, self._stop_after_grace))
         coroutine.send(None)
         # Not create_task, whose factory may be eager and run it before `_task` is set.
-        self._task = asyncio.Task(coroutine, loop=self.loop, name="essessey_rx")
+        self._task = asyncio.Task(coroutine, loop=self.loop, name="essessey_rx", context=context)
         BACKGROUND_TASKS.add(self._task)
+        if holder := self._chain.tail.holder:
+            holder.wake_driver = self._cancel_unless_closing
         if self._downstream:
             self._downstream.watch(self._task, lambda: self._chain.tail.ended)
 
@@ -223,15 +225,19 @@ class _PushDriver(Driver):
         self._source, self._chain, self._on_finished = source, chain, on_finished
         self._own_scheduler = None if subscribed else RunScheduler(running_loop(), self._on_end)
         self._scheduler = self._own_scheduler or scheduler
-        self._lock, self._context = threading.RLock(), copy_context()
+        self._lock, self._context = threading.RLock(), chain.new_context()
         self._subscription = SingleAssignmentDisposable()
-        self._cleanup = CompositeDisposable(self._subscription, Disposable(self._finish))
+        self._cleanup = CompositeDisposable(self._subscription, Disposable(chain.release), Disposable(self._finish))
 
     def start(self) -> None:
-        if self._own_scheduler:
-            self._own_scheduler.run_now(self._subscribe)
-        else:
-            self._subscribe()
+        leave_context = self._chain.enter_context()
+        try:
+            if self._own_scheduler:
+                self._own_scheduler.run_now(self._subscribe)
+            else:
+                self._subscribe()
+        finally:
+            leave_context()
 
     def stop(self) -> None:
         self._chain.stop()

@@ -291,7 +291,22 @@ def _is_operator_function(function: FunctionType) -> bool:
     """On the left of `|`, a plain function with a positional parameter is an operator. Any other is a lazy source."""
     if isgeneratorfunction(function) or isasyncgenfunction(function):
         return False
+    return _takes_a_positional(function) or _is_ours(function)
+
+
+def _takes_a_positional(function: FunctionType) -> bool:
     return any(each.kind <= each.VAR_POSITIONAL for each in parameters_of(function).values())
+
+
+def _is_ours(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] == "essessey_rx"
+
+
+def _not_called_error(function: Any, name: str) -> PipelineError:
+    parameters = parameters_of(function).values()
+    spellings = [f"`{name}()`"] * all(each.default is not each.empty for each in parameters)
+    spellings += [f"`{name}(...)`"] * bool(parameters)
+    return PipelineError(f"{name} must be called to make an operator. Write {' or '.join(spellings)}.")
 
 
 def _external_step(operator: Any) -> Step:
@@ -299,8 +314,8 @@ def _external_step(operator: Any) -> Step:
     if not callable(operator):
         raise PipelineError(f"{type(operator).__name__} is not an operator. End a pipeline with `| to_sink(pub)`.")
     name = getattr(operator, "__name__", type(operator).__name__)
-    if str(getattr(operator, "__module__", "")).partition(".")[0] == "essessey_rx":
-        raise PipelineError(f"{name} must be called to make an operator. Write `| {name}(...)`.")
+    if _is_ours(operator) or (type(operator) is FunctionType and not _takes_a_positional(operator)):
+        raise _not_called_error(operator, name)
     if name == "_wrap_curried":  # reactivex keeps the real function in a closure
         name = getclosurevars(operator).nonlocals.get("fun", operator).__name__.strip("_")
-    return Step(name, wrap=operator)
+    return Step(name, wrap=operator, is_external=True)

@@ -3,7 +3,7 @@
 A plan is never changed, since `|` makes a new one, and it holds no state of any run.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,12 +21,25 @@ class LoopUse(IntEnum):
 
 
 class Step:
-    """One operator in a plan. Either `make` builds its stage, or `wrap` turns the pipeline so far into a new source."""
+    """One operator in a plan. Either `make` builds its stage, or `wrap` turns the pipeline so far into a new source.
 
-    __slots__ = ("make", "name", "wrap")
+    One that `is_external` is not ours, so it may do anything to a chunk. `close_unrun` frees what the operator holds,
+    if its pipeline is closed and has never run.
+    """
 
-    def __init__(self, name: str, make: MakeStage | None = None, wrap: Callable[[Any], Any] | None = None) -> None:
+    __slots__ = ("close_unrun", "is_external", "make", "name", "wrap")
+
+    def __init__(
+        self,
+        name: str,
+        make: MakeStage | None = None,
+        wrap: Callable[[Any], Any] | None = None,
+        *,
+        is_external: bool = False,
+        close_unrun: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         self.name, self.make, self.wrap = name, make, wrap
+        self.is_external, self.close_unrun = is_external, close_unrun
 
 
 @dataclass(slots=True, eq=False)

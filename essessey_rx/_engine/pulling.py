@@ -12,7 +12,8 @@ from types import AsyncGeneratorType
 from typing import Any
 
 from .._util.errors import EssesseyError
-from .closing import aclose, close
+from .closing import aclose, await_shielded, close
+from .deferred_cancel import defer_cancel
 from .lazy import resolve_async, resolve_sync
 from .loops import Drain, as_failure, is_cancelling, primed
 from .opening import open_async, open_sync
@@ -54,6 +55,7 @@ def pull_sync(plan: Plan, chain: Chain) -> Generator[bool, None, None]:
                     close(iterator, source)
             except BaseException as error:
                 chain.end(as_failure(error))
+            chain.release()
 
 
 def iterate_sync(plan: Plan) -> Generator[Any, None, None]:
@@ -115,7 +117,9 @@ class AsyncPull:
         iterator: Any = None
         has_backpressure = before_pull is not None or output is not None
         tail, push, until_pause = chain.tail, chain.push, _ITEMS_BETWEEN_PAUSES
+        shares_context = output is not None and bool(chain.context)  # a driver's task has a context of its own
         try:
+            leave_context = chain.enter_context() if shares_context else None
             try:
                 chain.start()
                 if type(source) is AsyncGeneratorType and source.ag_frame:  # the usual source needs no opening
@@ -124,6 +128,9 @@ class AsyncPull:
                     iterator = open_async(source, max_backlog, on_overflow)
             except BaseException as error:
                 chain.end(as_failure(error))
+            finally:
+                if leave_context:
+                    leave_context()
             yield None
             while True:
                 # First wait for the consumer.
@@ -145,6 +152,8 @@ class AsyncPull:
                 if tail.ended:
                     break
                 # Then read the source: one item if there is backpressure, and else until the next pause.
+                if shares_context:
+                    leave_context = chain.enter_context()
                 try:
                     if iterator is None:
                         lazy, source, stack = source, None, AsyncExitStack()  # if this fails, there is none to close
@@ -159,6 +168,9 @@ class AsyncPull:
                         chain.end()
                 except BaseException as error:
                     self._on_source_error(error)
+                finally:
+                    if leave_context:
+                        leave_context()
         finally:
             self.is_closing = True
             try:
@@ -166,17 +178,24 @@ class AsyncPull:
             finally:
                 try:
                     if stack is not None:
-                        async with stack:
-                            await aclose(iterator, source)
+                        stack.push_async_callback(aclose, iterator, source)
+                        await defer_cancel(stack.aclose())
                     elif iterator is not source or getattr(source, "ag_frame", True):  # not an exhausted generator
-                        await aclose(iterator, source)
+                        await defer_cancel(aclose(iterator, source))
                 except BaseException as error:
                     # `async for` gets an error in closing, unless that would hide an earlier one.
                     if output is not None and (tail.error is None or isinstance(error, asyncio.CancelledError)):
                         raise
                     self._on_source_error(error)
                 finally:
-                    self.is_closing = False
+                    try:
+                        if tail.holder:
+                            await await_shielded(tail.holder.finish())
+                    finally:
+                        self.is_closing, tail.holder = False, None
+                        chain.release()
+        while output:  # the ending that was held
+            yield output.popleft()
         if output is not None and tail.error is not None:
             raise tail.error
 

@@ -64,6 +64,11 @@ class _Buffer:
             self._subscription.dispose()
             self._wake()
 
+    def close(self) -> None:
+        """The consumer has left. An error's traceback may keep this object, so the unread items are dropped."""
+        self.end()
+        self.items.clear()
+
     def check_exhausted(self) -> bool:
         """Whether the source has ended and every item is taken. If it failed, this then raises its error."""
         if not self.ended or self.items:
@@ -90,7 +95,7 @@ def read_observable(source: Observable[Any], limit: int) -> Generator[Any, None,
                 arrived.wait(_POLL_SECONDS)  # a timer may add a pull, which sets no event
                 arrived.clear()
     finally:
-        buffer.end()
+        buffer.close()
 
 
 async def read_observable_async(
@@ -127,6 +132,6 @@ async def read_observable_async(
                 demand.set()
                 await arrived.wait()
     finally:
-        buffer.end()
+        buffer.close()
         demand.set()
         await buffer.scheduler.wait_for_cleanup()

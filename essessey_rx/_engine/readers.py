@@ -7,8 +7,10 @@ a new task for each item, which breaks the source's context variables and timeou
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
+from .._rules.journal import JOURNAL, Journal, current_journal
 from .._util.errors import PipelineError
 from .closing import await_shielded, close_all_unread, log_close_error, logging_close_errors
 from .drivers import driver_for
@@ -21,7 +23,7 @@ from .stage import Chain
 class Reader:
     """One source, which is pulled whenever `ready` is empty. One pull may put several items there."""
 
-    def __init__(self, source: Source, on_change: Callable[[], None]) -> None:
+    def __init__(self, source: Source, on_change: Callable[[], None], journal: Journal) -> None:
         plan = plan_of(as_pipeline(source))
         self.ready: deque[Any] = deque()
         self._on_change = on_change
@@ -29,6 +31,7 @@ class Reader:
         self.error: Exception | None = None  # set when it is closed
         self._emptied = asyncio.Event()
         self._chain = Chain(plan.stages, self._put)
+        self._chain.context.setdefault(JOURNAL, journal)
         self._driver = driver_for(plan, self._chain, self._on_finished, self._wait_until_empty)
         self._driver.start()
 
@@ -71,14 +74,25 @@ class Readers:
 
     def __init__(self, sources: tuple[Source, ...]) -> None:
         self.sources, self._unopened = sources, dict(enumerate(sources))
+        self.journal = current_journal()  # the sources share one even under `async for`
         self._opened: list[Reader] = []
         self._closing: list[asyncio.Task[None]] = []
         self._changed = asyncio.Event()
+        self._changed_positions: set[int] = set()
 
     def open(self, position: int) -> Reader:
-        self._opened.append(reader := Reader(self.sources[position], self._changed.set))
+        self._opened.append(reader := Reader(self.sources[position], partial(self._on_change, position), self.journal))
         self._unopened.pop(position, None)
         return reader
+
+    def _on_change(self, position: int) -> None:
+        self._changed_positions.add(position)
+        self._changed.set()
+
+    def take_changed(self) -> set[int]:
+        """The positions of the sources that have given an item or ended since the last call."""
+        positions, self._changed_positions = self._changed_positions, set()
+        return positions
 
     async def wait(self, deadline: float | None = None) -> None:
         """Return when a source has given an item or ended since the last wait, or at the loop time `deadline`."""
@@ -112,7 +126,9 @@ class Readers:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        if error_type:
+            self.journal.note_early_end()
         self.keep_only(None)
         if self._closing or not all(reader.is_closed for reader in self._opened):
             await await_shielded(self._all_closed())

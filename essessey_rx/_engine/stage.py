@@ -5,12 +5,17 @@ the error never reaches those before it. Every ending has reached the chain's ta
 so a driver only has to check `tail.ended` after each item. The first error is the one that is kept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import Context, ContextVar, Token, copy_context
+from functools import partial
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
+from traceback import walk_tb
 from typing import Any
 
 from .._model.events import CANCELLED, ContentBlockDelta, Write
 from .._rules.numbering import Numbering
-from .._util.errors import EssesseyError
+from .._util.errors import EssesseyError, LimitError, PipelineError
 
 
 class Tail:
@@ -20,6 +25,7 @@ class Tail:
         self.on_next = on_next
         self.ended = False
         self.error: Exception | None = None
+        self.holder: HoldingStage | None = None  # while the stages after that one wait for their ending
 
     def text_writer(self, index: int, type: str) -> Write:
         return lambda text: self.ended or self.on_next(ContentBlockDelta(index, type, text))
@@ -32,6 +38,9 @@ class Tail:
 
 class Stage:
     """Subclasses override `handle`, `text_writer` and the hooks. `on_next`, `end` and `close` catch what they raise."""
+
+    # The values that these variables have while the chain's source is read.
+    context: Mapping[ContextVar[Any], object] = {}
 
     def __init__(self, out: "Stage | Tail") -> None:
         self.out = out
@@ -56,6 +65,11 @@ class Stage:
 
     def on_dispose(self) -> None:
         """Called in place of the two above when the run is stopped. It must not send."""
+
+    def release(self) -> None:
+        """The run has failed and is over, so drop all state. The error's traceback would keep it in a cycle."""
+        vars(self).clear()
+        self.ended = True
 
     def on_next(self, item: Any) -> None:
         if not self.ended:
@@ -97,6 +111,35 @@ class NumberedStage(Stage):
         self.numbering.close()
 
 
+class HoldingStage(Stage):
+    """A stage with async work to do before the stages after it may end. A chain has at most one.
+
+    When it closes, the driver sees an ended chain and closes the source. However the run has ended, the driver then
+    awaits `finish`, which is to end `out`.
+    """
+
+    def __init__(self, out: Stage | Tail) -> None:
+        super().__init__(out)
+        self.later_stages: list[Stage] = []
+        while isinstance(out, Stage):
+            self.later_stages.append(out)
+            out = out.out
+        if out.holder:
+            raise PipelineError("A pipeline has record() twice. Use it once, after message().")
+        self.tail, out.holder = out, self
+        self.error: Exception | None = None
+        self.stop_text = CANCELLED  # what the client is to be told if the chain is stopped
+        self.wake_driver: Callable[[], object] = lambda: None  # for a close that comes while the source is awaited
+
+    def close(self, error: Exception | None) -> None:
+        if not self.ended:
+            self.ended = self.tail.ended = True
+            self.error = error
+
+    async def finish(self) -> None:
+        raise NotImplementedError
+
+
 MakeStage = Callable[[Stage | Tail], Stage]
 
 
@@ -107,8 +150,11 @@ class Chain:
         head: Stage | Tail
         self.tail = head = Tail(on_next)
         self.stages: list[Stage] = []  # last first
+        self.context: dict[ContextVar[Any], object] = {}
         for make in reversed(factories):
             self.stages.append(head := make(head))
+            if head.context:
+                self.context.update(head.context)
         self.push: Callable[[Any], object] = head.on_next
         self._head = head
         self.stopped = False
@@ -117,6 +163,17 @@ class Chain:
     def failure(self) -> Exception | None:
         """The error for a consumer that did not stop the chain itself, to whom a stop means a cancel."""
         return EssesseyError(CANCELLED) if self.stopped and self.tail.error is None else self.tail.error
+
+    def new_context(self) -> Context:
+        """A copy of the current context, with the stages' values in it."""
+        context = copy_context()
+        for variable, value in self.context.items():
+            context.run(variable.set, value)
+        return context
+
+    def enter_context(self) -> Callable[[], None]:
+        """For a source that is read in its consumer's context. Call the result before returning to the consumer."""
+        return partial(_reset, [variable.set(value) for variable, value in self.context.items()])
 
     def start(self) -> None:
         for stage in self.stages:
@@ -139,3 +196,21 @@ class Chain:
                 stage.ended = True
             for stage in self.stages:
                 stage.on_dispose()
+
+    def release(self) -> None:
+        """Free the buffers of a chain that has failed. The driver calls it last, once the source is closed."""
+        if (error := self.tail.error) is None:
+            return
+        for stage in self.stages:
+            stage.release()
+        if isinstance(error, LimitError):  # its frames hold the buffer that overflowed
+            for frame, _ in walk_tb(error.__traceback__):
+                if not frame.f_code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):  # clear() would close those
+                    with suppress(RuntimeError):  # it is still running
+                        frame.clear()
+
+
+def _reset(tokens: list[Token[Any]]) -> None:
+    for token in tokens:
+        with suppress(ValueError):  # the collector is closing an abandoned generator, in another context
+            token.var.reset(token)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._model.chunks import ProviderData
 from .._model.conversation import Chat
 from .._util.errors import PipelineError, require_complete
 from .._util.json_node import JsonNode
@@ -34,6 +35,7 @@ from .openai_responses import write_request as responses_request
 from .openai_responses.read_stream import ResponsesProvider
 from .vercel import read_request as vercel_posted
 from .vercel import write_request as vercel_request
+from .vercel.recap import RecappingDialect
 from .vercel.write_stream import VercelDialect
 
 
@@ -67,6 +69,11 @@ REQUEST_WRITERS = {name: row.write_request for name, row in FORMATS.items() if r
 BUILT_IN_READERS.extend(PROVIDERS.values())
 
 
+def is_bound_thinking(data: ProviderData) -> bool:
+    """Whether it is a signature that is refused once anything ahead of it has changed. Only Claude's are."""
+    return anthropic_request.is_bound(data) or bedrock_request.is_bound(data) or openai_chat_request.is_bound(data)
+
+
 def get_request_writer(format: str) -> Callable[[list[Any]], list[Any]]:
     """Takes a built-in format's name, or that of any Provider that has been defined."""
     if format in REQUEST_WRITERS:
@@ -75,6 +82,11 @@ def get_request_writer(format: str) -> Callable[[list[Any]], list[Any]]:
     if format not in providers:
         raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join(providers | REQUEST_WRITERS)}.")
     return providers[format].write_messages
+
+
+def get_dialect_to_store(dialect: str | type[Dialect]) -> type[Dialect]:
+    """The one that writes a resumable stream."""
+    return RecappingDialect if (found := get_dialect(dialect)) is VercelDialect else found
 
 
 def get_dialect(dialect: str | type[Dialect]) -> type[Dialect]:

@@ -4,7 +4,7 @@ They are not frozen, which would triple their cost. Treat them as values all the
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -33,12 +33,21 @@ CUT_OFF_REASONS = frozenset(
         "model_context_window_exceeded",
         "server_timeout",
         "schema_enforcement_failed",
+        "steered",
+        "max_messages",
+        "reasoning_deadline_exceeded",
     }
 )
 NOT_RUN = "The call was cut off, so it was not run."
+INTERRUPTED = "This call was interrupted. It may have run, and is not run again."
 
 # Two kinds of ProviderData: a thinking block's signature, and a finished block in the provider's own form.
 SIGNATURE, WHOLE_BLOCK = "signature", "content_block"
+# Three that no client is sent, or may post.
+TOOL_ERROR = "tool_error"  # what the model was told of a tool's exception
+ORIGINAL = "essessey_original"  # a piece of the turn, from before operators changed it
+UNSEEN = "essessey_unseen"  # marks a call or result that has not passed the operators, which might have hidden it
+SERVER_ONLY = (TOOL_ERROR, ORIGINAL, UNSEEN)
 
 
 @dataclass(slots=True)
@@ -62,6 +71,7 @@ class ProviderData:
 
     `format` names the provider that needs it back. `repeats` names the keys of `data` that repeat its block's content.
     A client gets those blank, since an operator may have redacted the block. `call` ties it to a call, open or not.
+    `binding` is what `tool_rounds` saw ahead of a signature.
     """
 
     kind: str
@@ -71,6 +81,7 @@ class ProviderData:
     repeats: tuple[str, ...] = field(default=(), repr=False, compare=False)
     block: int | None = field(default=None, repr=False, compare=False)
     call: Hashable = field(default=None, repr=False, compare=False)
+    binding: str = field(default="", repr=False, compare=False)
 
 
 @opens_older_pickles
@@ -224,6 +235,7 @@ class Finish:
     _: KW_ONLY
     usage: TokenUsage | None = field(default=None, repr=False, compare=False)
     response: Hashable = field(default=None, repr=False, compare=False)
+    stop_sequence: str | None = field(default=None, repr=False, compare=False)
 
 
 Note = Citation | DataPart | MessageMetadata | ToolProgress | Approval | ProviderData
@@ -241,6 +253,11 @@ Chunk = (
     | RichOutput
     | Finish
 )
+
+
+def without_usage(finish: Finish) -> Finish:
+    """For an operator that sends the usage at once, while the stop reason waits for the content before it."""
+    return replace(finish, output_tokens=None, input_tokens=None, usage=None)
 
 
 def arguments_text(arguments: object) -> str:

@@ -14,6 +14,8 @@ CANCELLED = "The response was cancelled."
 # What SSE calls a frame with no `event:` line.
 UNNAMED = "message"
 DELTA = "content_block_delta"
+# The name of a stored event that repeats part of the message which its stream continues.
+RECAP = "essessey-recap"
 DONE = b"[DONE]"
 
 
@@ -30,10 +32,12 @@ class _HasLedger:
     """`message()` consumes each `Finish`, and sends no ending if the run is cancelled. So its MessageStart carries its
     live tally and its `max_notes` to the Transcript, past any operator.
 
-    `ledger` is a slot of this base class so that it is not a dataclass field of the event.
+    `_chat` is the Chat that the message answers, if that is known. Both are slots of this base class, so that they are
+    not dataclass fields of the event.
     """
 
-    __slots__ = ("ledger",)
+    __slots__ = ("_chat", "ledger")
+    _chat: object
     ledger: tuple[Tally, int]
 
 
@@ -42,6 +46,15 @@ class MessageStart(_HasLedger):
     id: str
     stream_id: str = ""
     model: str = ""
+
+
+def attach_chat(start: MessageStart, chat: object) -> MessageStart:
+    start._chat = chat  # type: ignore[misc]  # mypy misses the inherited slot
+    return start
+
+
+def attached_chat(start: MessageStart) -> object:
+    return getattr(start, "_chat", None)
 
 
 @dataclass(slots=True)
@@ -93,6 +106,7 @@ class MessageDelta:
     input_tokens: int | None = None
     _: KW_ONLY
     usages: tuple[TokenUsage, ...] = field(default=(), repr=False, compare=False)
+    stop_sequence: str | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(slots=True)

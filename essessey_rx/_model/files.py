@@ -7,7 +7,10 @@ from urllib.parse import unquote_to_bytes
 from .._util.errors import PipelineError
 from .chunks import Attachment
 
-_MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+(; ?[\w.-]+=[\w.+-]+)*", re.ASCII)
+# A parameter may be a list, as in a browser's video/webm;codecs=vp8,opus.
+_MEDIA_TYPE = re.compile(r"""[\w.+*-]+/[\w.+*-]+( ?; ?[\w.-]+=([\w.+-]+(, ?[\w.+-]+)*|"[\w.+, -]*"))*""", re.ASCII)
+# Browsers put such a list in a data URL as it is, though its comma would end the header.
+_HEADER_WITH_COMMAS = re.compile(rf"{_MEDIA_TYPE.pattern};base64(?=,)", re.ASCII)
 
 
 def is_web_url(url: str) -> bool:
@@ -34,13 +37,15 @@ def url_of(file: Attachment) -> str:
         attachment_from_url(file.url, file.media_type)
     except ValueError:
         raise PipelineError("An Attachment's url is a damaged data URL. Give the file's bytes as data.") from None
-    return file.url or f"data:{file.media_type.replace(' ', '')};base64,{base64_text(file.data)}"
+    header = ";".join(each for each in re.sub('[ "]', "", file.media_type).split(";") if "," not in each)
+    return file.url or f"data:{header};base64,{base64_text(file.data)}"
 
 
 def attachment_from_url(url: str, media_type: str, name: str = "") -> Attachment:
     """Raises ValueError for a damaged data URL."""
     if url[:5].lower() != "data:":
         return Attachment(media_type, url=url, name=name)
-    header, content = url[5:].split(",", 1)
+    end = match.end() if (match := _HEADER_WITH_COMMAS.match(url, 5)) else url.index(",")
+    header, content = url[5:end], url[end + 1 :]
     data = base64_bytes(content) if header.endswith(";base64") else unquote_to_bytes(content)
     return Attachment(media_type or header.removesuffix(";base64"), data, name=name)

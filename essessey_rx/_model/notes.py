@@ -1,11 +1,13 @@
 """Notes are the chunks that take no index and end no block. Here is how one is checked, kept and shown."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 
 from .._util.errors import PipelineError
 from .._util.json import json_text, to_json_value
 from .._util.unicode import fix_surrogates
 from .chunks import Approval, Citation, DataPart, MessageMetadata, Note, ProviderData, ToolProgress
+from .field_types import checked
 from .kinds import check_name
 
 _NOTE_OVERHEAD = 256  # bytes
@@ -27,7 +29,11 @@ def checked_note(note: Note) -> Note:
             return MessageMetadata(to_json_value(note.values))
         case ToolProgress():
             return ToolProgress(_text("A ToolProgress's id", note.id), to_json_value(note.value))
-    return note  # ProviderData may hold any object, until it is stored or sent
+        case Approval():
+            note = checked(note)
+            return Approval(note.id, str(note.call_id), note.approved, note.reason)
+        case ProviderData():  # its `data` stays the user's own object
+            return checked(ProviderData(**{field.name: getattr(note, field.name) for field in fields(ProviderData)}))
 
 
 def _text(what: str, value: object) -> str:

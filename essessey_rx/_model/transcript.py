@@ -4,6 +4,7 @@ from dataclasses import replace
 from io import StringIO
 
 from .._util.errors import MIB, limit_error, not_open_error, rule_error
+from .._util.unicode import fix_surrogates
 from .chunks import Citation, Finish, MessageMetadata, Note, ProviderData, TokenUsage
 from .events import (
     Block,
@@ -27,7 +28,7 @@ MAX_NOTES = 128 * MIB
 class Transcript:
     """Rejects events out of order (protocol rules 1, 2 and 5). A stream may be blocks alone, with no message."""
 
-    def __init__(self, next_index: int | None = None) -> None:
+    def __init__(self, next_index: int | None = None, max_notes: int = MAX_NOTES) -> None:
         self.next_index = next_index
         self.open: Block | None = None
         self.text = StringIO()  # of the open block; far smaller than a list of its deltas
@@ -38,7 +39,7 @@ class Transcript:
         self._replaceable: dict[object, int] = {}  # positions in `_parts`
         self._metadata: MessageMetadata | None = None
         self._metadata_values: dict[str, object] = {}
-        self._notes_size, self._max_notes = 0, MAX_NOTES
+        self._notes_size, self._max_notes = 0, max_notes
         self._start: MessageStart | None = None
         self._tally = Tally()
         self._message_tally: Tally | None = None  # only read, since other transcripts may share it
@@ -62,6 +63,10 @@ class Transcript:
         elif isinstance(item, Note):
             self._add_note(item)
 
+    def expect_ledger(self, tally: Tally, max_notes: int) -> None:
+        """For a MessageStart that has none, because an operator has replaced it."""
+        self._message_tally, self._max_notes = tally, max_notes
+
     @property
     def usages(self) -> list[TokenUsage]:
         return self._full_tally().usages
@@ -69,7 +74,7 @@ class Transcript:
     def turn(self) -> Turn:
         parts, tally, start = self._parts, self._full_tally(), self._start
         if self.open:
-            parts = [replace(self.open, text=self.text.getvalue()) if part is self.open else part for part in parts]
+            parts = [replace(self.open, text=self._open_text()) if part is self.open else part for part in parts]
         if self._metadata:  # copied, since later notes update it
             parts = [MessageMetadata(dict(self._metadata.values)) if part is self._metadata else part for part in parts]
         model = str(start.model or "") if start else ""
@@ -104,9 +109,13 @@ class Transcript:
 
     def close_block(self, *, incomplete: bool = False) -> None:
         if self.open:
-            self.open.text = self.text.getvalue()
-            self.open.is_error |= incomplete
+            self.open.text = self._open_text()
+            self.open.is_error |= bool(incomplete)
             self.open = None
+
+    def _open_text(self) -> str:
+        text = self.text.getvalue()
+        return text if text.isascii() else fix_surrogates(text)  # deltas made by hand may hold halves
 
     def _full_tally(self) -> Tally:
         return self._tally.completed_by(self._message_tally) if self._message_tally else self._tally
@@ -153,14 +162,14 @@ class Transcript:
         if isinstance(event, MessageError):
             # Allowed in mid-block: a producer that died cannot close it.
             self._error, self.ended = event.message, True
-            self._tally.usages += event.usages
+            self._tally.usages = list(event.usages) or self._tally.usages
         elif self.open:
             raise rule_error(2, f"block {self.open.index} has no stop")
         elif isinstance(event, MessageStart):
             if self.started or self.has_blocks:
                 raise rule_error(5, "a message starts inside another")
             self.started, self.next_index, self._start = True, 0, event
-            self._message_tally, self._max_notes = getattr(event, "ledger", (None, MAX_NOTES))
+            self._message_tally, self._max_notes = getattr(event, "ledger", (self._message_tally, self._max_notes))
         elif isinstance(event, MessageDelta):
             self.ending = True
             self._tally.add_totals(Finish(event.stop_reason, event.output_tokens, event.input_tokens), event.usages)

@@ -1,6 +1,7 @@
 """The record of one answer, and its stored form."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from .chunks import Attachment, Note, ProviderData, TokenUsage, ToolCall
 from .events import Block
 from .files import attachment_from_url
 from .kinds import FILE, NOTES, TEXT, THINKING, TOOL_RESULT, TOOL_USE
+from .stored_data import loaded_data, stored_data
 from .usage import sum_usage
 
 Part = Block | Note
@@ -29,8 +31,8 @@ class Turn:
     Equality compares what every dialect carries: the blocks, the notes and the ending.
     """
 
-    # `parts` is three lists and their interleaving (`_order`), not one list: programs written for 0.1 change `blocks`
-    # and `provider_data` in place, and copy them with `dataclasses.replace`.
+    # `parts` is three lists and their interleaving, not one list: programs written for 0.1 change `blocks` and
+    # `provider_data` in place, and copy them with `dataclasses.replace`.
     blocks: list[Block]
     stop_reason: str | None
     output_tokens: int
@@ -43,7 +45,8 @@ class Turn:
     model: str = field(compare=False, repr=False)
     usages: list[TokenUsage] = field(compare=False, repr=False)
     _notes: list[Note] = field(repr=False)
-    _order: list[int] = field(compare=False, repr=False)
+    _order: list[int] = field(compare=False, repr=False)  # for each place, the list that fills it
+    _keys: list[list[Any]] = field(compare=False, repr=False)  # for each list, what it held when `_order` was set
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class Turn:
         parts: Iterable[Part] | None = None,
         _notes: list[Note] | None = None,
         _order: list[int] | None = None,
+        _keys: list[list[Any]] | None = None,
     ) -> None:
         self.stop_reason, self.error, self.exception, self.next_index = stop_reason, error, exception, next_index
         self.output_tokens, self.input_tokens, self.id, self.model = output_tokens, input_tokens, id, model
@@ -72,14 +76,15 @@ class Turn:
         self.blocks = [] if blocks is None else blocks
         self.provider_data = [] if provider_data is None else provider_data
         self._notes, self._order = _notes or [], _order or []
+        self._keys = _keys or self._current_keys()
 
     @property
     def parts(self) -> list[Part]:
         """Blocks, notes and ProviderData, in order. The list is a copy: to change it, assign it."""
-        groups: list[Iterable[Part]] = [self.blocks, self.provider_data, self._notes]
-        iterators = [iter(group) for group in groups]
-        placed = [part for group in self._order if (part := next(iterators[group], None)) is not None]
-        return placed + [part for remaining in iterators for part in remaining]
+        groups: list[Sequence[Part]] = [self.blocks, self.provider_data, self._notes]
+        places = list(map(_parts_by_place, groups, self._current_keys(), self._keys))
+        placed = [part for group in self._order for part in next(places[group], ())]
+        return placed + [part for remaining in places for place in remaining for part in place]
 
     @parts.setter
     def parts(self, parts: Iterable[Part]) -> None:
@@ -89,6 +94,12 @@ class Turn:
             order.append(group := 0 if isinstance(part, Block) else 1 if isinstance(part, ProviderData) else 2)
             groups[group].append(part)
         (self.blocks, self.provider_data, self._notes), self._order = groups, order
+        self._keys = self._current_keys()
+
+    def _current_keys(self) -> list[list[Any]]:
+        """What tells a part from its neighbours, even in a copy. It holds no content, which the user may remove."""
+        data_keys = [(data.kind, data.block) for data in self.provider_data]
+        return [[block.index for block in self.blocks], data_keys, [None] * len(self._notes)]
 
     @property
     def text(self) -> str:
@@ -112,8 +123,8 @@ class Turn:
         return sum_usage(self.usages)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values, which every later release reads. Only `exception` is left out."""
-        parts = [{"part": _PART_NAMES[type(part)], **stored_fields(part)} for part in self.parts]
+        """Plain JSON values, which every later release reads. `exception` is left out."""
+        parts = [_stored_part(part) for part in self.parts]
         stored = {name: getattr(self, name) for name in _STORED_FIELDS}
         usages = [stored_fields(usage) for usage in self.usages]
         return to_json_value({"format": FORMAT, **stored, "usages": usages, "parts": parts})  # type: ignore[no-any-return]
@@ -122,11 +133,7 @@ class Turn:
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Raises ProtocolError, naming the path, if it is damaged or of a later format."""
         root = JsonNode(stored, "turn", "Pass what Turn.to_dict() gave, unchanged.")
-        root.expect(Mapping)
-        if (format := root["format"].expect(int)) > FORMAT:
-            raise root["format"].error(f"is {format}, that of a later release", "Upgrade essessey-rx.")
-        if format != FORMAT:
-            raise root["format"].error(f"must be {FORMAT}")
+        root.expect_format(FORMAT)
         for name in (*_STORED_FIELDS, "usages", "parts"):
             if name not in stored:
                 raise root[name].error("is missing")
@@ -144,11 +151,36 @@ class Turn:
         return html.turn_cards(self.parts, self.stop_reason, self.error, usages, [self.model, self.id])
 
 
+def _parts_by_place(parts: Sequence[Part], keys: list[Any], old_keys: list[Any]) -> Iterator[Sequence[Part]]:
+    """For each place that a list had, what is there now that the user may have changed it. Then the rest of it."""
+    if keys == old_keys:
+        yield from zip(parts)
+        return
+    position, keys_left, old_keys_left = 0, Counter(keys), Counter(old_keys)
+    for old_key in old_keys:
+        start = position
+        if keys_left[old_key]:  # it is still there, perhaps after some new parts
+            position = keys.index(old_key, position) + 1
+        elif position < len(keys) and not old_keys_left[keys[position]]:  # a new part has replaced it
+            position += 1
+        keys_left.subtract(keys[start:position])
+        old_keys_left[old_key] -= 1
+        yield parts[start:position]
+    yield parts[position:]
+
+
+def _stored_part(part: Part) -> dict[str, Any]:
+    stored = {"part": _PART_NAMES[type(part)], **stored_fields(part)}
+    return stored | stored_data(part.data) if isinstance(part, ProviderData) else stored
+
+
 def _load_part(node: JsonNode) -> Part:
     if (part_type := _PART_TYPES.get(node["part"].text())) is None:
         raise node["part"].error(f"must be one of {', '.join(_PART_TYPES)}")
     part: Part = node.to_dataclass(part_type, require_all=True)
-    if isinstance(part, Block) and part.type == FILE.name:
+    if isinstance(part, ProviderData):
+        part.data = loaded_data(node)
+    elif isinstance(part, Block) and part.type == FILE.name:
         try:
             attachment_from_url(part.text, part.media_type)
         except ValueError:

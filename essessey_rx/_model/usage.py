@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from secrets import token_hex
+from typing import Any
 
 from .._util.json import without_none
 from .chunks import Finish, TokenUsage
+from .field_types import checked
 
 
 def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
@@ -52,12 +55,13 @@ class Tally:
 
     def add(self, finish: Finish) -> int | None:
         """Return the position in `usages` that was added or replaced, if there is one."""
+        finish = checked(finish)
         self.stop_reason = finish.stop_reason or self.stop_reason
         self._set_counts(finish.output_tokens, finish.input_tokens)
         position = self._positions.get(finish.response)
         earlier = None if position is None else self.usages[position]
         usage = usage_in(finish, earlier)
-        if usage is None or usage is earlier:
+        if usage is None:
             position = None
         elif position is None:
             position = self._positions[finish.response] = len(self.usages)
@@ -94,23 +98,35 @@ class TallyGroup:
     """For streams that are joined into one. A later count replaces an earlier one, so each must be the sum of all."""
 
     def __init__(self) -> None:
-        self._tallies: list[Tally] = []
+        self._id = token_hex(8)
+        self._tallies: dict[Hashable, tuple[int, Tally]] = {}  # by stream, each with its number
+        self._output_tokens: int | None = None
+        self._input_tokens: int | None = None
 
-    def new_tally(self) -> Tally:
-        self._tallies.append(tally := Tally())
-        return tally
+    def report(self, stream: Hashable, finish: Finish) -> Finish | None:
+        """Add one stream's Finish. If that has usage, return a Finish with it, and with the counts of the group."""
+        number, tally = self._tallies.setdefault(stream, (len(self._tallies), Tally()))
+        output_before, input_before = tally.output_tokens, tally.input_tokens
+        if (position := tally.add(finish)) is None:
+            return None
+        self._output_tokens = _updated_sum(self._output_tokens, output_before, tally.output_tokens)
+        self._input_tokens = _updated_sum(self._input_tokens, input_before, tally.input_tokens)
+        usage, response = tally.usages[position], f"{self._id} {number} {position}"
+        return Finish(None, self._output_tokens, self._input_tokens, usage=usage, response=response)
 
-    def report(self, usage: TokenUsage | None, response: Hashable) -> Finish:
-        """A Finish with one response's usage, and the counts of the whole group."""
-        output_tokens = sum_known(tally.output_tokens for tally in self._tallies)
-        input_tokens = sum_known(tally.input_tokens for tally in self._tallies)
-        return Finish(None, output_tokens, input_tokens, usage=usage, response=response)
+
+def _updated_sum(total: int | None, before: int | None, after: int | None) -> int | None:
+    return total if after is None else (total or 0) - (before or 0) + after
 
 
 def usage_in(finish: Finish, earlier: TokenUsage | None) -> TokenUsage | None:
-    """The usage that a Finish reports. One made by hand has only the two counts, and may give one at a time."""
-    if finish.usage or (finish.input_tokens is None and finish.output_tokens is None):
+    """The usage that a Finish reports. One made by hand may give the two counts apart from it, and one at a time."""
+    if finish.usage and finish.response is not None:  # the counts beside it may be those of a whole TallyGroup
         return finish.usage
-    return replace(
-        earlier or TokenUsage(), **without_none(input_tokens=finish.input_tokens, output_tokens=finish.output_tokens)
-    )
+    if finish.usage is None and finish.input_tokens is None and finish.output_tokens is None:
+        return None
+    counts: dict[str, Any] = {}
+    for each in earlier, finish, finish.usage:
+        if each:
+            counts |= without_none(input_tokens=each.input_tokens, output_tokens=each.output_tokens)
+    return replace(finish.usage or earlier or TokenUsage(), **counts)

@@ -8,6 +8,7 @@ from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
 from .._model.chunks import Attachment, Chunk, CustomBlock
 from .._model.events import BlockEvent, ContentBlockStart
+from .._model.field_types import checked
 from .._model.files import url_of
 from .._model.kinds import BLOCKS, FILE, check_name
 from .._rules.numbering import is_content
@@ -31,7 +32,7 @@ class FileStage(NumberedStage):
             raise limit_error("A file", "max_file", self._max_file, "file_block()")
         url = fix_surrogates(url_of(item))
         start = ContentBlockStart(0, FILE.name, name=fix_surrogates(item.name), media_type=item.media_type)
-        self.numbering.send_whole(start, url, item.native)
+        self.numbering.send_whole(start, url, checked(item).native)
 
 
 class CustomStage(NumberedStage):

@@ -9,7 +9,8 @@ from typing import Any
 from .._engine.pipeline import Operator
 from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, RichOutput, is_runnable
+from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, RichOutput, StopReason, is_runnable
+from .._model.conversation import Chat, start_of_answer
 from .._model.events import (
     FAILED,
     ContentBlockDelta,
@@ -26,6 +27,7 @@ from .._model.events import (
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .._model.transcript import MAX_NOTES
 from .._model.usage import Tally
+from .._rules.journal import JOURNAL
 from .._rules.misplaced import reject_content
 from .._util.errors import PipelineError, ProtocolError, require_positive
 
@@ -35,7 +37,7 @@ _OnError = Callable[[Exception], str] | None
 class _MessageStage(NumberedStage):
     def __init__(
         self,
-        id: str | None,
+        id: str | Chat | None,
         stream_id: str,
         model: str,
         on_error: _OnError,
@@ -44,13 +46,16 @@ class _MessageStage(NumberedStage):
         out: Stage | Tail,
     ) -> None:
         super().__init__(out)
-        self._start = MessageStart(f"msg_{token_hex(12)}" if id is None else id, stream_id, model)
-        self._on_error, self._rich, self._tally = on_error, rich, Tally()
+        self._start = _start_event(id, stream_id, model)
+        self._on_error, self._rich, self._tally = on_error, rich or isinstance(id, Chat), Tally()
         self._start.ledger = self._tally, max_notes  # type: ignore[misc]  # mypy misses the inherited slot
+        self._stop_sequence: str | None = None
         self._unanswered: dict[str, bool] = {}  # by call id: whether its arguments are valid
         self._open_call: tuple[str, StringIO] | None = None  # its id and arguments
 
     def on_start(self) -> None:
+        if (journal := JOURNAL.get()) and journal.ledger is None:  # any later one is inside a source
+            journal.ledger = self._start.ledger
         self.send(self._start)
         self.send(Ping())
         if self._rich:
@@ -70,6 +75,7 @@ class _MessageStage(NumberedStage):
             self._end_call(incomplete=item.incomplete)
         elif isinstance(item, Finish):
             self._tally.add(item)
+            self._stop_sequence = item.stop_sequence or self._stop_sequence
             return None
         elif isinstance(item, EndBlock):
             return None
@@ -98,16 +104,25 @@ class _MessageStage(NumberedStage):
 
     def on_close(self, error: Exception | None) -> None:
         super().on_close(error)
-        tally = self._tally
+        tally, usages = self._tally, tuple(self._tally.usages)
         if error is None:
             wants_tools = self._unanswered and tally.stop_reason not in CUT_OFF_REASONS
             reason = "tool_use" if wants_tools else tally.stop_reason or "end_turn"
-            self.send(MessageDelta(reason, tally.output_tokens or 0, tally.input_tokens))
+            ending = MessageDelta(reason, tally.output_tokens or 0, tally.input_tokens, usages=usages)
+            ending.stop_sequence = self._stop_sequence if reason == StopReason.STOP_SEQUENCE else None
+            self.send(ending)
             self.send(MessageStop())
             return
         if tally.output_tokens is not None or tally.input_tokens is not None:
             self.send(Finish(None, tally.output_tokens, tally.input_tokens))  # a failure is charged for too
-        self.send(MessageError(error_text(error, self._on_error, FAILED)))
+        self.send(MessageError(error_text(error, self._on_error, FAILED), usages=usages))
+
+
+def _start_event(id: str | Chat | None, stream_id: str, model: str) -> MessageStart:
+    if not isinstance(id, Chat | None):
+        return MessageStart(id, stream_id, model)
+    continued, thread_id = (id.message_id, id.thread_id) if id else (None, "")
+    return start_of_answer(id, continued or f"msg_{token_hex(12)}", stream_id or thread_id, model)
 
 
 def error_text(error: Exception, on_error: _OnError, default: str) -> str:
@@ -123,7 +138,7 @@ def error_text(error: Exception, on_error: _OnError, default: str) -> str:
 
 
 def message(
-    id: str | None = None,
+    id: str | Chat | None = None,
     stream_id: str = "",
     model: str = "",
     on_error: _OnError = None,
@@ -136,6 +151,7 @@ def message(
     -            (0<text 0:a)    0>    |
     (<<:m *)     (0<text 0:a)    0>    (>>:end_turn >> |)
 
+    In place of `id`, pass the Chat that the message answers. It then has the ids that the client expects, and is rich.
     Exceptions hold secrets, so the error's text is generic unless `on_error(exception)` gives another.
     `rich` does for a source of your own what it does on a provider's operator.
     """

@@ -18,6 +18,7 @@ from .._model.chunks import (
     Text,
     Thinking,
     ToolProgress,
+    without_usage,
 )
 from .._model.events import ContentBlockDelta
 from .._model.kinds import TEXT, THINKING
@@ -151,7 +152,7 @@ async def _smooth(seconds: float, readers: Readers) -> AsyncGenerator[Any, None]
                 if backlog.can_bypass(item := source.take()):
                     yield item
                 elif isinstance(item, Finish) and usage_in(item, None):
-                    backlog.add(Finish(item.stop_reason, response=item.response), now)
+                    backlog.add(without_usage(item), now)
                     yield replace(item, stop_reason=None)  # now, as the run may be stopped before the text is out
                 else:
                     backlog.add(item, now)

@@ -49,6 +49,8 @@ class _EncodeStage(Writer):
     def __init__(self, dialect: str | type[Dialect], on_turn: OnTurn, out: Stage | Tail) -> None:
         super().__init__(Channel(FrameSink(out.on_next), dialect), "encode_sse()", True, out)
         self._on_turn = on_turn
+        if on_turn is None:  # nobody gets the Turn, and under `async for` a context has a cost for each item
+            self.context = {}
 
     def on_close(self, error: Exception | None) -> None:
         try:
@@ -57,6 +59,7 @@ class _EncodeStage(Writer):
             self._call_on_turn(error, stopped=False)
 
     def on_dispose(self) -> None:
+        super().on_dispose()
         self._call_on_turn(None, stopped=True)
 
     def _call_on_turn(self, error: Exception | None, *, stopped: bool) -> None:

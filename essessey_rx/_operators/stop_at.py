@@ -11,6 +11,7 @@ from .._engine.stage import Stage, Tail
 from .._model.chunks import Chunk, Finish, StopReason, Text
 from .._rules.chunk_rewriting import ChunkRewriting
 from .._rules.early_stop import OpenItemTracker
+from .._rules.journal import current_journal
 from .._util.errors import PipelineError
 
 
@@ -18,7 +19,8 @@ class _SequenceSearch:
     """A rewriter that returns the text before the sequence that starts first."""
 
     def __init__(self, sequences: tuple[str, ...]) -> None:
-        self._sequences, self._buffer, self.found = sequences, "", False
+        self._sequences, self._buffer = sequences, ""
+        self.found: str | None = None
 
     def write(self, text: str) -> str:
         text = self._buffer + text
@@ -29,9 +31,10 @@ class _SequenceSearch:
         return self._text_before_match(self._buffer, len(self._buffer))
 
     def _text_before_match(self, text: str, partial_start: int) -> str:
-        starts = [start for sequence in self._sequences if 0 <= (start := text.find(sequence)) <= partial_start]
-        self.found, self._buffer = bool(starts), text[partial_start:]
-        return text[: min(starts, default=partial_start)]
+        # Of two that start together, the shorter sorts first. It is the one found however the text is cut.
+        matches = [(start, each) for each in self._sequences if 0 <= (start := text.find(each)) <= partial_start]
+        (end, self.found), self._buffer = min(matches) if matches else (partial_start, None), text[partial_start:]
+        return text[:end]
 
 
 def _partial_match_start(text: str, sequence: str) -> int:
@@ -69,8 +72,9 @@ class _StopAtStage(Stage):
         return False
 
     def _send_ending(self) -> None:
-        ending = self._open_items.closing_items(StopReason.STOP_SEQUENCE.value, keep_complete_calls=True)
-        for item in *self._rewriting.take_notes(), *ending:
+        current_journal().note_early_end()
+        finish = Finish(StopReason.STOP_SEQUENCE.value, stop_sequence=self._search.found)
+        for item in *self._rewriting.take_notes(), *self._open_items.closing_items(finish, keep_complete_calls=True):
             self.send(item)
 
 

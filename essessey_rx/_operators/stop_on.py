@@ -14,6 +14,7 @@ from .._engine.plan import Step
 from .._engine.scheduler import RunScheduler
 from .._model.chunks import STOPPED_BY_USER, Finish, ToolCallDelta
 from .._rules.early_stop import OpenItemTracker
+from .._rules.journal import current_journal
 from .._util.errors import PipelineError
 
 _Signal = Observable[Any] | asyncio.Event | Awaitable[Any]
@@ -25,6 +26,7 @@ class _StopObserver:
     def __init__(self, out: abc.ObserverBase[Any], reason: str, has_fired: Callable[[], bool]) -> None:
         self._out, self._reason, self._has_fired = out, reason, has_fired
         self._lock, self._open_items = threading.RLock(), OpenItemTracker()
+        self._journal = current_journal()  # now, since the signal may come from another context
         self._is_sending = self._has_ended = False
         self._pending_end: Callable[[], None] | None = None
 
@@ -52,7 +54,8 @@ class _StopObserver:
         self._request_end(self._out.on_completed)
 
     def _send_ending(self) -> None:
-        for item in self._open_items.closing_items(self._reason, keep_complete_calls=False):
+        self._journal.note_early_end()
+        for item in self._open_items.closing_items(Finish(self._reason), keep_complete_calls=False):
             self._out.on_next(item)
         self._out.on_completed()
 

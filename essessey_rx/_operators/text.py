@@ -30,7 +30,8 @@ class _TextBlockStage(NumberedStage):
         self._other_text_types = (Thinking,) if takes is Text else (Text, str)
         self._in_block = False  # from the first chunk on, even while a rewriter buffers all of the text
         self._is_signed = False  # a signature covers the thinking before it, so more needs a new block
-        self._notes = PendingNotes()
+        self._redacted = self._block.redacted if isinstance(self._block, RewrittenBlock) else None
+        self._notes = PendingNotes(self._redacted)
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this overrides `on_next` to save the call to `handle`.
@@ -49,7 +50,7 @@ class _TextBlockStage(NumberedStage):
                 self._block.write(item if isinstance(item, str) else item.text)
             elif self._in_block and isinstance(item, (Citation, ProviderData)):
                 self._add_note(item)
-            else:
+            elif not (self._redacted and isinstance(item, (Citation, ProviderData)) and self._redacted.are_in(item)):
                 if self._in_block and is_content(item):
                     self._end_block()
                 if kind is ContentBlockStart and isinstance(self._block, RewrittenBlock):
@@ -84,9 +85,10 @@ class _TextBlockStage(NumberedStage):
 
     def _end_block(self) -> None:
         self._in_block = self._is_signed = False
-        if self._notes:
+        if self._notes or self._notes.has_doubts:
             self._block.flush()
-            self._send_notes()
+            for note in self._notes.take_last():
+                self.send(note)
         self._block.close()
 
     def _reject_block_to_rewrite(self, start: ContentBlockStart) -> None:

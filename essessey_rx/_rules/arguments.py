@@ -12,6 +12,11 @@ _JSON_TOKENS = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 _MAX_PREFIX = 64
 
 
+def fingerprint_of(text: str) -> int:
+    """The same for the same value, however it is spaced or escaped."""
+    return hash(repr(value) if (value := parse_object(text)) is not None else text)
+
+
 class ArgumentsScanner:
     def __init__(self, max_arguments: int, max_depth: int) -> None:
         self._max_size, self._max_depth = max_arguments, max_depth
@@ -43,9 +48,7 @@ class ArgumentsScanner:
         return text
 
     def fingerprint(self) -> int:
-        """The same for the same value, however it is spaced or escaped."""
-        text = self._text.getvalue()
-        return hash(repr(value) if (value := parse_object(text)) is not None else text)
+        return fingerprint_of(self._text.getvalue())
 
     def flush(self, *, cut_off: bool) -> str:
         """Return the text that is still buffered, or the default arguments if none came."""

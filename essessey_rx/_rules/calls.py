@@ -8,7 +8,8 @@ from secrets import token_hex
 from .._model.chunks import ProviderData, ToolCall
 from .._util.errors import PipelineError, ProtocolError, limit_error
 from .._util.unicode import fix_surrogates
-from .arguments import ArgumentsScanner
+from .arguments import ArgumentsScanner, fingerprint_of
+from .server_calls import ServerCall, id_of, server_call_of
 
 MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}(_\d+)?")  # what `made_up_id` gives, with any suffix from UniqueIds
 
@@ -34,13 +35,21 @@ class Call:
     answered: bool = False
     name_repeated: bool = False  # its name came again after its JSON was complete
     id_repeated: bool = False  # and its id came with that name
-    fingerprint: int | None = None  # of its arguments, once those are dropped
+    fingerprint: int | None = None  # of its arguments, once those are dropped or may have come again
     may_duplicate: "Call | None" = None  # an earlier call that this may repeat; known once its JSON is complete
 
     def drop_arguments(self) -> None:
-        if self.arguments and self.given_id and not self.ended:
+        if self.arguments and not self.ended:
             self.fingerprint = self.arguments.fingerprint()
         self.arguments = None
+
+    def is_repeated_by(self, text: str) -> bool:
+        """Whether a fragment only gives the finished arguments again, as some servers do at a call's end."""
+        if not self.json_complete or self.ended or not text.lstrip().startswith("{"):
+            return False
+        if self.fingerprint is None and self.arguments:
+            self.fingerprint = self.arguments.fingerprint()
+        return fingerprint_of(text) == self.fingerprint
 
     def has_same_arguments(self, other: "Call") -> bool:
         other_fingerprint = other.arguments.fingerprint() if other.arguments else other.fingerprint
@@ -59,7 +68,7 @@ class UniqueIds:
             self._uses[wanted] += 1
             id = f"{wanted}_{self._uses[wanted]}"
         self._uses[id] = 1
-        return id
+        return id_of(server_call_of(wanted), id)
 
 
 class CallRegistry:
@@ -70,6 +79,7 @@ class CallRegistry:
         self._by_key_and_id: dict[tuple[Hashable, str], Call] = {}
         self._unanswered: dict[str, list[Call]] = {}
         self._by_id: dict[str, Call] = {}
+        self._by_server_call: dict[ServerCall | None, Call] = {}
         self._ids = UniqueIds()
 
     def find(
@@ -124,6 +134,8 @@ class CallRegistry:
         if not call.id:
             call.id = self._ids.take(call.given_id or made_up_id(token_hex(12)))
             self._by_id[call.id] = call
+            if server_call := server_call_of(call.id):
+                self._by_server_call[server_call] = call
             if self._unanswered.get(call.id) == [call]:
                 del self._unanswered[call.id]
 
@@ -131,6 +143,8 @@ class CallRegistry:
         """For an id, prefer the earliest unanswered call that came with it, since providers reuse ids."""
         if not isinstance(key_or_id, str):
             return self._latest.get(key_or_id)
+        if (server_call := server_call_of(key_or_id)) in self._by_server_call:
+            return self._by_server_call[server_call]
         waiting = self._unanswered.get(key_or_id, [])
         for call in waiting:
             if call.name and call.given_id == key_or_id and not call.answered:

@@ -29,7 +29,7 @@ class ChunkRewriting:
 
     def __init__(self, factory: Callable[[], ChunkRewriter], takes: type[Text | Thinking]) -> None:
         self._runner, self._takes = RewriterRunner(factory), takes
-        self._notes = PendingNotes()
+        self._notes = PendingNotes(self._runner.redacted)
         self._buffered: float = 0
         self._written_since_note = 0
         self._block_has_output = False
@@ -53,15 +53,15 @@ class ChunkRewriting:
             self._written_since_note = 0
             if thinking_end_kind(item, self._takes):
                 yield from self.flush()
-        else:
+        elif not (isinstance(item, Citation | ProviderData) and self._runner.redacted.are_in(item)):
             yield _PassThrough([item])
         if self._notes and (self._buffered <= self._written_since_note or self._notes.is_full):
             yield self.take_notes()
 
     def flush(self) -> Iterator[Any]:
         yield from self._runner.flush()
-        if self._notes:
-            yield self.take_notes()
+        if notes := self._notes.take_last():
+            yield self._in_their_block(notes)
         self._buffered, self._block_has_output = 0, False
 
     def chunks_in(self, result: Any) -> Iterator[Any]:
@@ -81,6 +81,7 @@ class ChunkRewriting:
                 if not chunk.text:
                     continue
                 self._count_output(len(chunk.text))
+                self._runner.redacted.returned.add(chunk.text)
             elif isinstance(chunk, Finish):
                 self._stop_reason = chunk.stop_reason or self._stop_reason
             elif self._block_has_output and is_content(chunk):  # it ends the block that the notes belong to
@@ -89,7 +90,9 @@ class ChunkRewriting:
             yield chunk
 
     def take_notes(self) -> list[Any]:
-        notes = self._notes.take()
+        return self._in_their_block(self._notes.take())
+
+    def _in_their_block(self, notes: list[Citation | ProviderData]) -> list[Any]:
         if notes and not self._block_has_output:
             # The rewriter removed their text, and they must not join the block that was open before it.
             return _PassThrough([EndBlock(), *notes])

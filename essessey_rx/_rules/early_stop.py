@@ -16,9 +16,10 @@ from .._model.events import ContentBlockStart, ContentBlockStop
 from .._model.kinds import TOOL_RESULT, TOOL_USE
 from .calls import Call, CallRegistry
 from .numbering import is_content
-from .tool_blocks import Limits
+from .server_calls import server_call_of
+from .tool_blocks import NO_LIMITS
 
-_NO_LIMIT = 2**62  # tool_call() enforces the user's limits
+_TRACKED = ToolCall, ToolCallDelta, ToolResult, ContentBlockStart, ContentBlockStop, Finish
 
 
 class OpenItemTracker:
@@ -29,13 +30,18 @@ class OpenItemTracker:
         self._open_calls: dict[Call, Hashable] = {}  # with the key of each
         self._open_block: ContentBlockStart | None = None
         self._unanswered = 0
+        self._unanswered_by_server: set[object] = set()
 
     def track(self, item: object) -> None:
+        if not isinstance(item, _TRACKED):
+            return
         block_type = item.type if isinstance(item, ContentBlockStart) else None
         if isinstance(item, ToolCall) or block_type == TOOL_USE.name:
             self._unanswered += 1
-        elif isinstance(item, ToolResult) or block_type == TOOL_RESULT.name:
-            self._unanswered = max(0, self._unanswered - 1)
+        is_result = isinstance(item, ToolResult) or block_type == TOOL_RESULT.name
+        self._unanswered = max(0, self._unanswered - is_result)
+        if call := server_call_of(getattr(item, "id", None)):
+            (self._unanswered_by_server.discard if is_result else self._unanswered_by_server.add)(call)
         if isinstance(item, ToolCallDelta):
             if is_content(item):
                 self._track_fragment(item)
@@ -48,8 +54,9 @@ class OpenItemTracker:
         elif isinstance(item, Finish) and item.stop_reason:
             self._end_calls(item.response)
 
-    def closing_items(self, reason: str, *, keep_complete_calls: bool) -> Iterator[Any]:
+    def closing_items(self, finish: Finish, *, keep_complete_calls: bool) -> Iterator[Any]:
         """Stop the open block, cancel the open calls, and finish."""
+        keep_complete_calls &= not self._unanswered_by_server
         complete_calls = self._unanswered - sum(not call.json_complete for call in self._open_calls)
         if self._open_block:
             yield (stop := ContentBlockStop(self._open_block.index, incomplete=self._open_block.type == TOOL_USE.name))
@@ -57,12 +64,14 @@ class OpenItemTracker:
         for call, key in self._open_calls.items():
             if not (call.json_complete and keep_complete_calls):
                 yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
-        # Under any other reason, message() would ask the client to run a call that the server may have begun.
-        is_reason_safe = keep_complete_calls or complete_calls <= 0 or reason in CUT_OFF_REASONS
-        yield Finish(reason if is_reason_safe else STOPPED_BY_USER)
+        # Under a reason that is not a cut-off, message() would ask the client to run a call that the server may have
+        # begun. Under a cut-off other than this one, a dialect would still hand it over.
+        is_cut_off = finish.stop_reason in CUT_OFF_REASONS and not self._unanswered_by_server
+        is_reason_safe = keep_complete_calls or complete_calls <= 0 or is_cut_off
+        yield finish if is_reason_safe else Finish(STOPPED_BY_USER)
 
     def _track_fragment(self, delta: ToolCallDelta) -> None:
-        self._calls = self._calls or CallRegistry(_NO_LIMIT, _NO_LIMIT, Limits().max_calls)
+        self._calls = self._calls or CallRegistry(NO_LIMITS.max_arguments, NO_LIMITS.max_depth, NO_LIMITS.max_calls)
         text = arguments_text(delta.arguments)
         call, _ = self._calls.find((delta.response, delta.key), delta.id, delta.name, text)
         if call.arguments and not call.ended:

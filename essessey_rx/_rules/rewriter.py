@@ -8,6 +8,7 @@ from .._model.chunks import Chunk, Text, Thinking
 from .._model.kinds import TEXT, THINKING
 from .._util.errors import PipelineError
 from .._util.unicode import fix_surrogates, join_surrogates
+from .redacted_urls import RedactedUrls
 
 # The chunks that can be rewritten, and the type of block that each becomes.
 BLOCK_TYPES: dict[type, str] = {Text: TEXT.name, Thinking: THINKING.name}
@@ -42,6 +43,7 @@ class RewriterRunner:
         self._factory = factory
         self._rewriter: ChunkRewriter | None = None
         self._high_surrogate = ""
+        self.redacted = RedactedUrls()  # the operator adds what is returned
 
     @property
     def has_rewriter(self) -> bool:
@@ -55,6 +57,7 @@ class RewriterRunner:
     def write(self, text: str) -> Any:
         if self._rewriter is None:
             self._rewriter = self._factory()
+        self.redacted.written.add(text)
         return self._rewriter.write(text)
 
     def flush(self) -> Iterator[Any]:

@@ -52,6 +52,7 @@ class RewrittenBlock:
     def __init__(self, numbering: Numbering, type: str, factory: Callable[[], Rewriter]) -> None:
         self._block, self._runner = TextBlock(numbering, type), RewriterRunner(factory)
         self._failed = False
+        self.redacted = self._runner.redacted
 
     @property
     def started(self) -> bool:
@@ -86,6 +87,7 @@ class RewrittenBlock:
             raise PipelineError(f"write() and flush() must return or yield str, not {type(result).__name__}.")
         for piece in [result] if isinstance(result, str) else result:
             self._send_piece(piece)
+            self.redacted.returned.add(piece)
 
     def _send_piece(self, piece: str) -> None:
         self._block.write(piece)

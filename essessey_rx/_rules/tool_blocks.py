@@ -4,6 +4,7 @@ Items wait in one queue, in the order that they came, and the head of the queue 
 queue until its JSON is complete, and a result's slot blocks it until the result comes. The stream's end frees both.
 """
 
+import sys
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from .._model.chunks import (
     default_arguments,
 )
 from .._model.events import ContentBlockStart
+from .._model.field_types import checked
 from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
 from .._util.errors import MIB, PipelineError, ProtocolError, limit_error
 from .._util.json import JsonText, content_text
@@ -33,6 +35,7 @@ from .._util.unicode import fix_surrogates
 from .buffer_size import ITEM_OVERHEAD, estimate_size
 from .calls import Call, CallRegistry
 from .numbering import Numbering, is_content
+from .server_calls import for_call_id, server_call_of
 
 
 class Limits(NamedTuple):
@@ -40,6 +43,9 @@ class Limits(NamedTuple):
     max_depth: int = 200
     max_held: int = 64 * MIB
     max_calls: int = 250_000
+
+
+NO_LIMITS = Limits(*[sys.maxsize] * 4)  # for a second look at calls whose limits are enforced elsewhere
 
 
 @dataclass(slots=True)
@@ -75,9 +81,9 @@ class ToolBlocks:
                 if item.incomplete:
                     self._cancel(call)
         elif isinstance(item, ToolCall):
-            self._add_whole_call(item)
+            self._add_whole_call(checked(item))
         elif isinstance(item, ToolResult):
-            self._add_result(item)
+            self._add_result(checked(item))
         elif isinstance(item, Finish):
             if item.stop_reason:
                 self._end_calls(item.response, cut_off=item.stop_reason in CUT_OFF_REASONS)
@@ -106,6 +112,10 @@ class ToolBlocks:
             self._calls_without_slot.append(call)
             self._open_calls.setdefault(call.response, []).append(call)
             self._enqueue(call)
+            if server_call_of(call.given_id):  # its result must find it even while it waits in the queue
+                self._calls.assign_id(call)
+        elif call.is_repeated_by(text):
+            return call
         if call.arguments and not call.ended:
             self._buffer_piece(call, call.arguments.add(text))
             call.json_complete = call.arguments.is_complete
@@ -130,7 +140,7 @@ class ToolBlocks:
         if not chunk.name:
             raise PipelineError("A ToolCall has no name. Give it the name of the tool.")
         if chunk.provider_executed:
-            start = ContentBlockStart(0, PROVIDER_CALL.name, fix_surrogates(chunk.id), fix_surrogates(chunk.name))
+            start = ContentBlockStart(0, PROVIDER_CALL.name, chunk.id, chunk.name)
             text = fix_surrogates(arguments_text(chunk.arguments)) or default_arguments(cut_off=False)
             self._provider_call_ids[start.id] = None
             self._enqueue(_CompleteBlock(start, text, chunk.native))
@@ -173,7 +183,7 @@ class ToolBlocks:
                 self._numbering.send(note)
             elif not (is_progress and call.answered):  # late progress would replace the result on screen
                 self._end_call(call, cut_off=False)
-                note = replace(note, id=call.id) if isinstance(note, ToolProgress) else replace(note, call_id=call.id)
+                note = replace(note, id=call.id) if isinstance(note, ToolProgress) else for_call_id(note, call.id)
                 if call.closed:
                     self._numbering.send(note)
                 else:
@@ -262,7 +272,7 @@ class ToolBlocks:
 
 def _result_block(kind: BlockKind, result: ToolResult) -> _CompleteBlock:
     text = content_text(result.content)
-    start = ContentBlockStart(0, kind.name, result.id or "", "", bool(result.is_error))
+    start = ContentBlockStart(0, kind.name, result.id, "", result.is_error)
     start.is_json = isinstance(text, JsonText)
     return _CompleteBlock(start, str(text), result.native)
 

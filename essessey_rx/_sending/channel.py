@@ -10,7 +10,7 @@ from .._formats._base.wire import Wire
 from .._formats.essessey.read_stream import PAYLOAD_ERRORS, events_from_payload
 from .._formats.table import get_dialect
 from .._framing.sse import frame_sender
-from .._model.chunks import SIGNATURE, Note, ProviderData, RichOutput
+from .._model.chunks import SERVER_ONLY, SIGNATURE, Note, ProviderData, RichOutput
 from .._model.events import (
     DELTA,
     EVENT_NAMES,
@@ -98,7 +98,8 @@ class Channel:
                 return
             elif isinstance(item, Note):
                 count = dialect.wire.count
-                dialect.on_note(item)
+                if not (isinstance(item, ProviderData) and item.kind in SERVER_ONLY):
+                    dialect.on_note(item)
                 if count == dialect.wire.count:
                     return
         except Exception as error:

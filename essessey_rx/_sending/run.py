@@ -21,6 +21,8 @@ from .channel import Channel
 from .publisher import Publisher, channel_of
 from .writer import OnTurn, Writer, require_sync_callback
 
+_ABORTED = MessageError(CANCELLED, aborted=True)
+
 
 class Job:
     """One pipeline running into one channel. It holds no reference to its Run, so a dropped Run is noticed."""
@@ -41,6 +43,8 @@ class Job:
         self.stop: Callable[[], None] = self._chain.stop
         self._callbacks: list[Callable[[], object]] = []
         self._driver: Driver | None = None
+        self._holds_ending = self._chain.tail.holder is not None  # until the turn is stored
+        self._held_ending: MessageError | None = None
 
     def start(self) -> None:
         drains = (self.writer.wait_for_room, self.writer.drain) if self._channel.needs_drain else (None, None)
@@ -55,7 +59,7 @@ class Job:
     @property
     def ended(self) -> bool:
         """Whether the ending has been sent. The source may still be closing."""
-        return self.writer.has_ended_message or self._chain.tail.ended
+        return self.writer.has_ended_message or (self._chain.tail.ended and not self._holds_ending)
 
     @property
     def turn(self) -> Turn:
@@ -75,10 +79,13 @@ class Job:
         self._chain.tail.end(error)
         return was_running
 
-    def cancel(self) -> None:
+    def cancel(self, ending: MessageError = _ABORTED) -> None:
         """Stop on request, and tell the client so."""
         if self.abort():
-            self.writer.send_ending(MessageError(CANCELLED, aborted=True))
+            if holder := self._chain.tail.holder:
+                self._held_ending, holder.stop_text = ending, ending.message
+            else:
+                self.writer.send_ending(ending)
 
     def log_failure(self) -> None:
         if self.error is not None:
@@ -95,9 +102,11 @@ class Job:
             await self._driver.wait_for_upstream()
 
     def _finish(self) -> None:
-        if self._driver and self._driver.cancelled_from_outside:
+        ending = _ABORTED if self._driver and self._driver.cancelled_from_outside else self._held_ending
+        if ending:
             with suppress(Exception):  # the sink may be gone too, as the loop shuts down
-                self.writer.send_ending(MessageError(CANCELLED, aborted=True))
+                self.writer.send_ending(MessageError() if self._holds_ending and self.error else ending)
+        self._holds_ending = False
         if self._on_turn:
             try:
                 self._on_turn(self.turn)

@@ -1,6 +1,8 @@
-"""The errors of a resumable stream. They are below `resume/` because `web/` must catch them, and may not import it."""
+"""The errors of the stores. They are below `resume/` and `sql/` because `web/`, which imports neither, catches them."""
 
 from .._util.errors import EssesseyError
+
+BEING_ANSWERED = "This chat is being answered. Try again when the answer has ended."
 
 
 class ResumeGapError(EssesseyError):
@@ -8,7 +10,11 @@ class ResumeGapError(EssesseyError):
 
 
 class StoreError(EssesseyError):
-    """The store could not be reached, or has lost the stream."""
+    """The store could not be reached, or has lost the stream or the conversation."""
+
+
+class StreamRunningError(EssesseyError):
+    """A stream with this id is still running."""
 
 
 class ShuttingDownError(StoreError):

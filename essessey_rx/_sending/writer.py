@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from .._engine.stage import Stage, Tail
-from .._model.chunks import EndBlock, Finish, RichOutput
+from .._model.chunks import EndBlock, Finish, Note, RichOutput
 from .._model.events import (
     CANCELLED,
     DELTA,
@@ -25,10 +25,11 @@ from .._model.events import (
     start_event,
     stop_event,
 )
-from .._model.kinds import NOTES
+from .._model.field_types import checked
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
+from .._rules.journal import JOURNAL, Journal
 from .._rules.misplaced import reject_content
 from .._util.errors import PipelineError, not_open_error, rule_error
 from .channel import Channel, add_error_context
@@ -48,13 +49,15 @@ class Writer(Stage):
         super().__init__(out)
         self._channel, self._caller, self._owns_stream = channel, caller, owns_stream
         self._transcript = Transcript(channel.next_index)
+        self._journal = Journal()
+        self.context = {JOURNAL: self._journal}
         self._text_writers: dict[int, Write] = {}  # for the open block, by its index before renumbering
         channel.clear_sink_error()
 
     def handle(self, item: Any) -> None:
         kind = type(item)
         if kind is ContentBlockStart:
-            self._open_block(item)
+            self._open_block(checked(item))
         elif kind is ContentBlockDelta or kind is ContentBlockStop:
             if item.index not in self._text_writers:
                 raise not_open_error(item.index)
@@ -63,15 +66,17 @@ class Writer(Stage):
             else:
                 self._close_block(incomplete=item.incomplete)
         elif kind is MessageDelta or kind is MessageError:
-            self._end_message(item)
+            self._end_message(checked(item))
         elif kind is MessageStart:
+            if self._journal.ledger:
+                self._transcript.expect_ledger(*self._journal.ledger)
             self._transcript.add(item)
             self._channel.send(item)
         elif kind is MessageStop:
             self._stop_message(item)
         elif kind is Ping or kind is Event or kind is RichOutput:
             self._channel.send(item)
-        elif kind in NOTES:
+        elif isinstance(item, Note):
             if self._transcript.ending or self._transcript.ended:
                 raise rule_error(5, "a note follows the end of the message")
             self._transcript.add(note := checked_note(item))
@@ -89,11 +94,18 @@ class Writer(Stage):
             raise rule_error(5, "it ends inside the message. Put operators that cut it short before message()")
 
     def on_close(self, error: Exception | None) -> None:
+        self._journal.is_over = True
         if self._channel.sink_error is None:
             self.send_ending(None if error is None else MessageError())
         elif self._channel.has_working_sink:  # the other sinks still need an ending
             with suppress(Exception):
                 self.send_ending(MessageError())
+
+    def on_dispose(self) -> None:
+        self._journal.is_over = True
+
+    def release(self) -> None:
+        """Keep the transcript, which the Turn is read from."""
 
     def send_ending(self, failure: MessageError | None) -> None:
         transcript = self._transcript
@@ -123,9 +135,12 @@ class Writer(Stage):
         turn.exception = error
         if turn.error is None and (error is not None or stopped):
             turn.error = CANCELLED if error is None else FAILED
+        if self._journal.is_over:
+            self._journal.complete(turn)
         return turn
 
     def _open_block(self, start: ContentBlockStart) -> None:
+        start = self._journal.note_start(start)
         # Others may have sent blocks on this channel since our last.
         index = self._transcript.next_index = self._channel.next_index
         renumbered = start if start.index == index else start_event(start, index)
@@ -164,13 +179,13 @@ class Writer(Stage):
             if not self._channel.has_working_sink:
                 raise  # otherwise go on: the error event matters more than the block's stop
         self._transcript.add(ending)
-        usages = self._transcript.usages
+        usages = self._journal.withheld_usages() + self._transcript.usages
         try:
             self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)
         except Exception:
             if self._channel.sink_error or not (usages and isinstance(ending, MessageError)):
                 raise
-            self._channel.send(ending)  # retry without the usage, which may be what the dialect rejected
+            self._channel.send(replace(ending, usages=()))  # the usage may be what the dialect rejected
 
     def _stop_message(self, stop: MessageStop) -> None:
         self._transcript.add(stop)

@@ -19,6 +19,14 @@ class ProtocolError(EssesseyError):
     """A stream that breaks the rules of SSE or of content blocks."""
 
 
+class ConflictError(ProtocolError):
+    """A post does not go on from the conversation as the server holds it. The text is a sentence for the user."""
+
+
+class AccessError(EssesseyError):
+    """The conversation is another owner's."""
+
+
 class ProviderError(EssesseyError):
     """The provider reported an error, sent what its format does not allow, or stopped without finishing.
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from datetime import date, time
 from enum import Enum
+from math import isfinite
 from typing import Any
 from uuid import UUID
 
@@ -64,6 +65,8 @@ def dumps(value: Any) -> bytes:
 
 
 def content_text(value: Any) -> str:
+    if isinstance(value, JsonText):
+        return value
     return fix_surrogates(value) if isinstance(value, str) else JsonText(dumps(value).decode())
 
 
@@ -82,6 +85,11 @@ def loads(data: str | bytes) -> Any:
         return json.loads(data)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def loads_writable(data: str | bytes) -> Any:
+    """Like `loads`, but a number that is too large for a float stays text, since JSON has no infinity."""
+    return json.loads(data, parse_float=lambda digits: value if isfinite(value := float(digits)) else digits)
 
 
 def loads_fast(data: bytes) -> Any:

@@ -11,6 +11,7 @@ from .unicode import fix_surrogates
 T = TypeVar("T")
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
 _UNSTORED_FIELDS = ("call",)  # ProviderData.call means something only within its stream
+_ADDED_FIELDS = ("binding",)  # newer than the stored format, so they are stored only when they are set
 
 
 class JsonNode:
@@ -41,6 +42,14 @@ class JsonNode:
     def text(self, default: Any = MISSING) -> str:
         return self.expect(str, default)  # type: ignore[no-any-return]
 
+    def expect_format(self, version: int) -> None:
+        """For the root of a stored form."""
+        self.expect(Mapping)
+        if (format := self["format"].expect(int)) > version:
+            raise self["format"].error(f"is {format}, that of a later release", "Upgrade essessey-rx.")
+        if format != version:
+            raise self["format"].error(f"must be {version}")
+
     @property
     def path(self) -> str:
         if not isinstance(self._parent, JsonNode):
@@ -59,7 +68,7 @@ class JsonNode:
         for field in fields(cls):  # type: ignore[arg-type]
             if field.name in self.expect(Mapping) and field.name not in _UNSTORED_FIELDS:
                 values[field.name] = self[field.name].as_type(field.type)
-            elif field.default is MISSING or (require_all and field.name not in _UNSTORED_FIELDS):
+            elif field.default is MISSING or (require_all and field.name not in _UNSTORED_FIELDS + _ADDED_FIELDS):
                 raise self[field.name].error("is missing")
         return cls(**values)
 
@@ -74,4 +83,5 @@ class JsonNode:
 
 
 def stored_fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in _UNSTORED_FIELDS}
+    stored = {field.name: getattr(value, field.name) for field in fields(value) if field.name not in _UNSTORED_FIELDS}
+    return {name: each for name, each in stored.items() if name not in _ADDED_FIELDS or each}

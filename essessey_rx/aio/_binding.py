@@ -5,6 +5,7 @@ A parameter annotated as ToolCall always gets the call itself, whatever the mode
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter
 from typing import Any
@@ -45,6 +46,7 @@ def _takes_kwargs(parameters: Mapping[str, Parameter]) -> bool:
 
 
 def _tool_call_keywords(function: Any, call: ToolCall) -> dict[str, ToolCall]:
+    call = replace(call, id=str(call.id))  # a plain str
     return {name: call for name, each in parameters_of(function).items() if _is_tool_call_annotation(each.annotation)}
 
 

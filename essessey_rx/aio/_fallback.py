@@ -1,18 +1,19 @@
 """`fallback()` and `race()`: one response, chosen from several sources."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
 from .._engine.pipeline import Pipeline, Source
-from .._engine.readers import Combination, Reader, Readers
+from .._engine.readers import Combination, Readers
 from .._engine.sources import can_be_read_again
-from .._model.chunks import Chunk, EndBlock, Finish, RichOutput
+from .._model.chunks import Chunk, EndBlock, Finish, RichOutput, TokenUsage
 from .._model.usage import Tally
 from .._rules.buffer_size import estimate_size
 from .._rules.numbering import is_content
-from .._util.errors import MIB, PipelineError, limit_error, require_positive
+from .._util.errors import MIB, LimitError, PipelineError, limit_error, require_positive
 from .._util.log import log_failure
 
 _When = Callable[[Exception], bool | Awaitable[bool]] | None
@@ -22,10 +23,12 @@ _MAX_HELD = 64 * MIB
 class _Candidate:
     """A source, and its items before its first content. Those are buffered, and sent only if it is chosen."""
 
-    def __init__(self, reader: Reader, max_held: int, operator_name: str) -> None:
-        self.reader, self._max_held, self._operator_name = reader, max_held, operator_name
+    def __init__(self, readers: Readers, position: int, max_held: int, operator_name: str) -> None:
+        self.reader, self._max_held, self._operator_name = readers.open(position), max_held, operator_name
         self.preamble: list[Any] = []
         self._buffered_size = self._reported_count = 0
+        self._withheld_usage = readers.journal.withheld_usage
+        self._withheld_usage[self] = self._unreported_usages  # the run may be stopped before the choice
 
     def has_content(self) -> bool:
         while self.reader.ready:
@@ -34,26 +37,50 @@ class _Candidate:
             self.preamble.append(item := self.reader.take())
             self._buffered_size += estimate_size(item)
             if self._buffered_size > self._max_held:
+                self.release()
                 raise limit_error(
                     "What a source gave before any content", "max_held", self._max_held, self._operator_name
                 )
         return False
+
+    def release(self) -> None:
+        """Keep only the usage, since the traceback of a failure keeps this object."""
+        self._withheld_usage[self] = self._withheld_usage[self]().copy
+        self.preamble.clear()
+        self.reader.ready.clear()
 
     def new_usage(self) -> list[Finish]:
         """A provider's usage need not wait for the choice, since its later reports replace it."""
         unreported, self._reported_count = self.preamble[self._reported_count :], len(self.preamble)
         return [Finish(usage=item.usage, response=item.response) for item in unreported if _is_provider_usage(item)]
 
+    def preamble_as_winner(self) -> list[Any]:
+        del self._withheld_usage[self]
+        return self.preamble
+
     def usage_as_loser(self) -> list[Chunk]:
         """The provider charges for a source that is not chosen, so it is in `usages`, though not in the counts."""
+        del self._withheld_usage[self]
         self.preamble += self.reader.ready
-        tally = Tally()
-        for item in self.preamble:
-            if isinstance(item, Finish) and not _is_provider_usage(item):
-                tally.add(item)
+        usages = _usages_in(item for item in self.preamble if not _is_provider_usage(item))
         # Only rich output shows usage. If every source fails, there is no winner to turn it on.
         marker = [RichOutput()] if any(isinstance(item, RichOutput) for item in self.preamble) else []
-        return [*marker, *self.new_usage(), *(Finish(usage=usage, response=object()) for usage in tally.usages)]
+        return [*marker, *self.new_usage(), *(Finish(usage=usage, response=object()) for usage in usages)]
+
+    def _unreported_usages(self) -> list[TokenUsage]:
+        reported = {item.response for item in self.preamble[: self._reported_count] if _is_provider_usage(item)}
+        items = [*self.preamble, *self.reader.ready]
+        with suppress(PipelineError):  # a Finish with a wrong field, which must not keep the Turn from being read
+            return _usages_in(item for item in items if not (_is_provider_usage(item) and item.response in reported))
+        return []
+
+
+def _usages_in(items: Iterable[object]) -> list[TokenUsage]:
+    tally = Tally()
+    for item in items:
+        if isinstance(item, Finish):
+            tally.add(item)
+    return tally.usages
 
 
 def _is_provider_usage(item: object) -> bool:
@@ -75,10 +102,10 @@ def _attempts(sources: Iterable[Source], retries: int) -> Iterator[int]:
 async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
     attempts, errors = _attempts(readers.sources, retries), []
     async with readers:
-        reader = readers.open(next(attempts))
+        candidate = _Candidate(readers, next(attempts), max_held, "fallback()")
         yield None
         while True:
-            candidate = _Candidate(reader, max_held, "fallback()")
+            reader = candidate.reader
             while not (candidate.has_content() or reader.is_exhausted):
                 for finish in candidate.new_usage():
                     yield finish
@@ -91,9 +118,9 @@ async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) 
             if (position := next(attempts, None)) is None or not await _should_retry(when, reader.error):
                 raise _final_error(errors)
             log_failure("source failed, so another is tried", reader.error, recovered=True)
-            reader = readers.open(position)
+            candidate = _Candidate(readers, position, max_held, "fallback()")
         readers.keep_only(reader)
-        for item in candidate.preamble:
+        for item in candidate.preamble_as_winner():
             yield item
         while await readers.has_more(reader):
             yield reader.take()
@@ -104,26 +131,34 @@ async def _should_retry(when: _When, error: Exception) -> bool:
     return await result if isawaitable(result) else result
 
 
-async def _race(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
-    async with readers:
-        candidates = [
-            _Candidate(readers.open(position), max_held, "race()") for position in range(len(readers.sources))
-        ]
-        yield None
+async def _winner(candidates: list[_Candidate], readers: Readers) -> _Candidate | None:
+    try:
         while not (winner := next(filter(_Candidate.has_content, candidates), None)):
             if all(each.reader.is_exhausted for each in candidates):
-                winner = next((each for each in candidates if each.reader.error is None), None)
-                break
+                return next((each for each in candidates if each.reader.error is None), None)
             await readers.wait()
+    except LimitError:
+        for each in candidates:
+            each.release()
+        raise
+    return winner
+
+
+async def _race(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
+    async with readers:
+        candidates = [_Candidate(readers, position, max_held, "race()") for position in range(len(readers.sources))]
+        yield None
+        winner = await _winner(candidates, readers)
         errors = [each.reader.error for each in candidates if each is not winner and each.reader.error is not None]
         readers.keep_only(winner.reader if winner else None)
         for error in errors if winner else errors[:-1]:
             log_failure("source failed in a race", error, recovered=True)
-        for chunk in [chunk for each in candidates if each is not winner for chunk in each.usage_as_loser()]:
-            yield chunk
+        for loser in [each for each in candidates if each is not winner]:
+            for chunk in loser.usage_as_loser():
+                yield chunk
         if winner is None:
             raise _final_error(errors)
-        for item in winner.preamble:
+        for item in winner.preamble_as_winner():
             yield item
         while await readers.has_more(winner.reader):
             yield winner.reader.take()

@@ -20,11 +20,13 @@ from .._model.chunks import (
     ToolCallDelta,
     ToolProgress,
     ToolResult,
+    without_usage,
 )
-from .._model.usage import Tally, TallyGroup
+from .._model.usage import TallyGroup
 from .._rules.buffer_size import estimate_size
 from .._rules.calls import UniqueIds
 from .._rules.numbering import is_content
+from .._rules.server_calls import for_call_id, id_of, server_call_of
 from .._util.errors import MIB, require_positive
 
 _ID_FIELDS: dict[type, str] = {
@@ -37,8 +39,8 @@ _ID_FIELDS: dict[type, str] = {
 class _Input:
     """One source, and its items that are buffered until it is at the head of the queue."""
 
-    def __init__(self, reader: Reader, tally: Tally) -> None:
-        self.reader, self.tally = reader, tally
+    def __init__(self, position: int, reader: Reader) -> None:
+        self.position, self.reader = position, reader
         self.buffer: deque[Any] = deque()
         self.buffered_size = 0
         self.response_key = object()
@@ -59,7 +61,7 @@ class _MergedMessage:
     """What the sources share: call ids, token counts and the stop reason."""
 
     def __init__(self) -> None:
-        self.tallies = TallyGroup()
+        self._tallies = TallyGroup()
         self._ids = UniqueIds()
         self._last_reason: str | None = None
         self._cut_off_reason: str | None = None
@@ -69,7 +71,7 @@ class _MergedMessage:
         if isinstance(item, Finish):
             yield from self._report_usage(source, item)
             if item.stop_reason:
-                source.push(Finish(item.stop_reason, response=item.response))
+                source.push(without_usage(item))
         elif isinstance(item, MessageLevel):
             yield item
         else:
@@ -85,9 +87,8 @@ class _MergedMessage:
             item = replace(item, response=source.response_key)
         field = _ID_FIELDS.get(type(item))
         if field and (id := getattr(item, field)) and isinstance(id, str):
-            item = replace(
-                item, **{field: self._unique_id(source, id, is_call=isinstance(item, ToolCall | ToolCallDelta))}
-            )
+            id = self._unique_id(source, id, is_call=isinstance(item, ToolCall | ToolCallDelta))
+            item = for_call_id(item, id) if isinstance(item, Approval) else replace(item, **{field: id})
         return item
 
     def unread_usage(self, source: _Input) -> Iterator[Finish]:
@@ -104,22 +105,23 @@ class _MergedMessage:
         """Two models may use the same id, and one's result must not answer the other's call."""
         if is_call and id not in source.ids:
             source.ids[id] = self._ids.take(id)
-        return source.ids.get(id, id)
+        return id_of(server_call_of(id), source.ids.get(id, id))
 
     def _report_usage(self, source: _Input, finish: Finish) -> Iterator[Finish]:
-        if (position := source.tally.add(finish)) is not None:
-            yield self.tallies.report(source.tally.usages[position], (source.response_key, position))
+        if report := self._tallies.report(source.response_key, finish):
+            yield report
 
 
 async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
     # Not aiostream's merge, which pulls each item in a new task, and so breaks a source's timeouts and context.
     message, unopened = _MergedMessage(), deque(range(len(readers.sources)))
-    reading: list[_Input] = []
+    reading: dict[int, _Input] = {}  # by position
     queue: deque[_Input] = deque()  # in the order of their first content; only the head is being sent
 
     def open_more() -> None:
         while unopened and len(reading) < (max_concurrency or len(readers.sources)):
-            reading.append(_Input(readers.open(unopened.popleft()), message.tallies.new_tally()))
+            position = unopened.popleft()
+            reading[position] = _Input(position, readers.open(position))
 
     async with readers:
         open_more()
@@ -127,7 +129,9 @@ async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -
         has_content = needs_end_block = False
         while reading or queue:
             is_idle, failure = True, None
-            for source in reading.copy():
+            # A pass over all the sources would make the whole quadratic. One that is full can only go on as the head.
+            to_visit = readers.take_changed() | ({queue[0].position} if queue else set())
+            for source in [reading[position] for position in sorted(to_visit) if position in reading]:
                 reader = source.reader
                 for _ in range(len(reader.ready)):  # not those that arrive meanwhile, which could starve the rest
                     is_head = bool(queue) and source is queue[0]
@@ -143,7 +147,7 @@ async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -
                     failure = failure or reader.error
                 elif reader.is_exhausted:
                     is_idle = False
-                    reading.remove(source)
+                    del reading[source.position]
                     if not source.is_queued:
                         queue.append(source)
             if failure is None:
@@ -156,10 +160,10 @@ async def _merge(max_concurrency: int | None, max_held: int, readers: Readers) -
                 has_content = has_content or is_content(item)
                 yield item
             if failure is not None:
-                for finish in [finish for source in reading for finish in message.unread_usage(source)]:
+                for finish in [finish for source in reading.values() for finish in message.unread_usage(source)]:
                     yield finish
                 raise failure
-            if queue and queue[0] not in reading:
+            if queue and queue[0].position not in reading:
                 queue.popleft()
                 needs_end_block = has_content
             elif is_idle:

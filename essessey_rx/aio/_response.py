@@ -1,24 +1,26 @@
 """One response of the model in `tool_rounds()`, which is both forwarded as chunks and recorded as a Turn."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from secrets import token_hex
 from typing import Any
 
 from .._engine.pipeline import Operator, from_chunks
 from .._engine.plan import Step, plan_of
 from .._engine.stage import Chain
-from .._model.chunks import Finish, ProviderData, TokenUsage, ToolCall, ToolCallDelta, ToolResult
+from .._formats.table import is_bound_thinking
+from .._model.chunks import Approval, Finish, Note, ProviderData, ToolCall, ToolCallDelta, ToolResult
 from .._model.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
-from .._model.kinds import NOTES, TOOL_USE
+from .._model.kinds import THINKING, TOOL_RESULT, TOOL_USE
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
-from .._model.usage import TallyGroup, usage_in
-from .._operators.tools import ToolStage, make_blocks
+from .._model.usage import TallyGroup
+from .._operators.tools import LIMITS_DOWNSTREAM, ToolStage, make_blocks
 from .._rules.calls import UniqueIds
-from .._rules.tool_blocks import Limits
+from .._rules.server_calls import ServerCall, id_of
+from .._rules.thinking_binding import Prefix
+from .._rules.tool_blocks import NO_LIMITS
 from .._util.errors import PipelineError
 
 
@@ -37,31 +39,39 @@ class _CallJoiner(ToolStage):
         super().handle(_ProviderExecuted(item) if is_provider_executed else item)
 
 
-join_calls: Operator[Any] = Operator(Step("tool_call", partial(_CallJoiner, Limits())))
-# The user's own file_block() enforces the size limit.
-_BLOCK_STAGES = plan_of(from_chunks([]) | make_blocks(max_file=sys.maxsize)).stages
+join_calls: Operator[Any] = Operator(Step("tool_call", lambda out: _CallJoiner(LIMITS_DOWNSTREAM.get(), out)))
+# The user's own operators enforce the limits.
+_BLOCK_STAGES = plan_of(from_chunks([]) | make_blocks(NO_LIMITS, max_file=sys.maxsize)).stages
 
 
 class ResponseRecorder:
     """Takes the output of `join_calls`. `tallies` has the counts of all rounds so far."""
 
-    def __init__(self, tallies: TallyGroup, ids: UniqueIds) -> None:
-        self._tallies, self._tally, self._ids = tallies, tallies.new_tally(), ids
+    def __init__(self, tallies: TallyGroup, ids: UniqueIds, prefix: Prefix, is_clients: Callable[[str], bool]) -> None:
+        self._tallies, self._ids, self._prefix = tallies, ids, prefix
+        self._is_clients = is_clients  # of a tool's name
         self.client_ids: dict[str, str] = {}  # by the model's id, which an earlier round may have used
-        self._response_id = token_hex(8)
-        self._usage_from_counts: TokenUsage | None = None
-        self._transcript = Transcript()
+        self.stop_sequence: str | None = None
+        self._stream = object()  # its key in `tallies`
+        self._transcript = Transcript(max_notes=sys.maxsize)
         self._chain = Chain(_BLOCK_STAGES, self._add_to_transcript)
 
     def record(self, item: Any) -> Any:
         """Return the chunk to forward, if there is one."""
+        if isinstance(item, Approval) or (isinstance(item, ContentBlockStart) and item.type == TOOL_RESULT.name):
+            given = "an Approval" if isinstance(item, Approval) else "a ToolResult"
+            raise PipelineError(
+                f"ask() gave {given}, but tool_rounds answers the calls itself. "
+                "Do not nest it, or any other agent loop, in ask(): give one loop all the tools."
+            )
         if isinstance(item, MessageEvent) or (isinstance(item, ContentBlockStart) and item.type != TOOL_USE.name):
             raise PipelineError(
                 "ask() must give the model's chunks alone. Put blocks() and message() after the rounds."
             )
         if isinstance(item, ContentBlockStart):
             self._push(ToolCallDelta(item.index, "", item.id, item.name))
-            self.client_ids[item.id] = self._ids.take(item.id)
+            server_call = None if self._is_clients(item.name) else ServerCall()
+            self.client_ids[item.id] = id_of(server_call, self._ids.take(item.id))
             return ToolCallDelta((self, item.index), "", self.client_ids[item.id], item.name)
         if isinstance(item, ContentBlockDelta):
             self._push(ToolCallDelta(item.index, item.text))
@@ -71,15 +81,27 @@ class ResponseRecorder:
             return ToolCallDelta((self, item.index), incomplete=True) if item.incomplete else None
         self._push(item := item.chunk if isinstance(item, _ProviderExecuted) else item)
         if isinstance(item, Finish):
-            return self._with_totals(item)
+            self.stop_sequence = item.stop_sequence or self.stop_sequence
+            return self._tallies.report(self._stream, item)
         if isinstance(item, ProviderData) and isinstance(item.call, str):
             return replace(item, call=self.client_ids.get(item.call))
+        if isinstance(item, ProviderData) and is_bound_thinking(item):
+            return self._bind(item)
         return item
 
     def turn(self) -> Turn:
         self._chain.end()
         self._raise_if_failed()
         return self._transcript.turn()
+
+    def said_so_far(self) -> Turn:
+        """With the calls under the ids that the client has."""
+        turn = self._transcript.turn()
+        blocks = [
+            replace(block, id=str(self.client_ids.get(block.id, block.id))) if block.type == TOOL_USE.name else block
+            for block in turn.blocks
+        ]
+        return Turn(parts=replace(turn, blocks=blocks).parts)
 
     def _push(self, chunk: object) -> None:
         self._chain.push(chunk)
@@ -90,11 +112,11 @@ class ResponseRecorder:
             raise self._chain.tail.error
 
     def _add_to_transcript(self, item: Any) -> None:
-        self._transcript.add(checked_note(item) if type(item) in NOTES else item)
+        self._transcript.add(checked_note(item) if isinstance(item, Note) else item)
+        if isinstance(item, ContentBlockStart) and self._transcript.open:
+            self._prefix.add(self._transcript.open)
 
-    def _with_totals(self, finish: Finish) -> Finish:
-        usage = finish.usage
-        if usage is None:
-            usage = self._usage_from_counts = usage_in(finish, self._usage_from_counts) or self._usage_from_counts
-        self._tally.add(finish)
-        return self._tallies.report(usage, f"{self._response_id} {finish.response}")
+    def _bind(self, signature: ProviderData) -> ProviderData:
+        block = self._transcript.open
+        thinking = self._transcript.text.getvalue() if block and block.type == THINKING.name else ""
+        return self._prefix.bind(signature, block.index if block else None, thinking)

@@ -4,12 +4,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from secrets import token_hex
 from typing import Any
 
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._model.chunks import (
     CUT_OFF_REASONS,
-    NOT_RUN,
     Approval,
     Chunk,
     EndBlock,
@@ -19,14 +19,18 @@ from .._model.chunks import (
     ToolResult,
     denial_text,
 )
-from .._model.conversation import Chat, Round, round_of
+from .._model.conversation import Chat, HeldChat, Round, block_of_result, round_of
 from .._model.turn import Turn
 from .._model.usage import TallyGroup
 from .._rules.calls import UniqueIds
+from .._rules.original import piece_of_result
+from .._rules.thinking_binding import Prefix
 from .._util.errors import PipelineError, require_positive
-from ._approvals import approval_id, unanswered_calls
+from ._approvals import approval_request
 from ._response import ResponseRecorder, join_calls
+from ._resumed import resumed_calls
 from ._tool import Tool
+from ._tool_runs import ToolRuns
 from ._toolbox import Outcome, Toolbox, error_outcome
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
@@ -43,13 +47,16 @@ class _ToolBatch:
         self.waits_for_client = False
         self.results: list[ToolResult] = []
 
-    async def chunks(self, toolbox: Toolbox) -> AsyncGenerator[Any, None]:
+    async def chunks(self, toolbox: Toolbox, runs: ToolRuns, prefix: Prefix) -> AsyncGenerator[Any, None]:
         for approval in self.approval_responses:
             yield approval
-        async with aclosing(toolbox.run_all(self.calls)) as items:
+        runs.start_round(self.approval_responses)
+        async with aclosing(toolbox.run_all(self.calls, runs.run)) as items:
             async for item in items:
                 if isinstance(item, Outcome):
                     self.results.append(item.for_model)
+                    prefix.add(block_of_result(item.for_model))
+                    runs.add_original(partial(piece_of_result, item.for_client))
                 yield item.for_client if isinstance(item, Outcome) else item
         for request in self.approval_requests:
             yield request
@@ -65,61 +72,71 @@ class _AgentLoop:
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
         rounds: list[Round] = []
-        tallies, history = TallyGroup(), self.resume.history if self.resume else []
+        tallies, prefix, history = TallyGroup(), Prefix(), self.resume.history if self.resume else []
         ids = UniqueIds(call.id for turn in history if isinstance(turn, Turn) for call in turn.tool_calls)
-        if self.resume:
-            yield RichOutput()  # the conversation lives in the client
-            batch = self._resumed_batch(history[-1] if history else None)
-            async with aclosing(batch.chunks(self.toolbox)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
-            if batch.waits_for_client:
-                yield Finish("tool_use")
-                return
-            rounds += [round_of(Turn(), batch.results)] if batch.results else []
-        for _ in range(self.max_rounds):
-            response = ResponseRecorder(tallies, ids)
-            async with aclosing(aiter(join_calls(partial(self.ask, rounds.copy())))) as items:
-                async for item in items:
-                    if (chunk := response.record(item)) is not None:
+        with ToolRuns(self) as runs:
+            if isinstance(self.resume, HeldChat) and self.resume.claim and not runs.journal.store_step:
+                raise PipelineError("Nothing would store this answer. End its pipeline with `| record(chat)`.")
+            if self.resume:
+                yield RichOutput()  # a client that posts a conversation keeps all of it
+                batch = self._resumed_batch(self.resume)
+                async with aclosing(batch.chunks(self.toolbox, runs, prefix)) as chunks:
+                    async for chunk in chunks:
                         yield chunk
-            turn = response.turn()
-            calls = turn.tool_calls
-            if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSE_REASONS):
-                yield Finish(turn.stop_reason or "end_turn")
-                return
-            # Ends the calls now, so that the client need not wait for a result to see the last one close.
-            yield Finish("tool_use") if calls else EndBlock()
-            batch = await self._batch_for([replace(call, id=response.client_ids[call.id]) for call in calls])
-            async with aclosing(batch.chunks(self.toolbox)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
-            if batch.waits_for_client:
-                return
-            rounds.append(
-                round_of(turn, [replace(result, id=call.id) for call, result in zip(calls, batch.results, strict=True)])
-            )
-        yield Finish("max_rounds")
+                if batch.waits_for_client:
+                    yield Finish("tool_use")
+                    return
+                rounds += [round_of(Turn(), batch.results)] if batch.results else []
+            for _ in range(self.max_rounds):
+                if rounds:
+                    await runs.journal.checkpoint()
+                response = ResponseRecorder(tallies, ids, prefix, self.toolbox.is_clients)
+                runs.add_original(response.said_so_far)
+                async with aclosing(aiter(join_calls(partial(self.ask, rounds.copy())))) as items:
+                    async for item in items:
+                        if (chunk := response.record(item)) is not None:
+                            yield chunk
+                turn = response.turn()
+                calls = turn.tool_calls
+                if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSE_REASONS):
+                    yield Finish(turn.stop_reason or "end_turn", stop_sequence=response.stop_sequence)
+                    return
+                # Ends the calls now, so that the client need not wait for a result to see the last one close.
+                yield Finish("tool_use") if calls else EndBlock()
+                batch = await self._batch_for([replace(call, id=response.client_ids[call.id]) for call in calls])
+                async with aclosing(batch.chunks(self.toolbox, runs, prefix)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+                if batch.waits_for_client:
+                    return
+                results = [replace(result, id=call.id) for call, result in zip(calls, batch.results, strict=True)]
+                rounds.append(round_of(turn, results))
+            yield Finish("max_rounds")
 
     async def _batch_for(self, calls: list[ToolCall]) -> _ToolBatch:
         batch = _ToolBatch()
         for call in calls:
             needs_approval = await self.toolbox.needs_approval(call)
             if needs_approval is True:
-                batch.approval_requests.append(Approval(approval_id(_require_secret(self.secret), call), call.id))
+                batch.approval_requests.append(self._approval_request(call))
             elif not self.toolbox.runs_on_client(call):
                 batch.calls.append(needs_approval or call)
         batch.waits_for_client = len(batch.calls) < len(calls)
         return batch
 
-    def _resumed_batch(self, last: object) -> _ToolBatch:
-        """A posted turn is untrusted: a call runs only with a signed approval, and never gets a new request."""
+    def _approval_request(self, call: ToolCall) -> Approval:
+        if isinstance(self.resume, HeldChat):  # its answer is checked against the stored request
+            return Approval(token_hex(16), call.id)
+        return approval_request(_require_secret(self.secret), call)
+
+    def _resumed_batch(self, chat: Chat) -> _ToolBatch:
+        """A call of an earlier run runs only with an approval, and never gets a new request."""
         batch = _ToolBatch()
-        for call, approval in unanswered_calls(last, self.secret) if isinstance(last, Turn) else ():
+        for call, approval, why_not_run in resumed_calls(chat, self.secret):
             if self.toolbox.runs_on_client(call) or (approval and approval.approved is None):
                 batch.waits_for_client = True
             elif approval is None:
-                batch.calls.append(error_outcome(call, NOT_RUN))
+                batch.calls.append(error_outcome(call, why_not_run))
             else:
                 batch.approval_responses.append(replace(approval, call_id=call.id))
                 batch.calls.append(call if approval.approved else error_outcome(call, denial_text(approval.reason)))
@@ -149,13 +166,14 @@ def tool_rounds(
 
     `ask` gets the finished rounds and gives the next source of chunks. `timeout` is in seconds, for each tool.
     If the model still calls tools in round `max_rounds`, they run and the stop reason is "max_rounds".
-    With `resume`, the calls that the user has approved since the last response run first. `secret` signs approvals.
+    With `resume`, the calls that the user has approved since the last response run first. `secret` signs approvals,
+    unless the server holds the conversation.
     """
     require_positive(max_rounds=max_rounds, max_concurrency=max_concurrency, timeout=timeout)
     if not isinstance(resume, Chat | None) or not isinstance(secret, str | bytes | None):
         raise PipelineError("resume must be what read_chat() gave, and secret a str or bytes.")
     toolbox = Toolbox(tools, timeout, max_concurrency, on_error)
     key = secret.encode() if isinstance(secret, str) else secret
-    if toolbox.uses_approvals:
+    if toolbox.uses_approvals and not isinstance(resume, HeldChat):
         _require_secret(key)
     return as_pipeline(_AgentLoop(ask, toolbox, max_rounds, resume, key))

@@ -17,7 +17,17 @@ from .._engine.blocking import WorkerThread
 from .._engine.loops import is_cancelling
 from .._engine.pipeline import as_pipeline
 from .._engine.sources import is_async
-from .._model.chunks import Citation, DataPart, MessageMetadata, Note, ToolCall, ToolProgress, ToolResult
+from .._model.chunks import (
+    TOOL_ERROR,
+    Citation,
+    DataPart,
+    MessageMetadata,
+    Note,
+    ProviderData,
+    ToolCall,
+    ToolProgress,
+    ToolResult,
+)
 from .._model.notes import checked_note
 from .._operators.message import error_text
 from .._util.errors import PipelineError, ProtocolError
@@ -26,7 +36,7 @@ from .._util.unicode import fix_surrogates
 from ._binding import bind_approval_arguments, bind_tool_arguments
 from ._tool import Tool
 
-_SendNote = Callable[[Note], Awaitable[None]]
+SendNote = Callable[[Note], Awaitable[None]]
 
 
 class Outcome(NamedTuple):
@@ -36,8 +46,13 @@ class Outcome(NamedTuple):
     for_client: ToolResult
 
 
+RunTool = Callable[[ToolCall, SendNote], Awaitable[Outcome]]
+
+
 def error_outcome(call: ToolCall, text: str, for_model: str | None = None) -> Outcome:
-    return Outcome(ToolResult(call.id, fix_surrogates(for_model or text), True), ToolResult(call.id, text, True))
+    told = fix_surrogates(for_model or text)
+    kept = ProviderData(TOOL_ERROR, told) if for_model else None  # so that later requests tell the model the same
+    return Outcome(ToolResult(call.id, told, True), ToolResult(call.id, text, True, native=kept))
 
 
 class Toolbox:
@@ -65,6 +80,9 @@ class Toolbox:
     def uses_approvals(self) -> bool:
         return any(self._tool(name).approval for name in self._tools)
 
+    def is_clients(self, name: str) -> bool:
+        return name in self._tools and self._tool(name).client
+
     def runs_on_client(self, call: ToolCall) -> bool:
         return self._validation_error(call) is None and self._tool(call.name).client
 
@@ -81,8 +99,12 @@ class Toolbox:
         except Exception as error:
             return self._outcome_of_error(call, error)
 
-    async def run_all(self, calls: list[ToolCall | Outcome]) -> AsyncGenerator[Outcome | Note, None]:
+    async def run_all(
+        self, calls: list[ToolCall | Outcome], run_with: Callable[[RunTool, ToolCall, SendNote], Awaitable[Outcome]]
+    ) -> AsyncGenerator[Outcome | Note, None]:
         """Run the calls concurrently. Yield their outcomes in call order, and their notes as they come.
+
+        Each tool that is to run is started through `run_with`.
 
         Not aiostream's `map` and `merge`, which start no more tools while a result waits for a slow client.
         """
@@ -96,7 +118,11 @@ class Toolbox:
 
         async def run(call: ToolCall | Outcome) -> Outcome:
             async with slots:
-                return call if isinstance(call, Outcome) else await self._run(call, send_note)
+                if isinstance(call, Outcome):
+                    return call
+                if message := self._validation_error(call):
+                    return error_outcome(call, message)
+                return await run_with(self._run, call, send_note)
 
         tasks = [asyncio.create_task(run(call)) for call in calls]
         try:
@@ -116,9 +142,7 @@ class Toolbox:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, call: ToolCall, send_note: _SendNote) -> Outcome:
-        if message := self._validation_error(call):
-            return error_outcome(call, message)
+    async def _run(self, call: ToolCall, send_note: SendNote) -> Outcome:
         tool = self._tool(call.name)
         timeout = self._timeout_for(tool)
         try:
@@ -167,7 +191,7 @@ async def _call_without_blocking(call: partial[Any]) -> Any:
     return await value if isawaitable(value) and not is_stream else value
 
 
-async def _consume_generator(generator: Any, id: str, send_note: _SendNote) -> Any:
+async def _consume_generator(generator: Any, id: str, send_note: SendNote) -> Any:
     """Send what a generator tool yields as notes. Its result is what it returns, or else the last value it yields."""
 
     def with_return_value() -> Any:

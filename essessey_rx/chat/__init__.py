@@ -1,7 +1,8 @@
 """A whole conversation: what a client posts in, and what a provider is asked out."""
 
+from .._formats.reconcile import reconcile
 from .._model.conversation import Chat, User
 from ._read import read_chat
 from ._write import to_messages
 
-__all__ = ["Chat", "User", "read_chat", "to_messages"]
+__all__ = ["Chat", "User", "read_chat", "reconcile", "to_messages"]

@@ -38,7 +38,6 @@ def read_chat(
     _check_values(value, max_body, max_depth)
     root = JsonNode(value, "body", f"Post what the {dialect} client does.")
     root.expect(Mapping)
-    root["messages"].expect(list)
     return REQUEST_READERS[dialect](root, allow_system)
 
 

@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic
 from typing import NamedTuple
 
-from .._model.events import Event
+from .._model.events import Event, MessageError
 from .._sending.outbox import Outbox
 from .._sending.run import Job
 from .._sending.serving import finish_job
@@ -17,6 +17,7 @@ from .._util.log import log_failure
 from ._retry import retry
 from ._store import MAX_PAGE_EVENTS, AppendResult, EventLog, Limits, State, StoredEvent, Timing
 
+_SHUT_DOWN = "The server shut down before the response was complete."
 _STREAM_LOST = "The store has lost this stream, or given it up for dead. Start it again."
 
 
@@ -42,8 +43,9 @@ class Producer:
         self._started_at = self._last_write_at = monotonic()
         self._may_linger = True
 
-    def cancel(self) -> None:
-        self._job.cancel()
+    def shut_down(self) -> None:
+        """End the stream as a failure, since nobody has asked to stop it."""
+        self._job.cancel(MessageError(_SHUT_DOWN))
 
     def stop_lingering(self) -> None:
         """Return as soon as the stream is over, and do not stay in case of a failover."""

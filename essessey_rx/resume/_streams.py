@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from .._engine.closing import await_shielded, close_unread
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
-from .._formats.table import get_dialect
-from .._model.events import FAILED, Event
+from .._formats.table import get_dialect, get_dialect_to_store
+from .._model.events import FAILED, RECAP, UNNAMED, Event
 from .._sending.follower import Follower, StreamInfo, get_stored_dialect
 from .._sending.outbox import Outbox
 from .._sending.publisher import Publisher
 from .._sending.serving import start_job
 from .._sending.sinks import MemorySink
-from .._sending.store_errors import ResumeGapError
+from .._sending.store_errors import ResumeGapError, StreamRunningError
 from .._sending.writer import OnTurn
 from .._util.errors import EssesseyError, PipelineError, require_positive
 from .._util.log import log_failure
@@ -28,7 +28,7 @@ from ._memory import MemoryStore
 from ._producer import Claim, Producer
 from ._retry import RETRY_DELAY, retry
 from ._signals import on_exit_signal
-from ._store import LIVE_STATES, PAST_THE_END, EventLog, Page, Store, Timing, limits_of, open_log
+from ._store import LIVE_STATES, PAST_THE_END, EventLog, Page, State, Store, Timing, limits_of, open_log
 
 _CURSOR = re.compile(r"(?P<run_id>[0-9a-f]{16})-(?P<position>[1-9][0-9]{0,13}|0)(?:-(?P<ending_position>[1-9]))?")
 _POLL_INTERVAL = RETRY_DELAY / 4
@@ -40,10 +40,6 @@ class _Cursor(NamedTuple):
     run_id: str | None = None
     position: int = 0  # the number of the last stored event
     ending_position: int = 0  # how many events it has had of a dead run's ending, which is not stored
-
-
-class StreamRunningError(EssesseyError):
-    """A stream with this id is still running."""
 
 
 class Streams:
@@ -83,13 +79,16 @@ class Streams:
                     log_failure("closing the source failed", error)
                 raise
             outbox: Outbox[Event] = Outbox(lambda event: len(event.data))
-            job = start_job(pipeline, outbox, outbox, dialect, "Streams.start()")
+            job = start_job(pipeline, outbox, outbox, get_dialect_to_store(dialect), "Streams.start()")
             producer = Producer(claim, job, outbox, self._timing, limits_of(self._store))
             self._spawn(stack, producer.produce(on_turn), producer)
 
-    def follow(self, stream_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
-        """The events after the one whose id is `after`, or all of them, and then the live ones until the end."""
-        return Follower(self._follow(_check_stream_id(stream_id), after))
+    def follow(self, stream_id: str, after: str | None = None, *, replay: bool = False) -> AsyncGenerator[Event, None]:
+        """The events after the one whose id is `after`, or all of them, and then the live ones until the end.
+
+        `replay` is for `useChat`'s resume, which starts the message anew: it gets what the message had before too.
+        """
+        return Follower(self._follow(_check_stream_id(stream_id), after, replay))
 
     async def cancel(self, stream_id: str) -> bool:
         """Stop the stream, on whichever worker it runs, and wait for its end. False if it was not running."""
@@ -100,19 +99,22 @@ class Streams:
                 await asyncio.sleep(_POLL_INTERVAL)
         return run_id is not None
 
+    async def running(self, stream_id: str) -> bool:
+        """Whether the stream has yet to end, on whichever worker it runs."""
+        async with self._open(stream_id) as log:
+            return await self._state(log) == "running"
+
     async def saved(self, stream_id: str) -> bool:
         """Whether the stream has ended and its `on_turn` has returned. It waits only between those two moments."""
         async with self._open(stream_id) as log:
-            while page := await retry(self._timeout, log.read, PAST_THE_END, retry_refusals=False):
-                if page.state not in ("ended", "saving"):
-                    return page.state == "over"
+            while (state := await self._state(log)) in ("ended", "saving"):
                 await asyncio.sleep(_POLL_INTERVAL)
-        return False
+        return state == "over"
 
     async def aclose(self) -> None:
-        """Cancel the streams that run in this process, and wait for their `on_turn`."""
+        """End the streams that run in this process with an error, and wait for their `on_turn`."""
         for producer in self._producers():
-            producer.cancel()
+            producer.shut_down()
         await self._wait_for_tasks(timeout=None)
 
     @asynccontextmanager
@@ -126,7 +128,7 @@ class Streams:
         def start_shutdown() -> None:
             cancelled = [] if grace else self._producers()
             for producer in cancelled:
-                producer.cancel()
+                producer.shut_down()
             self._cancelled_at_shutdown = {producer.run_id for producer in cancelled}
             for feed in self._feeds.values():
                 self._disconnect_if_shutting_down(feed)
@@ -142,6 +144,20 @@ class Streams:
     def _open(self, stream_id: str) -> AbstractAsyncContextManager[EventLog]:
         return open_log(self._store, _check_stream_id(stream_id), lease_seconds=self._timeout)
 
+    async def _state(self, log: EventLog) -> State | None:
+        page = await retry(self._timeout, log.read, PAST_THE_END, retry_refusals=False)
+        return page.state if page else None
+
+    async def _create(self, log: EventLog, run_id: str, dialect: str) -> str | None:
+        """A client that has had a run's ending may post again at once, while that run is still closing its source."""
+        create = partial(retry, self._timeout, log.create, run_id, dialect, retry_refusals=False)
+        deadline = monotonic() + self._timing.heartbeat
+        while (replaced_run_id := await create()) is None:
+            if monotonic() >= deadline or await self._state(log) == "running":
+                break
+            await asyncio.sleep(_POLL_INTERVAL)
+        return replaced_run_id
+
     async def _claim(self, stack: AsyncExitStack, stream_id: str, dialect: str) -> Claim:
         """Create a run under the stream id. Its log stays open on `stack`."""
         log = await stack.enter_async_context(self._open(stream_id))
@@ -152,7 +168,7 @@ class Streams:
                 await retry(self._timeout, log.delete, run_id)
 
         try:
-            replaced_run_id = await retry(self._timeout, log.create, run_id, dialect, retry_refusals=False)
+            replaced_run_id = await self._create(log, run_id, dialect)
         except asyncio.CancelledError:
             # The request may have arrived. A store that is slow to undo it must not hold up the cancel.
             await asyncio.wait([self._spawn(stack, release())], timeout=self._timing.heartbeat)
@@ -184,7 +200,7 @@ class Streams:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
 
-    async def _follow(self, stream_id: str, after: str | None) -> AsyncGenerator[Any, None]:
+    async def _follow(self, stream_id: str, after: str | None, replay: bool) -> AsyncGenerator[Any, None]:
         """Yields what a Follower takes: a StreamInfo, and then the events."""
         cursor = _parse_cursor(after)
         async with self._open(stream_id) as log:
@@ -198,7 +214,10 @@ class Streams:
                 while await reader.wait_for_page():
                     for name, data in reader.peek_page():
                         position += 1
-                        yield Event(name, data, f"{run_id}-{position}")
+                        if name != RECAP:
+                            yield Event(name, data, f"{run_id}-{position}")
+                        elif replay:
+                            yield Event(UNNAMED, data, f"{run_id}-{position}")
                         if may_be_abandoned and feed.poll_due:
                             # The store knows of readers only by their reads, and a slow one may need none for long.
                             with suppress(ResumeGapError):

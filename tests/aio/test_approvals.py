@@ -1,13 +1,16 @@
 """Client tools and approvals, each response a new `tool_rounds` on what a client posts."""
 
 import asyncio
+import hmac
 import json
+import pickle
 from copy import deepcopy
 
 import pytest
+import reactivex as rx
 
 from essessey_rx import *
-from essessey_rx.aio import Tool, tool_rounds
+from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, race, tool_rounds
 from essessey_rx.chat import User, read_chat, to_messages
 from tests.helpers import payloads
 
@@ -17,6 +20,7 @@ REFUND = ToolCall("a", "refund", {"amount": 5})
 class Backend:
     def __init__(self, dialect):
         self.dialect, self.ran, self.asked = dialect, [], []
+        self.combine = lambda make_loop: make_loop()
         self.tools = {
             "refund": Tool(self.recorder("refund"), approval=True),
             "wipe": Tool(self.recorder("wipe"), approval=True),
@@ -36,7 +40,8 @@ class Backend:
             self.asked.append(to_messages([*chat.history, *rounds], "openai-chat"))
             return list(next(script, ["Done"]))
 
-        source = tool_rounds(ask, self.tools, resume=chat, secret=secret) | blocks() | message(chat.message_id)
+        loop = self.combine(lambda: tool_rounds(ask, self.tools, resume=chat, secret=secret))
+        source = loop | blocks() | message(chat.message_id)
         try:
             await (source | to_sink(Publisher(sink, dialect=self.dialect), on_turn=turns.append))
         finally:
@@ -302,3 +307,99 @@ async def test_arguments_that_cannot_be_signed_are_refused_with_our_own_error(va
     with pytest.raises(ProtocolError):
         await backend.post(body)
     assert backend.ran == []
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda make: race(make(), make(), make),
+        lambda make: race(make() | idle_timeout(0.01), make()),
+        lambda make: fallback(race(make(), make()), make()),
+    ],
+)
+async def test_one_approval_is_one_run_however_many_sources_resume_it(backend, combine):
+    async def refund(amount):
+        backend.ran.append(amount)
+        yield Citation("receipt")
+        await asyncio.sleep(0.05)
+        yield "ok"
+
+    backend.tools["refund"] = Tool(refund, approval=True)
+    body = await backend.begin(REFUND)
+    backend.combine = combine
+    await backend.post(backend.answered(body, "a", backend.requests["a"]))
+    assert (backend.ran, backend.results, backend.turn.text) == ([5], {"a": "ok"}, "Done")
+    assert [block.text for block in backend.turn.blocks] == ["ok", "Done"]
+    assert backend.turn.parts.count(Citation("receipt")) == 1
+
+
+@pytest.mark.parametrize("combine", [lambda make: fallback(make, make), lambda make: fallback(make, retries=2)])
+async def test_a_retry_gets_the_results_so_far_and_never_runs_an_interrupted_call_again(backend, combine):
+    async def wipe():
+        backend.ran.append("wipe")
+        await asyncio.sleep(60)
+
+    backend.tools["wipe"] = Tool(wipe, approval=True)
+    body = await backend.begin(ToolCall("w", "wipe"), REFUND)
+    backend.combine = lambda make: combine(lambda: make() | idle_timeout(0.3))
+    await backend.post(backend.answered(backend.answered(body, "w", backend.requests["w"]), "a", backend.requests["a"]))
+    assert backend.ran == ["wipe", ("refund", {"amount": 5})]
+    assert (backend.results["a"], "may have run" in backend.results["w"]) == ("ok", True)
+
+
+async def test_a_race_that_is_only_iterated_runs_it_once_and_each_later_run_runs_it_again(backend):
+    body = await backend.begin(REFUND)
+    chat = read_chat(backend.answered(body, "a", backend.requests["a"]), backend.dialect)
+    loop = tool_rounds(lambda _: ["Done"], backend.tools, resume=chat, secret="shared")
+    for count in 1, 2:
+        assert ToolResult("a", "ok") in [chunk async for chunk in race(loop, loop)]
+        assert len(backend.ran) == count
+
+
+@pytest.mark.parametrize(
+    "merge", [merge_chunks, rx.concat, lambda one, two, three: merge_chunks(one, merge_chunks(two, three))]
+)
+async def test_approvals_survive_a_merge_that_renames_their_calls_and_fit_no_other_id(backend, merge):
+    calls = [REFUND, REFUND, ToolCall("a", "refund", {"amount": 6})]
+    loops = [tool_rounds(lambda _, call=call: [call], backend.tools, secret="shared") for call in calls]
+    backend.combine = lambda _: merge(*loops)
+    body, requests = await backend.begin(), backend.requests
+    backend.combine = lambda make: make()
+    assert len(set(requests.values())) == 3
+    moved = backend.forged(ToolCall("a_9", "refund", {"amount": 5}))
+    for approval_id in requests.values():
+        with pytest.raises(ProtocolError):
+            await backend.post(backend.answered(moved, "a_9", approval_id))
+    for call_id, approval_id in requests.items():
+        body = backend.answered(body, call_id, approval_id)
+    await backend.post(body)
+    assert sorted(arguments["amount"] for _, arguments in backend.ran) == [5, 5, 6]
+
+
+async def test_neither_a_pickled_chunk_nor_the_turn_can_sign(backend):
+    loop = tool_rounds(lambda _: [REFUND], backend.tools, secret="shared")
+    *_, request = [chunk async for chunk in loop]
+    assert type(pickle.loads(pickle.dumps(request)).call_id) is str
+    call, request = (await (loop | blocks() | to_turn())).parts
+    assert type(call.id) is type(request.call_id) is str
+
+
+@pytest.mark.parametrize("arguments", [{"amount": 5}, {"amount": 2**60 + 1, "note": "\ud83d"}], ids=["plain", "odd"])
+async def test_an_id_that_the_last_release_signed_still_verifies(arguments):
+    signed = json.dumps(["essessey_rx approval", "a", "refund", arguments], sort_keys=True)
+    backend, id = Backend("ag-ui"), hmac.new(b"shared", signed.encode(), "sha256").hexdigest()
+    await backend.post(backend.answered(backend.forged(ToolCall("a", "refund", json.dumps(arguments))), "a", id))
+    assert backend.ran == [("refund", arguments)]
+
+
+async def test_a_number_that_was_rounded_runs_as_signed_and_cannot_be_changed(backend):
+    await backend.begin(ToolCall("a", "refund", {"to": 2**53 + 1}))
+    genuine, rounded = backend.requests["a"], backend.forged(ToolCall("a", "refund", {"to": 2**53}))
+    found_by, exact, number = genuine.split("_")
+    other = backend.forged(ToolCall("a", "refund", {"to": 2**54}))
+    spoiled = [found_by, exact, f"{found_by}_{exact}", f"{found_by}_{exact}_{2**53}", f"{genuine}_{number}"]
+    for body, id in [(other, genuine), *((rounded, id) for id in spoiled)]:
+        with pytest.raises(ProtocolError):
+            await backend.post(backend.answered(body, "a", id))
+    await backend.post(backend.answered(rounded, "a", genuine))
+    assert backend.ran == [("refund", {"to": 2**53 + 1})]

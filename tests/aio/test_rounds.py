@@ -1,13 +1,14 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from unittest.mock import ANY
 
 import aiostream
 import pytest
 import reactivex
 
 from essessey_rx import *
-from essessey_rx.aio import tool_rounds
+from essessey_rx.aio import Tool, merge_chunks, tool_rounds
 from essessey_rx.chat import User, to_messages
 from tests.helpers import SdkStream, contents, stream, until
 from tests.scripted_provider import anthropic_events, call, text
@@ -171,6 +172,62 @@ async def test_a_stream_that_a_blocking_ask_returns_too_late_is_closed():
 async def test_ask_must_give_chunks():
     with pytest.raises(PipelineError, match="after the rounds"):
         await start([["a"] | blocks()], {})[0]
+
+
+@pytest.mark.parametrize(("tool", "given"), [(str, "a ToolResult"), (Tool(str, approval=True), "an Approval")])
+async def test_the_error_for_nested_rounds_names_what_ask_gave(tool, given):
+    inner = tool_rounds(lambda rounds: [] if rounds else [ToolCall("a", "f")], {"f": tool}, secret="shared")
+    with pytest.raises(PipelineError, match=f"gave {given}, .* Do not nest"):
+        await start([inner], {})[0]
+
+
+PAST_THE_DEFAULTS = {
+    "max_arguments": lambda: [ToolCall("a", "f", {"x": "x" * 2**24})],
+    "max_depth": lambda: [ToolCall("a", "f", '{"x":' + "[" * 200 + "]" * 200 + "}")],
+    "max_held": lambda: [ToolCallDelta(0, "{", "a", "f"), *["x" * 2**20] * 65, ToolCallDelta(0, "}")],
+}
+
+
+@pytest.mark.parametrize("limit", PAST_THE_DEFAULTS)
+@pytest.mark.parametrize("between", [from_chunks, merge_chunks, stop_on(reactivex.never())])
+async def test_a_limit_is_raised_as_its_error_advises(limit, between):
+    chunks = PAST_THE_DEFAULTS[limit]()
+    source = between(tool_rounds(lambda rounds: [] if rounds else chunks, {"f": lambda **_: "ok"}))
+    with pytest.raises(LimitError, match=rf"larger {limit} to tool_call\(\)"):
+        await (source | blocks() | to_turn())
+    raised = source | tool_call(**{limit: 2**27}) | blocks()
+    assert (await (raised | to_turn())).blocks[-1].text == "ok"
+    assert ContentBlockDelta(ANY, "tool_result", "ok") in [item async for item in raised]
+
+
+async def test_the_limit_on_notes_is_raised_as_its_error_advises():
+    source = tool_rounds(lambda _: [ProviderData("k", "x" * 2**20)] * 129, {}) | blocks()
+    assert len((await (source | message(max_notes=2**28) | to_turn())).provider_data) == 129
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic"])
+@pytest.mark.parametrize("before", [from_chunks, tool_call()])
+@pytest.mark.parametrize(
+    ("tool", "reason"),
+    [(str, "cancelled"), (Tool(str, approval=True), "cancelled"), (Tool(client=True), "tool_use")],
+)
+async def test_stop_at_hands_the_client_only_calls_of_its_own(tool, reason, before, dialect):
+    source = before(tool_rounds(lambda _: [ToolCall("a", "f"), "Wait. END"], {"f": tool}, secret="shared"))
+    sink = MemorySink()
+    turn = await (source | stop_at("END") | blocks() | message(rich=True) | to_sink(Publisher(sink, dialect=dialect)))
+    is_handed_over = any(b'"tool_calls"' in event.data or b'"partial_json"' in event.data for event in sink.events)
+    assert (turn.stop_reason, is_handed_over) == (reason, reason == "tool_use")
+
+
+@pytest.mark.parametrize("reason", ["mine", "max_tokens"])
+async def test_stop_on_is_a_cancel_under_any_reason_while_a_tool_runs(reason):
+    async def tool():
+        stop.set()
+        await asyncio.sleep(60)
+
+    stop = asyncio.Event()
+    source = tool_rounds(lambda _: [ToolCall("a", "f")], {"f": tool}) | stop_on(stop, reason)
+    assert (await (source | blocks() | message() | to_turn())).stop_reason == "cancelled"
 
 
 @pytest.mark.parametrize(("content", "is_error", "sent"), [("no", True, "no"), ({"n": 1}, False, '{"n":1}')])

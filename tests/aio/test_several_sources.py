@@ -10,9 +10,9 @@ import reactivex as rx
 from reactivex import operators as ops
 
 from essessey_rx import *
+from essessey_rx._engine.readers import Reader
 from essessey_rx._marbles.clock import run_virtually
-from essessey_rx._model.chunks import RichOutput
-from essessey_rx.aio import fallback, merge_chunks, race
+from essessey_rx.aio import fallback, merge_chunks, race, tool_rounds
 from essessey_rx.testing import assert_marbles, cold, hot
 from tests.helpers import GatedSink, SdkStream, contents, cut, failing, send, stream, types, until
 
@@ -112,6 +112,31 @@ def test_a_stop_before_fallback_has_chosen_keeps_the_usage_so_far():
     assert [(usage.model, usage.input_tokens) for usage in turn.usages] == [("a", 9), ("b", 9)]
 
 
+@pytest.mark.parametrize(
+    "within", [from_chunks, smooth(), race, merge_chunks, lambda source: tool_rounds(partial(given, source), {})]
+)
+def test_a_stop_before_race_has_chosen_keeps_the_usage_so_far(within):
+    turn = turn_of(within(race(claude("late", "a", 9), claude("late", "b", 9))) | stop_on(rx.timer(5.0)))
+    assert (turn.model, [(usage.model, usage.input_tokens) for usage in turn.usages]) == ("b", [("a", 9), ("b", 9)])
+
+
+async def given(source, rounds):
+    return source
+
+
+@pytest.mark.parametrize("combine", [fallback, race])
+async def test_a_cancel_before_the_choice_keeps_counts_that_were_made_by_hand(combine):
+    running = run(combine(source := SdkStream([Finish(None, 1, 9), Finish(None, 2)])))
+    await until(lambda: source.pulled == 2)
+    running.dispose()
+    assert (await running).usages == [TokenUsage(9, 2)]
+
+
+def test_the_winner_of_a_race_names_the_model_though_it_reported_first():
+    turn = turn_of(race(claude("Hi", "won", 1), race(claude("late", "lost", 9))))
+    assert (turn.model, [usage.model for usage in turn.usages]) == ("won", ["lost", "won"])
+
+
 def test_a_source_that_is_chosen_after_a_wait_is_billed_once():
     assert turn_of(fallback(claude("Hi", "m", 1))).usages == [TokenUsage(9, 5, model="m")]
 
@@ -182,6 +207,15 @@ def test_max_concurrency_opens_a_source_as_another_ends():
     check(partial(merge_chunks, max_concurrency=2), sources, "a - - (end x end p |)")
 
 
+@pytest.mark.parametrize("stagger", [0, 1])
+def test_a_merge_looks_at_each_source_a_few_times_however_many_there_are(stagger, monkeypatch):
+    looks = []
+    monkeypatch.setattr(Reader, "is_exhausted", property(lambda r: looks.append(1) or (r.is_closed and not r.ready)))
+    turn = turn_of(merge_chunks(*(stream(["a", Finish(None, 1)], stagger * number) for number in range(200))))
+    assert (len(turn.blocks), turn.output_tokens) == (200, 200)
+    assert len(looks) < 10 * 200
+
+
 def test_one_failure_fails_a_merge_at_once():
     check(merge_chunks, {"a": cold("a - - b", "^ - !"), "b": cold("- x #", "^ - !")}, "a - #")
 
@@ -209,8 +243,9 @@ async def test_a_source_that_waits_its_turn_is_read_only_up_to_the_limit():
 @pytest.mark.parametrize("combine", [fallback, race])
 async def test_what_comes_before_content_has_a_limit(combine):
     with pytest.raises(LimitError, match="max_held=999"):
-        await run(combine(source := SdkStream([ProviderData("k", 1)] * 99), max_held=999))
-    assert source.closed == 1
+        source = SdkStream([Finish(None, 1, 9), *[ProviderData("k", 1)] * 99])
+        await (running := run(combine(source, max_held=999)))
+    assert (source.closed, running.turn.usages) == (1, [TokenUsage(9, 1)])
 
 
 @every_one

@@ -6,7 +6,7 @@ import sys
 from statistics import median
 
 from . import contenders as c
-from . import growth, memory, server, whole_path
+from . import conversations, growth, memory, server, whole_path
 from . import history as posted
 from . import resume as redis
 from .cpu import race
@@ -59,7 +59,7 @@ async def million():
 
 async def tenfold():
     for name, shape in growth.SHAPES.items():
-        time, size = growth.ratios(shape)
+        time, size = await growth.ratios(shape)
         target(
             f"{name} tenfold: {size:.1f} times the memory, and times the time (below 20)", time, max(time, size) < 20
         )
@@ -90,7 +90,11 @@ async def history():
         target(f"{name} tenfold: times the time (below 20)", ratio := posted.ratio(shape), ratio < 20)
 
 
-for part in [tokens, short, serving, million, tenfold, history, gateway, resume]:
+async def held():
+    await conversations.check(target)
+
+
+for part in [tokens, short, serving, million, tenfold, history, gateway, resume, held]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))

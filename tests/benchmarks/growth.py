@@ -1,10 +1,12 @@
 """Ten times the input should cost about ten times the time and the memory."""
 
+import asyncio
 import time
 import tracemalloc
 
 import essessey_rx as rx
 from essessey_rx import Thinking, ToolCall, ToolCallDelta, ToolResult
+from essessey_rx.aio import merge_chunks
 
 
 def fragments(key, count):
@@ -21,6 +23,24 @@ def gemini_pieces(n):
     return [
         {"candidates": [{"content": {"parts": [{"functionCall": c}]}, "finishReason": "STOP"}]} for c in calls
     ] | rx.gemini()
+
+
+def sources_in_turn(count):
+    """Each speaks only once the one before it has, so that every source wakes the merge."""
+
+    async def merged():
+        turns = [asyncio.Event() for _ in range(count + 1)]
+
+        async def source(number):
+            await turns[number].wait()
+            yield "abcd"
+            yield rx.Finish("end_turn", 1, 1)
+            turns[number + 1].set()
+
+        turns[0].set()
+        return merge_chunks(*map(source, range(count)))
+
+    return rx.from_chunks(merged)
 
 
 SHAPES = {
@@ -40,6 +60,8 @@ SHAPES = {
         [ToolCall(str(i), "f") for i in range(n // 4)] + [ToolResult(str(i), "r") for i in reversed(range(n // 4))]
     ),
     "blocks": lambda n: ["a", Thinking("b")] * (n // 4),
+    "merged sources": lambda n: merge_chunks(*[["abcd", rx.Finish("end_turn", 1, 1)]] * (n // 10)),
+    "merged sources in turn": lambda n: sources_in_turn(n // 10),
 }
 
 
@@ -48,21 +70,21 @@ class Discard:
         pass
 
 
-def cost(source):
-    def run():
+async def cost(source):
+    async def run():
         began = time.process_time()
-        turn = (source | rx.blocks() | rx.message() | rx.to_sink(rx.Publisher(Discard(), dialect="vercel"))).result()
+        turn = await (source | rx.blocks() | rx.message() | rx.to_sink(rx.Publisher(Discard(), dialect="vercel")))
         assert turn.blocks
         return time.process_time() - began
 
-    seconds = min(run() for _ in range(3))
+    seconds = min([await run() for _ in range(3)])
     tracemalloc.start()
-    run()
+    await run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return seconds, peak
 
 
-def ratios(shape, size=10_000):
-    small, large = cost(shape(size)), cost(shape(10 * size))
+async def ratios(shape, size=10_000):
+    small, large = await cost(shape(size)), await cost(shape(10 * size))
     return large[0] / small[0], large[1] / small[1]

@@ -26,6 +26,7 @@ SEARCH = call("c1", "search", '{"query":"Oslo"}')
 LOCATE = call("c2", "locate", "")
 GRANTED = call("c3", "refund", '{"note": "café \\ud83d\\ude80", "amount": 200.0}')
 DENIED = call("c4", "refund", '{"amount":300}')
+ODD_ARGUMENTS = '{"amount":5,"note":{"b":[9007199254740993,1.2345678901234567e20,-0.0],"1":"\\ud83d","0":-1e300}}'
 SCRIPTS = {
     "one by one": [
         [thinking("Hm.", "s1"), text("Looking."), SEARCH],
@@ -33,6 +34,7 @@ SCRIPTS = {
         [thinking("So.", "s2"), GRANTED, DENIED],
     ],
     "all at once": [[thinking("Hm.", "s1"), text("Looking."), SEARCH, LOCATE, GRANTED, DENIED]],
+    "odd values": [[call("c7", "refund", ODD_ARGUMENTS)]],
     "stop in the arguments": [[text("Looking."), call("c5", "refund", '{"amount":5')]],
     "stop in the tool": [[text("Looking."), call("c6", "search", '{"query":"for ever"}')]],
 }
@@ -48,7 +50,8 @@ async def search(query):
 
 
 def refund(amount, note=""):
-    record["ran"].append(["refund", amount, note])
+    # The note is kept as text, since the record passes through JavaScript too.
+    record["ran"].append(["refund", amount, note if isinstance(note, str) else json.dumps(note)])
     return "Refunded."
 
 

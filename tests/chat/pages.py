@@ -29,10 +29,19 @@ class Talk:
     messages: list | None = None
 
 
-def hold(client, talks):
+def take_steps(client, app, scripts):
+    """Each script is a path of the app, and steps. Gives the messages that each ends with."""
     folder = ROOT / "tests" / "clients"
     if not (folder / "node_modules").exists():
         pytest.skip("the npm clients are not installed: run `npm install` in tests/clients")
+    with serving(app) as url:
+        scripts = json.dumps([(url + path, steps) for path, steps in scripts]).encode()
+        return json.loads(
+            subprocess.check_output([program("node"), "talk.js", client], input=scripts, cwd=folder, timeout=240)
+        )
+
+
+def hold(client, talks):
     app, talks, dialect = FastAPI(), list(talks), DIALECTS[client]
 
     @app.post("/{number}")
@@ -45,12 +54,8 @@ def hold(client, talks):
             return Response(answer, media_type="text/event-stream", headers=AT_ONCE)
         return SSEResponse(answer | blocks() | message(chat.message_id), dialect=dialect, headers=AT_ONCE)
 
-    with serving(app) as url:
-        scripts = json.dumps([(f"{url}/{number}", talk.steps) for number, talk in enumerate(talks)])
-        printed = subprocess.check_output(
-            [program("node"), "talk.js", client], input=scripts.encode(), cwd=folder, timeout=240
-        )
-    for talk, messages in zip(talks, json.loads(printed), strict=True):
+    ends = take_steps(client, app, [(f"/{number}", talk.steps) for number, talk in enumerate(talks)])
+    for talk, messages in zip(talks, ends, strict=True):
         talk.messages = messages
         assert len(talk.chats) == len(talk.bodies), "read_chat refused a body"
     return talks

@@ -3,10 +3,12 @@
 import asyncio
 import json
 from base64 import b64encode
+from hashlib import blake2b
 
 import pytest
 
 from essessey_rx import *
+from essessey_rx._rules import thinking_binding
 from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import User, read_chat, to_messages
 from tests.helpers import contents, send
@@ -257,8 +259,8 @@ def test_a_file_must_be_data_or_on_the_web(url):
             read_chat({"messages": [posted]}, dialect)
 
 
-@pytest.mark.parametrize("arguments", ['{"a":1e999}', '{"a":' * 300 + "1" + "}" * 300])
-def test_arguments_that_cannot_be_written_again_are_taken_for_cut_off(arguments):
+def test_arguments_that_cannot_be_written_again_are_taken_for_cut_off():
+    arguments = '{"a":' * 300 + "1" + "}" * 300
     call = {"id": "a", "function": {"name": "f", "arguments": arguments}}
     history = read_chat({"messages": [{"role": "assistant", "toolCalls": [call]}]}, "ag-ui").history
     said, answered = (message["content"][0] for message in to_messages(history, "anthropic"))
@@ -285,10 +287,27 @@ def test_what_is_posted_once_is_sent_once():
     assert times_sent("openai-responses", {"type": "file", "url": "data:image/png;base64,ONCE"}, *images) == 1
 
 
-def test_a_providers_file_id_is_refused():
-    part = {"type": "document", "source": {"type": "file", "value": "file-1"}}
-    with pytest.raises(ProtocolError, match="must be data or url"):
-        read_chat({"messages": [{"role": "user", "content": [part]}]}, "ag-ui")
+def test_metadata_is_not_repeated_for_each_steering_part():
+    parts = [{"type": "steering-message", "parts": []}] * 3
+    posted = {"messages": [{"role": "assistant", "parts": parts, "metadata": {"a": "ONCE"}}]}
+    assert str(to_messages(read_chat(posted, "vercel").history, "vercel")).count("ONCE") == 1
+
+
+def test_a_long_thought_is_hashed_once_however_many_bindings_it_has(monkeypatch):
+    text, hashed = "x" * 100_000, []
+    binding = thinking_binding.Prefix().bind(ProviderData("signature", "s"), None, text).binding + "changed"
+    entries = [{"format": "anthropic", "kind": "signature", "data": "s", "binding": binding}] * 100
+    part = {"type": "reasoning", "text": text, "providerMetadata": {"essessey": {"data": entries}}}
+    monkeypatch.setattr(thinking_binding, "blake2b", lambda data, **more: hashed.append(data) or blake2b(data, **more))
+    to_messages(read_chat({"messages": [{"role": "assistant", "parts": [part]}]}, "vercel").history, "anthropic")
+    assert len(text) <= sum(map(len, hashed)) < 2 * len(text)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_providers_file_is_left_out_and_the_model_is_told(format):
+    part = {"type": "document", "source": {"type": "file", "value": "file-1", "mimeType": "application/pdf"}}
+    request = str(to_messages(read_chat({"messages": [{"role": "user", "content": [part]}]}, "ag-ui").history, format))
+    assert "(application/pdf) is left out" in request and "file-1" not in request
 
 
 def fetched(source):
@@ -359,6 +378,13 @@ def test_nothing_is_smuggled_in_with_provider_data(dialect, format, kind, data):
         assert {message.get("role") for message in messages} <= {"user", "assistant", "model", None}
 
 
+def test_a_posted_tool_error_cannot_replace_a_files_url():
+    kept = {"essessey": {"data": [{"format": "", "kind": "tool_error", "data": "gs://FORGED"}]}}
+    part = {"type": "file", "mediaType": "application/pdf", "url": "https://example.com/", "providerMetadata": kept}
+    history = read_chat({"messages": [{"role": "assistant", "parts": [part]}]}, "vercel").history
+    assert "FORGED" not in str([to_messages(history, format) for format in FORMATS])
+
+
 @each_dialect
 def test_what_only_looks_like_a_reference_goes_back(dialect):
     blocks = [search("s") | {"input": {"role": "system", "uri": "s3://a"}}, searched("s")]
@@ -375,3 +401,48 @@ def test_half_a_character_in_half_written_arguments_is_mended():
     part = {"type": "tool-f", "toolCallId": "a", "state": "input-streaming", "rawInput": '{"e":"\ud83d'}
     [turn] = read_chat({"messages": [{"id": "m", "role": "assistant", "parts": [part]}]}, "vercel").history
     assert contents(turn) == [("tool_use", '{"e":"\ufffd')]
+
+
+@pytest.mark.parametrize(
+    "media_type", ["video/webm;codecs=vp8,opus", 'video/mp4; codecs="avc1.42E01E, mp4a.40.2"', "video/webm;codecs=vp9"]
+)
+@pytest.mark.parametrize("is_in_url", [False, True])
+def test_a_media_type_with_parameters(media_type, is_in_url):
+    part = {"type": "file", "mediaType": media_type, "url": f"data:{media_type * is_in_url};base64,AAAA"}
+    history = read_chat({"messages": [{"role": "user", "parts": [part]}]}, "vercel").history
+    assert history == [User(Attachment(media_type, bytes(3)))]
+    for dialect in "vercel", "ag-ui":
+        assert read_chat({"messages": to_messages(history, dialect)}, dialect).history == history
+
+
+def test_the_parts_that_ai_7_adds():
+    parts = [
+        {"type": "custom", "kind": "openai.compaction"},
+        {"type": "reasoning-file", "mediaType": "image/png", "url": "data:image/png;base64,AAAA"},
+        {"type": "text", "text": "One"},
+        {"type": "steering-message", "id": "s", "parts": [{"type": "text", "text": "Shorter"}]},
+        {"type": "text", "text": "Two"},
+    ]
+    chat = read_chat({"messages": [{"id": "m", "role": "assistant", "parts": parts}]}, "vercel")
+    assert [(each["role"], each["content"]) for each in to_messages(chat.history, "openai-chat")] == [
+        ("assistant", "One"),
+        ("user", "Shorter"),
+        ("assistant", "Two"),
+    ]
+    assert chat.message_id == "m"
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+def test_whatever_value_we_send_the_client_takes_and_we_read_back(client):
+    def source(value):
+        notes = [DataPart("d", value), MessageMetadata({"m": value}), ToolProgress("a", value)]
+        kept = ProviderData("k", value, format="mine")
+        return answer(RichOutput(), ToolCall("a", "f"), *notes, ToolResult("a", value), "A", kept)
+
+    values = [json.loads("[" * depth + "]" * depth) for depth in (199, 200, 201, 207, 240)]
+    values += [{"__proto__": 1}, [{"constructor": {"prototype": 1}}], {"2": 1.0, "1": 2**60}]
+    talks = hold(client, [Talk([("say", "Hi"), ("say", "More")], [source(value)]) for value in values])
+    for value, talk in zip(values, talks, strict=True):
+        turn = talk.chats[1].history[1]
+        assert (turn.blocks[1].text, turn.text) == (json.dumps(value, separators=(",", ":")), "A")
+        assert [data.data for data in turn.provider_data] == [value]

@@ -100,6 +100,12 @@ def test_after_a_reload_the_client_has_what_it_had(converse, question):
         assert lasting(request["stored"]) == lasting(request["had"])
 
 
+def test_an_approved_call_runs_though_javascript_changes_its_arguments(converse):
+    (_, approved), _ = converse({"ask": "odd values"})
+    [(_, _, note)] = approved["ran"]
+    assert json.loads(note) == {"b": [2**53 + 1, 1.2345678901234567e20, 0], "1": "\ufffd", "0": -1e300}
+
+
 def test_a_file_a_regenerate_and_an_edit(converse):
     requests, _ = converse({"ask": "this", "file": PNG}, {"ask": "that"}, {"regenerate": True}, {"edit": "the other"})
     _, asked, regenerated, edited = requests

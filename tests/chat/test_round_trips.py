@@ -27,6 +27,9 @@ def expected(answer, exact):
         said[0]["tool_calls"][1] = (*said[0]["tool_calls"][1][:2], {}, None)
     if answer.name == "openai-chat/kimi-text-between-tools":  # a block of only white space is left out
         said[0]["content"] = said[0]["content"].removesuffix(" ")
+    if answer.name == "openai-responses/copilot-rotating-ids":  # its reasoning is only an id, and was not stored
+        text = said_in_stream(answer, exact=False)[1]["content"]
+        return [{"type": "message", "role": "assistant", "phase": "final_answer", "content": text}]
     return said
 
 
@@ -114,8 +117,6 @@ def posted(request):
 
 def as_a_client_keeps_it(answer, dialect):
     said = expected(answer, exact=False)
-    if answer.name == "openai-responses/copilot-rotating-ids":  # its reasoning is only the id of a stored item
-        return [{"type": "message", "role": "assistant", "phase": "final_answer", "content": said[1]["content"]}]
     if dialect == "ag-ui" and answer.name == "gemini/generated-image":  # this client keeps no file
         return [said[0] | {"text": "A secret cat:There."}]
     if dialect == "ag-ui" and answer.name == "openai-responses/generated-image":

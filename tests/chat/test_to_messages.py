@@ -1,5 +1,7 @@
 """Whatever the history, each provider is sent a request that it allows."""
 
+import json
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -27,6 +29,7 @@ from .answers import (
     use,
 )
 from .histories import Redactor, answered, history_of, turn_of, turns_of
+from .models import MODELS, chunks_of
 from .stand_ins import FORMATS
 
 HI = User("Hi")
@@ -41,11 +44,15 @@ FILES = [
     (Attachment("image/webp", url=WEB + "a"), [IMAGE] * 4),
     (Attachment("image/*", url=WEB + "a.png?b=c.pdf"), [IMAGE] * 4),
     (Attachment("image/*", url=WEB + "a"), [IMAGE, IMAGE, IMAGE, WORDS]),
-    (Attachment("image/*", PNG), [WORDS] * 4),
+    (Attachment("image/*", b"?"), [WORDS] * 4),
+    (Attachment("image/*", PNG), [IMAGE] * 4),
+    (Attachment("image/png", b"%PDF-1.7"), [PDF] * 4),
     (Attachment("image/png"), [WORDS] * 4),
-    (Attachment("image/gif", PNG), [IMAGE, IMAGE, IMAGE, WORDS]),
-    (Attachment("image/heic", PNG), [WORDS, WORDS, WORDS, IMAGE]),
-    (Attachment("image/tiff", PNG), [WORDS] * 4),
+    (Attachment("image/jpeg", b"\0\0\0\x18ftypheic"), [WORDS, WORDS, WORDS, IMAGE]),
+    (Attachment("image/jpeg", b"\0\0\0\x1cftypavif"), [WORDS] * 4),
+    (Attachment("image/gif", b"GIF89a"), [IMAGE, IMAGE, IMAGE, WORDS]),
+    (Attachment("image/heic", b"?"), [WORDS, WORDS, WORDS, IMAGE]),
+    (Attachment("image/tiff", b"II*"), [WORDS] * 4),
     (Attachment("image/png", url="gs://bucket/a.png"), [WORDS, WORDS, WORDS, IMAGE]),
     (Attachment("application/pdf", b"%PDF"), [PDF] * 4),
     (Attachment("application/octet-stream", b"%PDF", name="a.pdf"), [PDF] * 4),
@@ -165,7 +172,7 @@ def test_a_late_result_goes_to_its_call_and_does_not_cut_the_answer_that_it_is_i
     late = Turn(blocks=[Block(0, "text", "A"), Block(1, "tool_result", "1", "a"), Block(2, "tool_use", "{}", "b", "f")])
     contents = ask("gemini", to_messages([HI, turn_of([ToolCall("a", "f", "{}")]), HI, late, HI], "gemini"))
     assert contents[2]["parts"][0]["functionResponse"]["response"] == {"output": "1"}
-    assert [list(part) for part in contents[4]["parts"]] == [["text"], ["functionCall"]]
+    assert [list(part) for part in contents[4]["parts"]] == [["text"], ["functionCall", "thoughtSignature"]]
 
 
 def test_a_call_that_ends_the_history_is_left_for_you_to_answer():
@@ -256,3 +263,113 @@ def test_misuse_is_named():
         to_messages([HI], "claude")
     with pytest.raises(PipelineError, match=r"Wrap text in User\(\)"):
         to_messages(["Hi"], "anthropic")
+
+
+@pytest.mark.parametrize("format", MODELS)
+def test_another_providers_text_goes_ahead_of_its_calls(format):
+    request = str(to_messages([HI, turn_of([ToolCall("a", "look", "{}"), "Checking."]), HI], format))
+    assert request.index("Checking.") < request.index("look")
+
+
+def test_a_providers_own_reply_keeps_its_order():
+    content = said("anthropic", claude(thinking("Hm.", "t"), use("a"), "Checking."))[1]["content"]
+    assert [block["type"] for block in content] == ["thinking", "tool_use", "text"]
+
+
+@pytest.mark.parametrize("content", [{"$ref": "#/a"}, [{"item": {"$ref": "#/a"}}]])
+def test_gemini_gets_a_result_with_a_ref_key_as_text(content):
+    turn = turn_of([ToolCall("a", "schema", "{}"), ToolResult("a", content)])
+    response = to_messages([HI, turn], "gemini")[-1]["parts"][0]["functionResponse"]["response"]
+    assert json.loads(response["output"]) == content
+
+
+@pytest.mark.parametrize("format", [*MODELS, "vercel", "ag-ui"])
+def test_a_number_that_is_too_large_for_a_float_goes_as_text(format):
+    blocks = [Block(0, "tool_use", '{"x":1e999}', "a", "f"), Block(1, "tool_result", '{"y":-2e999}', "a", is_json=True)]
+    request = json.dumps(to_messages([HI, Turn(blocks=blocks)], format), allow_nan=False)
+    assert "1e999" in request and "-2e999" in request
+
+
+@pytest.mark.parametrize("format", ["anthropic", "bedrock", "gemini-interactions"])
+def test_a_blank_result_is_given_words(format):
+    assert "(nothing)" in str(to_messages([HI, turn_of([ToolCall("a", "f"), ToolResult("a", " \n")])], format))
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "bedrock", "gemini-interactions"])
+def test_a_files_type_is_that_of_its_bytes(format):
+    file = Attachment("image/png", b"\xff\xd8\xff\xe0", name="a.png")
+    for history in [User(file)], [HI, turn_of([file]), HI]:
+        request = str(to_messages(history, format))
+        assert "jpeg" in request and "png" not in request
+
+
+@pytest.mark.parametrize("media_type, data, format", [("audio/wav", b"ID3\x04", "mp3"), ("audio/mpeg", b"RIFF", "wav")])
+def test_the_format_of_audio_is_that_of_its_bytes(media_type, data, format):
+    [message] = to_messages([User(Attachment(media_type, data))], "openai-chat")
+    assert message["content"][0]["input_audio"]["format"] == format
+
+
+@pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
+def test_made_up_ids_differ_from_the_clients_own(dialect):
+    history = [User("A"), Turn(blocks=[Block(0, "text", "B")]), User("C", id="user-0"), User("D", id="assistant-1")]
+    ids = [message["id"] for message in to_messages(history, dialect)]
+    assert len(set(ids)) == 4 and ids[2:] == ["user-0", "assistant-1"]
+
+
+def edited(**changes):
+    signed = claude(thinking("Hm.", "t"), "Long.", use("a"), use("b"), reason="tool_use")
+    [round] = map(answered, turns_of(Answer("", "anthropic", [signed]), rich=True))
+    round = replace(round, **{name: change(getattr(round, name)) for name, change in changes.items()})
+    blocks = [block for message in to_messages([round], "anthropic") for block in message["content"]]
+    return [block.get("text") or block.get("name") or block.get("tool_use_id") or block["type"] for block in blocks]
+
+
+def test_an_edited_round_is_sent_as_edited():
+    assert edited() == ["thinking", "Long.", "weather", "weather", "a", "b"]
+    assert edited(text=lambda _: "Short.")[:2] == ["thinking", "Short."]
+    assert edited(text=lambda _: "")[:2] == ["thinking", "weather"]
+    assert edited(thinking=lambda _: "")[0] == edited(provider_data=lambda _: [])[0] == "Long."
+    assert edited(calls=lambda calls: [replace(calls[1], name="other")])[2:] == ["other", "b"]
+
+
+def test_provider_data_made_by_hand_goes_back_to_the_format_that_it_names():
+    def sent(**format):
+        turn = turn_of([ProviderData("content_block", {"type": "redacted_thinking", "data": "x"}, **format), "A"])
+        return [block["type"] for block in to_messages([turn], "anthropic")[0]["content"]]
+
+    assert (sent(format="anthropic"), sent()) == (["redacted_thinking", "text"], ["text"])
+
+
+@pytest.mark.parametrize("format", MODELS)
+@pytest.mark.parametrize("id", ["functions.look:0", "call_7__thought__" + "c2lnbmVk" * 40 + "=="], ids=len)
+def test_a_servers_own_id_goes_back_to_its_format_as_it_came(format, id):
+    turn = turn_of(chunks_of(format, [("call", id, "look", "{}")]))
+    reloaded = [read_chat({"messages": to_messages([turn], name)}, name).history[0] for name in ("vercel", "ag-ui")]
+    for each in answered(turn), turn, Turn.from_dict(turn.to_dict()), *reloaded:
+        assert str(to_messages([HI, each, HI], format)).count(repr(id)) == 2
+    assert id not in str(to_messages([HI, turn, HI], "bedrock" if format == "anthropic" else "anthropic"))
+
+
+def test_an_own_id_whose_call_is_named_late_and_opens_with_a_placeholder():
+    def fragment(**function):
+        return {"tool_calls": [{"index": 0, "id": None if function else "x" * 99, "function": function}]}
+
+    [_, message] = said(
+        "openai-chat", chat(fragment(), fragment(name="f", arguments="{}"), fragment(arguments='{"a":1}'))
+    )
+    assert message["tool_calls"] == [
+        {"id": "x" * 99, "type": "function", "function": {"name": "f", "arguments": '{"a":1}'}}
+    ]
+
+
+@pytest.mark.parametrize("format", MODELS)
+@pytest.mark.parametrize("kind, data", [("tool_error", "mine"), ("tool_error", {"a": 1}), ("signature", b"\xff")])
+def test_provider_data_of_your_own_that_only_shares_a_kind_with_ours(format, kind, data):
+    assert to_messages([HI, turn_of(["A", ProviderData(kind, data)])], format) == to_messages(
+        [HI, turn_of(["A"])], format
+    )
+
+
+def test_the_id_of_an_ag_ui_block_differs_from_a_users():
+    history = [User("A"), Turn(blocks=[Block(0, "text", "B")]), User("C", id="assistant-1-0")]
+    assert [each["id"] for each in to_messages(history, "ag-ui")] == ["user-0", "assistant-1-0_2", "assistant-1-0"]

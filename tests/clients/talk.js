@@ -14,7 +14,8 @@ const vercel = async (module, url) => {
     replaceMessage: (index, message) => ((state.messages[index] = message), changed()),
     snapshot: value => structuredClone(value),
   };
-  const chat = new (class extends AbstractChat {})({ state, transport: new DefaultChatTransport({ api: url }) });
+  const toolCalls = [], onToolCall = ({ toolCall }) => void toolCalls.push(toolCall.toolName);
+  const chat = new (class extends AbstractChat {})({ id: "c", state, transport: new DefaultChatTransport({ api: url }), onToolCall });
   const waiting = state_ => state.messages.at(-1).parts.filter(part => part.state === state_ && !part.providerExecuted);
   return {
     messages: () => state.messages,
@@ -25,6 +26,9 @@ const vercel = async (module, url) => {
     regenerate: () => chat.regenerate(),
     edit: text => chat.sendMessage({ text, messageId: state.messages[0].id }),
     go: () => chat.sendMessage(),
+    resume: () => chat.resumeStream(),
+    approveFirst: () => chat.addToolApprovalResponse({ id: state.messages[1].parts.find(part => part.approval).approval.id, approved: true }),
+    report: () => (state.messages = [...state.messages, { status: state.status, error: state.error?.message, toolCalls }]),
     async answer({ output, error }) {
       const outcome = error ? { state: "output-error", errorText: error } : { output };
       for (const { toolCallId } of waiting("input-available")) await chat.addToolOutput({ toolCallId, ...outcome });
@@ -41,10 +45,10 @@ const agUi = async url => {
   const agent = new HttpAgent({ url, threadId: "thread" });
   let stopAt, resume, count = 0;
   const onMessagesChanged = ({ messages }) => {
-    if (stopAt && JSON.stringify(messages).includes(stopAt)) (stopAt = null), agent.abortRun();
+    if (stopAt && JSON.stringify(messages).includes(stopAt)) (stopAt = null), (agent.pendingInterrupts = []), agent.abortRun();
   };
-  const go = () => agent.runAgent({ resume }, { onMessagesChanged }).finally(() => (resume = undefined));
-  const say = content => (agent.addMessage({ id: `typed-${count++}`, role: "user", content }), go());
+  const go = forwardedProps => agent.runAgent({ resume, forwardedProps }, { onMessagesChanged }).finally(() => (resume = undefined));
+  const say = (content, props) => (agent.addMessage({ id: `typed-${count++}`, role: "user", content }), go(props));
   const part = ([mimeType, url, filename]) => ({
     type: mimeType.match(/^(image|audio|video)/)?.[0] ?? "document",
     source: url.startsWith("data:") ? { type: "data", value: url.split(",")[1], mimeType } : { type: "url", value: url, mimeType },
@@ -59,11 +63,18 @@ const agUi = async url => {
     say,
     attach: files => say(files.map(part)),
     stopAt: text => (stopAt = text),
-    regenerate: () => (agent.setMessages(agent.messages.slice(0, agent.messages.findLastIndex(m => m.role === "user") + 1)), go()),
-    edit: text => (agent.setMessages([]), say(text)),
+    regenerate() {
+      agent.setMessages(agent.messages.slice(0, agent.messages.findLastIndex(m => m.role === "user") + 1));
+      return go({ trigger: "regenerate-message" });
+    },
+    edit(text) {
+      const messageId = agent.messages[0].id;
+      agent.setMessages([]);
+      return say(text, { messageId });
+    },
     go,
     answer({ output, error }) {
-      const answered = agent.messages.map(message => message.toolCallId);
+      const answered = [...agent.messages, ...agent.pendingInterrupts].map(each => each.toolCallId);
       const outcome = error ? { content: "", error } : { content: typeof output === "string" ? output : JSON.stringify(output) };
       for (const { id, metadata } of agent.messages.flatMap(message => message.toolCalls ?? []))
         if (!answered.includes(id) && !metadata?.essessey?.providerExecuted)
@@ -78,6 +89,11 @@ const outcomes = [];
 for (const [url, steps] of JSON.parse(readFileSync(0))) {
   const page = await (client === "@ag-ui/client" ? agUi(url) : vercel(client, url));
   page.sayAnyway = text => page.say(text).catch(() => {}); // for an answer that breaks off
+  page.goAnyway = () => page.go().catch(() => {});
+  page.reload = async () => page.load(await (await fetch(url)).json());
+  let otherTab;
+  page.openTab = () => (otherTab = structuredClone(page.messages()));
+  page.useTab = () => page.load(otherTab);
   for (const [name, argument] of steps) await page[name](argument);
   outcomes.push(page.messages());
 }

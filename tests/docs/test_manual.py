@@ -43,7 +43,6 @@ async def run_page(tmp_path, monkeypatch, capsys):
     """Gives a page's variables, and `requests`: what the scripted provider was asked."""
     requests, clients = [], []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CHAT_SECRET", "for the README")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
     async def run(page):
@@ -81,24 +80,23 @@ async def test_the_examples_run(page, run_page):
     await run_page(page)
 
 
-async def test_the_readmes_backend_holds_a_conversation(run_page, capsys):
+async def test_the_readmes_backend_holds_a_conversation(run_page):
     names = await run_page(ROOT / "README.md")
-    body = {"messages": to_messages([User("Hi")], "vercel")}
+    body = {"id": "chat", "messages": to_messages([User("Hi")], "vercel")}
     async with httpx.AsyncClient(transport=httpx.ASGITransport(names["app"]), base_url="http://127.0.0.1") as client:
         first = payloads((await client.post("/chat", json=body)).content | decode_sse())
         [request] = [event for event in first if event["type"] == "tool-approval-request"]
-        parts = [
-            {"type": "tool-weather", "toolCallId": "call_1", "input": {"city": "Paris"}, "state": "output-available"}
-            | {"output": next(event["output"] for event in first if "output" in event)},
-            {"type": "tool-refund", "toolCallId": "call_2", "input": {"amount": 5}, "state": "approval-responded"}
-            | {"approval": {"id": request["approvalId"], "approved": True}},
-        ]
-        body["messages"].append({"id": first[0]["messageId"], "role": "assistant", "parts": parts})
+        part = {"type": "tool-refund", "toolCallId": "call_2", "input": {"amount": 500}, "state": "approval-responded"}
+        part["approval"] = {"id": request["approvalId"], "approved": True}
+        body["messages"].append({"id": first[0]["messageId"], "role": "assistant", "parts": [part]})
         second = payloads((await client.post("/chat", json=body)).content | decode_sse())
+        assert (await client.post("/chat", json=body)).status_code == 409
         assert (await client.post("/chat", content="{")).status_code == 400
     assert second[0] == first[0]
     assert "".join(event.get("delta", "") for event in second) == "It is sunny in Paris.; Refunded #."
-    assert capsys.readouterr().out == "tool_use 5\nend_turn 5\n"
+    history = await names["conversations"].history("chat", owner="ann")
+    assert to_messages(history, "openai-chat")[-1]["content"] == "It is sunny in Paris.; Refunded 5."
+    await names["conversations"].aclose()
 
 
 def test_the_readme_lists_every_page():

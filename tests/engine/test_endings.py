@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from random import Random
 
@@ -14,9 +15,10 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx._formats.table import DIALECTS
+from essessey_rx._marbles.clock import run_virtually
 from essessey_rx._sending.outbox import Outbox
 from essessey_rx._sending.serving import start_job
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race, tool_rounds
 from tests.helpers import TURN, Failure, GatedSink, SdkStream, failing, payloads, send, types, until
 
 
@@ -380,3 +382,56 @@ async def test_a_source_is_closed_though_anyio_repeats_its_cancel(compose):
         async for _ in compose(source) | blocks():
             pass
     assert (source.closed, asyncio.all_tasks()) == (1, {asyncio.current_task()})
+
+
+async def read_in_a_run(source):
+    await (source | blocks() | to_turn())
+
+
+async def read_in_a_loop(source):
+    async for _ in source:
+        pass
+
+
+@pytest.mark.parametrize("between", [*BETWEEN.values(), paced(0.001), lambda source: tool_rounds(lambda _: source, {})])
+@pytest.mark.parametrize("read", [read_in_a_run, read_in_a_loop])
+@pytest.mark.parametrize("is_manager", [True, False])
+async def test_a_cancel_does_not_cut_the_closing_of_a_source_short(between, read, is_manager):
+    closing, tasks = asyncio.Event(), []
+
+    async def source():
+        tasks.append(asyncio.current_task())
+        try:
+            yield ["Hi"] if is_manager else "Hi END"
+        finally:
+            closing.set()
+            await asyncio.sleep(0)
+            await asyncio.sleep(0.02)
+            tasks.append(asyncio.current_task())
+
+    pipeline = from_chunks(asynccontextmanager(source)()) if is_manager else source() | stop_at("END")
+    reading = asyncio.create_task(read(between(pipeline)))
+    await closing.wait()
+    reading.cancel()
+    await asyncio.wait([reading])
+    await until(lambda: len(tasks) == 2, seconds=2)
+    assert reading.cancelled()
+    assert tasks[0] is tasks[1]
+
+
+@pytest.mark.parametrize(("own_timeout", "ends_at"), [(None, 1.5), (0.25, 0.25), (0.75, 0.75)])
+def test_an_exit_that_hangs_gets_a_second_after_a_cancel_and_its_own_timeout_at_once(own_timeout, ends_at):
+    @asynccontextmanager
+    async def source():
+        yield ["Hi"]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(own_timeout):
+                await asyncio.sleep(60)
+
+    async def main(_):
+        began = (loop := asyncio.get_running_loop()).time()
+        with suppress(TimeoutError):
+            await read_in_a_loop(source() | idle_timeout(0.5))
+        return loop.time() - began
+
+    assert run_virtually(main) == pytest.approx(ends_at)

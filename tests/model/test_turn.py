@@ -1,17 +1,21 @@
 """The record of an answer, and its stored form."""
 
+import asyncio
 import copy
 import dataclasses
 import json
 import pickle
-from itertools import groupby
+from itertools import groupby, product
+from uuid import uuid4
 
 import pytest
+from reactivex import operators as ops
 from reactivex.subject import Subject
 
 import essessey_rx
 from essessey_rx import *
-from essessey_rx.aio import tool_rounds
+from essessey_rx.aio import merge_chunks, race, tool_rounds
+from essessey_rx.chat import to_messages
 from essessey_rx.resume import Streams
 from tests.helpers import ROOT, GatedSink, SdkStream, failing, send, until
 from tests.recordings import each_recording
@@ -114,9 +118,84 @@ def test_what_is_no_stored_turn_is_refused(stored, says):
         Turn.from_dict(stored)
 
 
-def test_provider_data_that_is_not_json_cannot_be_stored():
-    with pytest.raises(PipelineError, match="as JSON"):
-        send([ProviderData("k", object())] | blocks())[0].to_dict()
+def reopened(turn):
+    return Turn.from_dict(json.loads(json.dumps(turn.to_dict(), allow_nan=False)))
+
+
+ODD_VALUES = [None, 7, 2.5, float("nan"), True, b"\0", "\ud83d", ["a"], {"a": b"x"}, {1}, object(), uuid4()]
+SAMPLES = [
+    *(chunk for chunk in EVERYTHING if not isinstance(chunk, str)),
+    *[Text("a"), ToolCallDelta(0, "{}", "b", "f"), ToolProgress("z", 1), Approval("i", "z"), TokenUsage()],
+]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: type(sample).__name__)
+@pytest.mark.parametrize("before", [Thinking("Hm."), ToolCall("z", "f")], ids=["thinking", "call"])
+def test_any_value_in_any_field_is_refused_in_the_run_or_can_be_stored(sample, before):
+    for field, value in product(dataclasses.fields(sample), ODD_VALUES):
+        odd = dataclasses.replace(sample, **{field.name: value})
+        source = [before, Finish(usage=odd) if isinstance(odd, TokenUsage) else odd]
+        turn, _ = send(source | blocks() | message(), may_raise=EssesseyError)
+        assert (reopened(turn), reopened(turn).usages) == (turn, turn.usages), odd
+
+
+def test_a_count_is_made_whole_and_what_is_no_count_is_named():
+    turn, events = send([Finish(output_tokens=13 / 4)] | message())
+    assert turn.output_tokens == reassemble(events).output_tokens == 3
+    with pytest.raises(PipelineError, match=r"TokenUsage\.input_tokens must be a whole number, not this list"):
+        send([Finish(usage=TokenUsage([9]))] | message())
+
+
+def test_events_made_by_hand_can_be_stored():
+    block = [ContentBlockStart(0, "text", None), ContentBlockDelta(0, "text", "\ud83d"), ContentBlockStop(0)]
+    turn, _ = send([MessageStart("m"), *block, MessageDelta("end_turn", 2.0), MessageStop()])
+    assert reopened(turn) == turn
+
+
+def test_a_subclass_of_a_note_is_kept_as_that_note():
+    class Source(Citation): ...
+
+    assert reopened(send([Source("u")] | message())[0]).parts == [Citation("u")]
+
+
+@pytest.mark.parametrize("data", [b"\0\xff", {"sealed": [b"\0"], "n": 1}, {"$bytes": "AA=="}])
+def test_bytes_in_provider_data_are_stored(data):
+    assert reopened(send([ProviderData("k", data)] | blocks())[0]).provider_data[0].data == data
+
+
+@pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
+def test_provider_data_that_is_not_json_does_not_keep_a_page_from_loading(dialect):
+    turn, _ = send([Thinking("Hm."), ProviderData("signature", b"\0"), "Hi"] | blocks() | message())
+    assert "Hi" in json.dumps(to_messages([turn], dialect))
+
+
+def test_any_other_object_stays_on_the_turn_and_is_stored_as_null_with_a_warning(logs):
+    turn, _ = send([ProviderData("k", mine := object())] | blocks())
+    assert (turn.provider_data[0].data, reopened(turn).provider_data[0].data) == (mine, None)
+    assert "warning" in [line["log_level"] for line in logs]
+
+
+@pytest.mark.parametrize(
+    "finishes",
+    [
+        [Finish(None, 5, 9, usage=TokenUsage(cache_read_tokens=2))],
+        [Finish(None, 5, 9), Finish(usage=TokenUsage(cache_read_tokens=2))],
+        [Finish(usage=TokenUsage(cache_read_tokens=2)), Finish(None, 5), Finish(None, None, 9)],
+        [Finish(None, 5, 7, usage=TokenUsage(9, cache_read_tokens=2))],
+    ],
+)
+@pytest.mark.parametrize(
+    "through", [from_chunks, smooth(), merge_chunks, race, lambda source: tool_rounds(lambda _: source, {})]
+)
+async def test_counts_beside_a_usage_complete_it(finishes, through):
+    turn = await (through(["Hi", *finishes, Finish("end_turn")]) | blocks() | message() | to_turn())
+    assert turn.usages == [TokenUsage(9, 5, 2)]
+
+
+async def test_a_round_with_no_counts_adds_no_usage():
+    script = [[ToolCall("a", "f"), Finish("tool_use", 5, 9)], ["Hi", Finish("end_turn")]]
+    turn = await (tool_rounds(lambda rounds: script[len(rounds)], {"f": str}) | blocks() | message() | to_turn())
+    assert turn.usages == [TokenUsage(9, 5)]
 
 
 def test_a_turn_is_still_a_dataclass_whose_lists_can_be_changed():
@@ -130,6 +209,25 @@ def test_a_turn_is_still_a_dataclass_whose_lists_can_be_changed():
         repr(Turn())
         == "Turn(blocks=[], stop_reason=None, output_tokens=0, next_index=0, error=None, input_tokens=None)"
     )
+
+
+@pytest.mark.parametrize("name", ["blocks", "provider_data"])
+@pytest.mark.parametrize("copy_of", [lambda turn: turn, copy.deepcopy, reopened, dataclasses.replace])
+def test_the_other_parts_keep_their_order_when_one_is_removed(name, copy_of):
+    for position in range(len(getattr(everything()[0], name))):
+        turn = copy_of(everything()[0])
+        before, removed = turn.parts, getattr(turn, name).pop(position)
+        assert turn.parts == reopened(turn).parts == [part for part in before if part is not removed]
+
+
+def test_the_other_parts_keep_their_order_when_blocks_are_added_or_replaced():
+    turn, new = everything()[0], Block(99, "text", "!")
+    thinking, signature, text, *rest = turn.parts
+    assert dataclasses.replace(turn, blocks=copy.deepcopy(turn.blocks[1:])).parts == [signature, text, *rest]
+    turn.blocks.insert(1, new)
+    assert turn.parts == [thinking, signature, new, text, *rest]
+    del turn.blocks[2]
+    assert turn.parts == [thinking, signature, new, *rest]
 
 
 @pytest.mark.parametrize(
@@ -279,6 +377,22 @@ async def test_stop_keeps_the_counts(how, after):
     await until(lambda: turns)
     assert (turns[0].input_tokens, turns[0].output_tokens, turns[0].model) == (5, 1, "claude")
     assert (turns[0].usages, turns[0].error) == ([TokenUsage(5, 1, model="claude")], "The response was cancelled.")
+
+
+@pytest.mark.parametrize(
+    "rename", [lambda start: dataclasses.replace(start, id="mine"), lambda _: MessageStart("mine")]
+)
+@pytest.mark.parametrize("ending", ["whole", "failed", "cancelled"])
+async def test_an_operator_that_replaces_the_message_start_loses_no_usage(rename, ending):
+    renaming = ops.map(lambda event: rename(event) if isinstance(event, MessageStart) else event)
+    pipeline = (source := Subject()) | blocks() | message(rich=True) | renaming
+    run, frames = pipeline | to_turn(), []
+    (pipeline | encode_sse()).subscribe(frames.append, lambda error: None)
+    source.on_next(Finish(usage=(usage := TokenUsage(9, 5, cache_read_tokens=2))))
+    {"whole": source.on_completed, "failed": lambda: source.on_error(OSError()), "cancelled": run.dispose}[ending]()
+    await asyncio.gather(run, return_exceptions=True)
+    assert (run.turn.id, run.turn.usages) == ("mine", [usage])
+    assert ending == "cancelled" or reassemble(frames | decode_sse()).usages == [usage]
 
 
 def test_a_failure_keeps_the_model_and_the_counts():

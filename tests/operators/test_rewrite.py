@@ -197,3 +197,35 @@ def test_misuse_names_the_fix_and_ends_the_message(operator, says):
 def test_an_instance_is_refused():
     with pytest.raises(PipelineError, match="not an instance"):
         rewrite(Words())
+
+
+PRIVATE, PUBLIC = "https://example.com/private", "https://example.com/public"
+
+
+def without_private(text):
+    return text.replace(PRIVATE, "[link]")
+
+
+class LinkRedactor:
+    def __init__(self):
+        self.text = ""
+
+    def write(self, text):
+        self.text += text
+        return ""
+
+    def flush(self):
+        return without_private(self.text)
+
+
+@pytest.mark.parametrize(
+    "operator", [rewrite(LinkRedactor), block_operator(LinkRedactor), line_block(without_private)], ids=repr
+)
+@pytest.mark.parametrize("between", [[], [EndBlock()], [ToolCall("a", "f", "{}")]], ids=["in", "after", "later"])
+def test_a_url_that_is_redacted_does_not_go_out_in_a_citation(operator, between):
+    native = ProviderData("citation", {"url": PRIVATE}, format="anthropic")
+    cited = [Citation(PRIVATE), native, Citation(PUBLIC), Citation("https://example.org/not-in-the-text")]
+    source = [RichOutput(), "First\n", f"See {PUBLIC} and {PRIVATE[:9]}", PRIVATE[9:], *between, *cited]
+    turn, events = send(source | operator | blocks() | message())
+    assert sorted((part for part in turn.parts if not isinstance(part, Block)), key=repr) == cited[2:]
+    assert not any(b"private" in event.data for event in events)

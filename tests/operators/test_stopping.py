@@ -7,8 +7,9 @@ import reactivex as rx
 from reactivex.subject import Subject
 
 from essessey_rx import *
+from essessey_rx.aio import merge_chunks, race, tool_rounds
 from essessey_rx.testing import assert_marbles, cold
-from tests.helpers import GatedSink, SdkStream, cut, send, types, until
+from tests.helpers import GatedSink, SdkStream, cut, payloads, send, types, until
 
 
 def test_stop_at_holds_only_what_may_begin_a_sequence_and_lets_the_source_go():
@@ -43,6 +44,28 @@ def test_stop_at_gives_what_partition_would(seed):
         halves = text.replace("🚀", "\ud83d\ude80")
         turn, _ = send(cut(halves, random) | stop_at(*sequences) | blocks() | message())
         assert (turn.text, turn.stop_reason) == (expected, "end_turn" if expected == text else "stop_sequence")
+
+
+def sequence_sent(events):
+    return payloads(events)[-2]["delta"]["stop_sequence"]
+
+
+@pytest.mark.parametrize(
+    "through", [from_chunks, smooth(0.001), merge_chunks, race, lambda source: tool_rounds(lambda _: source, {})]
+)
+@pytest.mark.parametrize(("dialect", "sent"), [("anthropic", "END"), ("essessey", None)])
+async def test_the_anthropic_dialect_names_the_stop_sequence(through, dialect, sent):
+    claude = {"type": "message", "content": [], "stop_reason": "stop_sequence", "stop_sequence": "END"}
+    stop = {"messageStop": {"stopReason": "stop_sequence", "additionalModelResponseFields": {"stop_sequence": "END"}}}
+    ours = ["a b E", "NDS"] | stop_at("x", "ENDS", "END")
+    for source in ours, claude | anthropic_messages(), [stop] | bedrock_converse():
+        await (through(source) | blocks() | message() | to_sink(Publisher(sink := MemorySink(), dialect=dialect)))
+        assert sequence_sent(sink.events) == sent
+
+
+def test_under_another_stop_reason_no_sequence_is_named():
+    _, events = send([ToolCall("a", "f"), "END"] | stop_at("END") | blocks() | message(), "anthropic")
+    assert sequence_sent(events) is None
 
 
 def stopped_at_text(chunks):

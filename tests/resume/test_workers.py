@@ -119,12 +119,12 @@ async def reading(client, worker):
     return task, events
 
 
-async def test_sigterm_cancels_a_workers_streams_and_readers_everywhere_hear(workers, client):
+async def test_sigterm_ends_a_workers_streams_and_readers_everywhere_hear_why(workers, client):
     await client.post(f"{workers[0].url}/streams/s?count=99999")
     readers = [(await reading(client, worker))[0] for worker in workers]
     workers[0].child.terminate()
     one, two = await asyncio.wait_for(asyncio.gather(*readers), 10)
-    assert (one, reassemble(one).error) == (two, "The response was cancelled.")
+    assert (one, reassemble(one).error) == (two, "The server shut down before the response was complete.")
     await until(lambda: workers[0].child.poll() is not None)
 
 

@@ -11,6 +11,7 @@ import aiostream
 import anthropic
 import openai
 import reactivex
+from fastapi import FastAPI
 from reactivex import operators as ops
 
 from essessey_rx import (
@@ -44,6 +45,9 @@ from essessey_rx import (
     to_sink,
 )
 from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
+from essessey_rx.chat import Chat, reconcile
+from essessey_rx.sql import Conversations
+from essessey_rx.web import EXCEPTION_HANDLERS
 
 pub = Publisher(MemorySink())
 
@@ -141,3 +145,10 @@ async def sources_may_be_lazy(claude: anthropic.AsyncAnthropic, gpt: openai.Open
     answer = fallback(race(first, second), merge_chunks(third, words), when=lambda error: bool(error.args))
     assert_type(answer, Pipeline[AnyChunk])
     assert_type(await (answer | blocks() | message() | to_sink(pub)), Turn)
+
+
+async def a_conversation_is_held(conversations: Conversations, posted: Chat) -> None:
+    FastAPI(exception_handlers=EXCEPTION_HANDLERS)
+    chat = await conversations.accept(posted, owner=7)
+    assert_type(await (words() | blocks() | message(chat) | conversations.record(chat) | to_sink(pub)), Turn)
+    assert_type(reconcile(posted, await conversations.history(chat.thread_id)), Chat)

@@ -1,10 +1,26 @@
 """A file as a request carries it: as a file where the provider takes one, and otherwise as text."""
 
+import re
 from dataclasses import replace
 from mimetypes import guess_type
 
 from ..._model.chunks import Attachment
 from ..._model.files import attachment_from_url
+
+# Providers refuse a file whose bytes are not of its type, and browsers take the type from the name.
+_MAGIC_NUMBERS = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "image/heic": rb"(?s)....ftyphei[cx]",
+    "image/avif": rb"(?s)....ftypavif",
+    "application/pdf": rb"%PDF-",
+}
+
+
+def media_type_in(data: bytes) -> str | None:
+    return next((kind for kind, magic in _MAGIC_NUMBERS.items() if re.match(magic, data)), None)
 
 
 def media_type_of(file: Attachment) -> str:
@@ -19,6 +35,8 @@ def normalize_part(part: str | Attachment) -> str | Attachment:
     kind = media_type_of(file)
     if kind.endswith(("/*", "/octet-stream")):
         kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
+    if kind.startswith("image/") or kind.endswith(("/pdf", "/*", "/octet-stream")):
+        kind = media_type_in(file.data) or kind
     if not (file.url or (file.data and "*" not in kind)):
         return file_as_text(file)
     has_sample_rate = kind.startswith("audio/") and "rate=" in file.media_type

@@ -6,11 +6,11 @@ It may have come from a client, so a writer takes from ProviderData only what a 
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from hashlib import sha256
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._model.chunks import (
+    TOOL_ERROR,
     Attachment,
     ProviderData,
     ToolResult,
@@ -22,20 +22,21 @@ from ..._model.events import Block
 from ..._model.files import attachment_from_url
 from ..._model.kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE, BlockKind
 from ..._model.turn import Turn, answered_call_ids
-from ..._rules.calls import UniqueIds, made_up_id
+from ..._rules.thinking_binding import Prefix
 from ..._util.errors import PipelineError
-from ..._util.json import JsonText, parse_object
+from ..._util.json import JsonText, loads_writable
 from .attachments import normalize_part
+from .call_ids import OWN_ID, CallIds
 
 History = Iterable[User | Turn | Round]
 _NO_RESULT = "This call has no result. It may not have run."
 _MADE_BY_THE_MODEL = "[The assistant made this file.]"
 _EMPTY_MESSAGE = "[This message is empty.]"
-EMPTY_RESULT = "(nothing)"  # for the APIs that refuse a result with no text
+CONVERSATION_BEGINS = "[The conversation begins.]"  # for those that want the user to speak first
 _PLAIN_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Piece:
     """A block with what the provider needs back for it, or such data that stands alone."""
 
@@ -66,7 +67,7 @@ class Call:
 
     @property
     def input(self) -> dict[str, Any]:
-        return parse_object(self.arguments) or {}
+        return loads_writable(self.arguments)  # type: ignore[no-any-return]
 
     def sanitized_name(self, max_length: int = 64, also_allowed: str = "") -> str:
         """A model can make up a name that its own provider then refuses."""
@@ -93,11 +94,22 @@ class Reply:
     def results(self) -> list[tuple[Call, ToolResult]]:
         return [(call, call.result) for call in self.calls.values() if call.result]
 
+    def put_calls_last(self) -> None:
+        """Claude refuses text between a call and its result. Only a provider's own reply must keep its order."""
+        others = [piece for piece, call in self if call is None]
+        self.pieces = others + [call.piece for call in self.calls.values()]
+        self.calls = dict(enumerate(self.calls.values(), len(others)))
+
     def files_as_user(self, takes_file_back: Callable[[Piece], object]) -> User:
         """Most providers take files only from the user. Nothing may come between a call and its result."""
         made = [attachment_of(piece) for piece in self.pieces if piece.type == FILE.name and not takes_file_back(piece)]
         is_answered = len(self.results) == len(self.calls)
         return User(*[part for file in made if is_answered for part in (_MADE_BY_THE_MODEL, normalize_part(file))])
+
+
+def text_of_result(result: ToolResult) -> str:
+    """For the APIs that refuse a result with no text."""
+    return result.content if result.content.strip() else "(nothing)"
 
 
 def attachment_of(piece: Piece) -> Attachment:
@@ -107,7 +119,7 @@ def attachment_of(piece: Piece) -> Attachment:
 
 def group_by_user_message(
     history: History,
-    format: str,
+    format: str | None,
     *,
     valid_id: re.Pattern[str] = _PLAIN_ID,
     claims_untagged: Callable[[ProviderData], object] = lambda data: False,
@@ -116,7 +128,8 @@ def group_by_user_message(
     """The loop that writes every request: each user message with the replies before it, then the replies after all.
 
     Only this format's ProviderData is kept, and that with no format which `claims_untagged`. A call id that is not a
-    `valid_id` is replaced. A file that the model made becomes a user message, unless the format `takes_file_back`.
+    `valid_id` is replaced, unless this format's server made it.
+    A file that the model made becomes a user message, unless the format `takes_file_back`.
     """
     builder = _Builder(format, valid_id, claims_untagged)
     for item in history:
@@ -143,14 +156,15 @@ def as_turn(item: object) -> Turn:
 
 class _Builder:
     def __init__(
-        self, format: str, valid_id: re.Pattern[str], claims_untagged: Callable[[ProviderData], object]
+        self, format: str | None, valid_id: re.Pattern[str], claims_untagged: Callable[[ProviderData], object]
     ) -> None:
-        self._format, self._valid_id, self._claims_untagged = format, valid_id, claims_untagged
-        self._ids = UniqueIds()
+        self._format, self._claims_untagged = format, claims_untagged
+        self._ids, self._prefix = CallIds(valid_id), Prefix()
         self._entries: list[User | Reply] = []
         self._reply: Reply | None = None  # while it can take more
         self._unanswered: dict[str, tuple[Reply, deque[Call]]] = {}  # by the id that the history has
         self._malformed_calls: set[Call] = set()
+        self._unsigned: set[tuple[Piece, str]] = set()  # with the kind of the signature that it has lost
 
     def add_user(self, user: User) -> None:
         """A blank message gets a placeholder. If it were left out, the model would go on with its last answer."""
@@ -161,33 +175,42 @@ class _Builder:
     def add_turn(self, turn: Turn) -> None:
         if self._reply and self._reply.calls:  # with no calls, this turn may resume a paused one
             self._reply = None
+        self._prefix.start_answer()
         by_index: dict[int | None, Piece] = {}
         answered = answered_call_ids(turn)
+        told = {data.block: data.data for data in turn.provider_data if data.kind == TOOL_ERROR}
+        own_ids = {data.block for data in turn.provider_data if data.kind == OWN_ID and self._is_own_data(data)}
         for part in turn.parts:
             if isinstance(part, ProviderData) and self._is_own_data(part):
-                (by_index.get(part.block) or self._add(Piece(None))).data.append(part)
-            elif not isinstance(part, Block):
-                continue
-            elif part.type == TOOL_RESULT.name:
-                self._add_result(part)
-            elif part.type == TOOL_USE.name and part.is_error and part.id not in answered:
-                by_index[part.index] = Piece(None)  # the provider cancelled it, and left it out itself
-            else:
-                by_index[part.index] = self._add(
-                    Piece(None if part.type == TEXT.name and not part.text.strip() else part)
-                )
+                self._add_data(part, by_index.get(part.block))
+            elif isinstance(part, Block):
+                was_told = part.type == TOOL_RESULT.name and part.is_error and isinstance(told.get(part.index), str)
+                self._prefix.add(block := replace(part, text=told[part.index]) if was_told else part)
+                if block.type == TOOL_RESULT.name:
+                    self._add_result(block)
+                elif block.type == TOOL_USE.name and block.is_error and block.id not in answered:
+                    by_index[block.index] = Piece(None)  # the provider cancelled it, and left it out itself
+                else:
+                    is_blank = block.type == TEXT.name and not block.text.strip()
+                    by_index[block.index] = self._add(Piece(None if is_blank else block), block.index in own_ids)
 
     def _is_own_data(self, data: ProviderData) -> bool:
         return data.format == self._format if data.format else bool(self._claims_untagged(data))
 
-    def _add(self, piece: Piece) -> Piece:
+    def _add_data(self, data: ProviderData, piece: Piece | None) -> None:
+        if not data.binding or self._prefix.check(data):
+            (piece or self._add(Piece(None))).data.append(data)
+        elif piece:
+            self._unsigned.add((piece, data.kind))
+
+    def _add(self, piece: Piece, has_own_id: bool = False) -> Piece:
         if self._reply is None:
             self._entries.append(reply := Reply())
             self._reply = reply
         if piece.block and piece.type == TOOL_USE.name:
             is_whole = is_runnable(piece.text)
             arguments = piece.text if is_whole else default_arguments(cut_off=False)
-            call = Call(self._id_for(piece.block.id), piece.block.name, arguments, piece)
+            call = Call(self._ids.take(piece.block.id, is_own=has_own_id), piece.block.name, arguments, piece)
             self._reply.calls[len(self._reply.pieces)] = call
             # If an earlier reply has an unanswered call with this id, that call stays unanswered.
             if self._unanswered.get(piece.block.id, [None])[0] is not self._reply:
@@ -198,13 +221,6 @@ class _Builder:
         self._reply.pieces.append(piece)
         return piece
 
-    def _id_for(self, given: str) -> str:
-        """The same for the same history, so that the provider's prompt cache still matches."""
-        id = self._ids.take(given)
-        if self._valid_id.fullmatch(id):
-            return id
-        return self._ids.take(made_up_id(sha256(id.encode(errors="replace")).hexdigest()))
-
     def _add_result(self, block: Block) -> None:
         """A result whose call is not in the history is left out, as every provider refuses it."""
         reply, calls = self._unanswered.get(block.id, (None, None))
@@ -214,8 +230,12 @@ class _Builder:
             self._reply = None if reply is self._reply else self._reply
 
     def finish(self) -> list[User | Reply]:
-        for reply in self._entries:
-            for call in reply.calls.values() if isinstance(reply, Reply) else ():
+        for piece in {piece for piece, _ in self._unsigned}:  # the fragments that a signature signs go with it
+            piece.data = [data for data in piece.data if data.binding or (piece, data.kind) not in self._unsigned]
+        for reply in (entry for entry in self._entries if isinstance(entry, Reply) and entry.calls):
+            if not any(piece.data for piece in reply.pieces):
+                reply.put_calls_last()
+            for call in reply.calls.values():
                 if call.result is None and (reply is not self._entries[-1] or call in self._malformed_calls):
                     call.result = ToolResult(call.id, _NO_RESULT, True)
         return self._entries

@@ -27,12 +27,9 @@ class MessageTracker:
     def start(self, id: object) -> bool:
         """Returns whether it follows a finished response. Raises if it would replace one that is under way."""
         provider, is_same = self._provider, bool(id) and id == self._id
-        is_next = bool(provider.stop_reason) and self.has_blocks and not is_same
+        is_next = bool(provider.stop_reason) and not is_same
         if is_next:
-            was_cut_off = provider.stop_reason in CUT_OFF_REASONS
-            self._finish_empty_call(incomplete=was_cut_off)
-            if was_cut_off:
-                provider.forget_calls()
+            self._finish_empty_call(incomplete=provider.stop_reason in CUT_OFF_REASONS)
             provider.next_response()
         if provider.stop_reason or not self.has_blocks:
             self._id, self._first_block, self._start_was_repeated, provider.stop_reason = id, _NO_BLOCK, False, None
@@ -69,6 +66,10 @@ class IdTracker:
         self._id: object = None
         self._repeats = 0  # below 0 once it has changed
         self.stable_id: object = None  # while it has come at least twice, and no other has
+
+    def is_other(self, id: object) -> bool:
+        """Whether it differs from the only id so far."""
+        return bool(id) and self._repeats > 0 and id != self._id
 
     def changes_to(self, id: object) -> bool:
         """Whether an id that was stable has now changed."""

@@ -26,7 +26,8 @@ def note_payload(note: Note) -> Payload:
 def provider_data_payload(note: ProviderData) -> Payload:
     """What a client keeps of it, and posts back."""
     call = note.call if isinstance(note.call, str) else None
-    return {"format": note.format, "kind": note.kind, "data": blank_repeats(note).data, **without_none(call=call)}
+    marks = without_none(call=call, binding=note.binding or None)
+    return {"format": note.format, "kind": note.kind, "data": blank_repeats(note).data, **marks}
 
 
 def is_needed_back(note: ProviderData) -> bool:

@@ -1,16 +1,19 @@
 """Helpers for reading the messages that a client posts, which are untrusted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..._model.chunks import Attachment, Citation, ProviderData
+import orjson
+
+from ..._model.chunks import SERVER_ONLY, Attachment, Citation, ProviderData
 from ..._model.events import Block
 from ..._model.files import attachment_from_url, url_of
-from ..._model.kinds import block_kind
+from ..._model.kinds import THINKING, block_kind
 from ..._model.turn import Part, Turn
+from ..._rules.thinking_binding import all_sign
 from ..._util.errors import PipelineError
-from ..._util.json import json_text
+from ..._util.json import JsonText, json_text, loads_writable
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
 from .references import is_public_url, without_references
@@ -38,24 +41,42 @@ class TurnBuilder:
         index = self._count if text else None
         if text:
             self.add(Block(0, type, text))
-        self.add_data(saved, index)
+        # A client has no copy of what was signed, if its thinking was rewritten.
+        if all_sign([entry["binding"].text("") for entry in _entries(saved)], text if type == THINKING.name else ""):
+            self.add_data(saved, index)
         self._parts += [replace(citation, block=index) for citation in citations]
 
     def add_data(self, saved: JsonNode, index: int | None = None) -> None:
-        for entry in saved["data"]:
+        for entry in _entries(saved):
             block = self._calls.get(entry["call"].text()) if entry["call"] else index
-            kind, format = entry["kind"].text(), entry["format"].text()
-            if (data := without_references(entry["data"].value)) is not None:
-                self._parts.append(ProviderData(kind, data, format=format, block=block))
+            kind, format, binding = entry["kind"].text(), entry["format"].text(), entry["binding"].text("")
+            if kind not in SERVER_ONLY and (data := without_references(entry["data"].value)) is not None:
+                self._parts.append(ProviderData(kind, data, format=format, block=block, binding=binding))
 
     def turn(self) -> Turn:
         return Turn(id=self._id, parts=self._parts, next_index=self._count)
 
 
+def _entries(saved: JsonNode) -> Iterator[JsonNode]:
+    """One that a client would have changed comes as JSON text."""
+    for entry in saved["data"]:
+        if isinstance(entry.value, str):
+            entry.value = loads_writable(entry.value) if is_json(entry.value) else []
+        yield entry
+
+
+def is_json(text: str) -> bool:
+    """The limits on a body do not reach into its strings, whose JSON may be too deep or too large to write again."""
+    try:
+        return bool(orjson.dumps(orjson.loads(json_text(loads_writable(text)))))
+    except (ValueError, TypeError, RecursionError, PipelineError):
+        return False
+
+
 def result_block(type: str, id: str, output: Any, is_error: bool = False) -> Block:
-    is_text = isinstance(output, str)
+    text = fix_surrogates(output) if isinstance(output, str) else json_text(output)
     return Block(
-        0, type, fix_surrogates(output) if is_text else json_text(output), id, "", is_error, is_json=not is_text
+        0, type, str(text), id, "", is_error, is_json=isinstance(output, JsonText) or not isinstance(output, str)
     )
 
 

@@ -10,6 +10,7 @@ from ..._engine.pipeline import Operator
 from ..._engine.plan import Step
 from ..._engine.stage import Stage, Tail
 from ..._model.chunks import (
+    CUT_OFF_REASONS,
     Attachment,
     Chunk,
     Citation,
@@ -110,6 +111,8 @@ class Provider(ABC):
         output, id, name = self._output, as_text(id) or None, as_text(name) or None
         fragment = ToolCallDelta(key, text, id, name, incomplete=incomplete, response=output.response)
         output.send_call(fragment, may_be_placeholder=is_text)
+        if id or name:
+            output.mark_own_id(fragment, self.name)
 
     def send_tool_result(self, id: str, content: object, is_error: bool = False) -> None:
         """Send the result of one of the application's calls, in a stream that reports those."""
@@ -163,7 +166,7 @@ class Provider(ABC):
 
     def send_call_data(self, key: Hashable, data: ProviderData) -> None:
         """Send ProviderData that belongs to the call with this key, whichever block is open."""
-        self.send(replace(data, call=(self._output.response, key)))
+        self._output.send_call_data(key, data)
 
     def keep(self, kind: str, data: Any, *, call: Hashable = None) -> None:
         """Send what the provider needs back. It belongs to the call with that key, or else to the open block."""
@@ -195,6 +198,8 @@ class Provider(ABC):
         """Another response follows in this stream, with usage and call keys of its own."""
         if send_finish:
             self._output.send_finish(self.stop_reason, self.model)
+        elif self.stop_reason in CUT_OFF_REASONS:
+            self._output.cut_off_calls()
         self._output.next_response()
 
     def hold(self, size: int, what: str = "What the provider's reader gathers") -> None:

@@ -18,21 +18,43 @@ _STATUSES: dict[str | None, int] = {
     **dict.fromkeys(["api_error", "server_error"], 500),
     "overloaded_error": 529,
 }
-FAILED_REASONS = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
 _ERROR_FIELDS = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
+_STATUS_FIELDS = ("status", "status_code", "statusCode", "raw_status_code")
+_MESSAGE_FIELDS = ("message", "Message", "msg")
+_BODY_FIELDS = {*_ERROR_FIELDS, *_STATUS_FIELDS, *_MESSAGE_FIELDS, "type", "__type", "param", "requestId", "success"}
 
 
 def find_error(item: Fields) -> ProviderError | None:
-    if item.get("error"):
-        return reported_error(item["error"])
+    if error := item.get("error"):
+        # Web frameworks give the status's name as `error`, and the cause beside it.
+        if isinstance(error, str) and item.keys() & _STATUS_FIELDS and isinstance(item.get("message"), str):
+            error = f"{error}: {item['message']}"
+        found = reported_error(error)
+        found.status = found.status or _status_in(item, _STATUS_FIELDS, lowest=400)
+        return found
     if item.get("type") in ("error", "response.error") or item.get("object") == "error":
         return reported_error(item)
     if item.keys() <= _ERROR_FIELDS:  # a gateway's or a web framework's error, which has no `error` key or type
         if cause := item.get("errors") or item.get("detail"):
             return reported_error({**item, "message": cause})
-        if item.get("message") and ((error := reported_error(item)).status or 0) >= 400:
-            return error
+        if item.get("message") and ((found := reported_error(item)).status or 0) >= 400:
+            return found
     return None
+
+
+def possible_error(item: Fields) -> ProviderError | None:
+    """An item that is only a message may be an error's whole body, or a gateway's note of progress."""
+    message = next((item[name] for name in _MESSAGE_FIELDS if isinstance(item.get(name), str)), "")
+    if message and (item.keys() <= _BODY_FIELDS or _status_in(item, ("code", *_STATUS_FIELDS), lowest=400)):
+        return reported_error({**item, "message": message})
+    return None
+
+
+def _status_in(fields: Fields, names: tuple[str, ...], lowest: int = 100) -> int | None:
+    labels = (str(fields.get(name)) for name in names)
+    return next(
+        (int(label) for label in labels if re.fullmatch("[1-5][0-9][0-9]", label) and int(label) >= lowest), None
+    )
 
 
 def reported_error(error: Any) -> ProviderError:
@@ -43,9 +65,7 @@ def reported_error(error: Any) -> ProviderError:
         (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
         None,
     )
-    status = next(
-        (int(label) for label in map(str, labels) if re.fullmatch("[1-5][0-9][0-9]", label)), _STATUSES.get(code)
-    )
+    status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or _STATUSES.get(code)
     return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)
 
 

@@ -11,7 +11,7 @@ from ..._model.events import UNNAMED, Event
 from ..._util.errors import EssesseyError, PipelineError, ProviderError
 from .fields import Fields, parse_event
 from .frame_template import FrameTemplate, FrameTemplates, TemplateBackoff, TextShortcut, templates_of
-from .provider_errors import find_error
+from .provider_errors import find_error, possible_error
 from .provider_output import ProviderOutput
 
 
@@ -67,6 +67,7 @@ class ProviderStage(Stage):
         self._to_mapping = provider.item_to_mapping
         self._count = 0  # of items
         self._recognised = False
+        self._possible_error: tuple[ProviderError, int] | None = None  # with the number of chunks before it
         self._templates: FrameTemplates | None = None
         self._backoff = TemplateBackoff()
 
@@ -125,6 +126,7 @@ class ProviderStage(Stage):
         items = parse_event(event, count)
         for item in items:
             if item is None:
+                self._raise_possible_error()
                 provider.on_done()
             else:
                 self._read_item(self._to_mapping(item))
@@ -143,8 +145,27 @@ class ProviderStage(Stage):
         else:
             self._read_first_item(item)
         may_be_error = "error" in item or "message" in item or "detail" in item or "errors" in item
-        if (may_be_error or item.get("type") == "error") and (error := find_error(item)):
+        if may_be_error or item.get("type") == "error" or not self._recognised:
+            self._check_for_error(item)
+
+    def _check_for_error(self, item: Fields) -> None:
+        if error := find_error(item):
             raise error
+        if type(item.get("message")) is dict:  # some formats have one in every item
+            return
+        # In a user's own format, `message` may be the model's text.
+        is_built_in = type(self._provider) in BUILT_IN_READERS
+        if (is_built_in or not self._recognised) and (error := possible_error(item)):
+            if is_built_in and (error.status or 0) >= 400:
+                raise error
+            self._possible_error = error, self._output.count
+
+    def _raise_possible_error(self) -> None:
+        """It was an error if the answer is unfinished, and nothing of it has come since."""
+        if self._possible_error and self._provider.stop_reason is None:
+            error, chunks_before = self._possible_error
+            if chunks_before == self._output.count:
+                raise error
 
     def _read_first_item(self, item: Fields) -> None:
         provider = self._provider
@@ -181,6 +202,7 @@ class ProviderStage(Stage):
             return
         if self._framing:
             self._framing.close()
+        self._raise_possible_error()
         if not self._recognised:
             raise ProviderError(f"The stream has no item in the {provider.name} format. Pass a streamed response.")
         try:
@@ -203,6 +225,10 @@ class ProviderStage(Stage):
 
     def on_dispose(self) -> None:
         self._output.disconnect()
+
+    def release(self) -> None:
+        vars(self._provider).clear()  # it and its helpers refer to one another
+        super().release()
 
     def _report_model(self) -> None:
         if self._provider.model and self._output.usage is None:

@@ -5,20 +5,18 @@ from functools import partial
 from itertools import groupby
 from math import inf
 
-import orjson
-
 from ..._model.chunks import Approval, Attachment, Citation
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.kinds import LIBRARY_KEY, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
 from ..._model.turn import Turn
-from ..._util.errors import PipelineError
-from ..._util.json import json_text, loads, parse_object
+from ..._util.json import parse_object
 from ..._util.json_node import JsonNode
 from .._base.attachments import file_as_text
 from .._base.posted import (
     TurnBuilder,
     declared_tools,
+    is_json,
     posted_file,
     posted_message_id,
     posted_name,
@@ -36,6 +34,7 @@ def read_request(body: JsonNode, allow_system: bool) -> Chat:
     chat = Chat(history=[], thread_id=body["threadId"].text(""), tools=declared_tools(body["tools"]))
     chat.extra = unread_fields(body, "threadId", "messages", "tools", "resume")
     instructions = []
+    body["messages"].expect(list)
     for is_turn, group in groupby(body["messages"], lambda message: message["role"].text() in _TURN_ROLES):
         messages = list(group)
         if is_turn:
@@ -96,11 +95,13 @@ def _user_part(part: JsonNode) -> str | Attachment:
         )
         is_url = bool(part["url"])
     elif type in (*MEDIA_PARTS, "document"):
-        if part["source"]["type"].text() not in ("data", "url"):
-            raise part["source"]["type"].error("must be data or url")  # a provider's file id could be anyone's
-        source, is_url = part["source"]["value"], part["source"]["type"].text() == "url"
+        if (source_type := part["source"]["type"].text()) not in ("data", "url", "file"):
+            raise part["source"]["type"].error("must be data, url or file")
+        source, is_url = part["source"]["value"], source_type == "url"
         media_type = part["source"]["mimeType"].text("") or (f"{type}/*" if type in MEDIA_PARTS else "")
         name = part["metadata"]["filename"].text("") if isinstance(part["metadata"].value, Mapping) else ""
+        if source_type == "file":  # a provider's file could be anyone's, so the model is told that it is left out
+            return posted_file(source, "data:,", media_type, name)
     else:
         raise part["type"].error("is not that of text or a file")
     return posted_file(source, source.text() if is_url else f"data:;base64,{source.text()}", media_type, name)
@@ -140,7 +141,7 @@ def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
         )
         kind = PROVIDER_RESULT if saved["providerExecuted"].expect(bool, False) else TOOL_RESULT
         block = Block(0, kind.name, text, id, "", bool(error) or saved["isError"].expect(bool, False))
-        block.is_json = saved["isJson"].expect(bool, False) and _is_json(text)
+        block.is_json = saved["isJson"].expect(bool, False) and is_json(text)
         yield saved, id, partial(builder.add, block, saved)
     elif role != "activity":
         citations = tuple(citation.to_dataclass(Citation) for citation in message["metadata"]["citations"])
@@ -151,16 +152,8 @@ def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
             saved, function = call["metadata"][LIBRARY_KEY], call["function"]
             type = (PROVIDER_CALL if saved["providerExecuted"].expect(bool, False) else TOOL_USE).name
             arguments = function["arguments"].text("")
-            arguments = arguments if parse_object(arguments) is None or _is_json(arguments) else ""
+            arguments = arguments if parse_object(arguments) is None or is_json(arguments) else ""
             block = Block(0, type, arguments, posted_name(call["id"]), posted_name(function["name"]))
             yield saved, block.id, partial(builder.add, block, saved)
             if interrupt := call["metadata"]["interrupt"]:
                 yield saved, block.id, partial(builder.add, Approval(interrupt["id"].text(), block.id))
-
-
-def _is_json(text: str) -> bool:
-    """The limits on a body do not reach into its strings, whose JSON may be too deep or too large to write again."""
-    try:
-        return bool(orjson.dumps(orjson.loads(json_text(loads(text)))))
-    except (ValueError, TypeError, PipelineError):
-        return False

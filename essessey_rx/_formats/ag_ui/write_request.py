@@ -4,11 +4,13 @@ from typing import Any
 
 from ..._model.chunks import Approval, Attachment
 from ..._model.conversation import User
+from ..._model.events import MessageStart
 from ..._model.files import base64_text
 from ..._model.kinds import LIBRARY_KEY
 from ..._rules.calls import UniqueIds
 from ..._util.json import without_none
 from .._base.history import History, as_turn
+from .._base.message_ids import MessageIds
 from .._base.messages import Message, json_copy
 from .._base.replay import replay
 from .read_request import MEDIA_PARTS
@@ -16,17 +18,22 @@ from .write_stream import AgUiDialect
 
 
 def write_messages(history: History) -> list[Message]:
-    client, run_ids = _ClientState(), UniqueIds()
-    for position, item in enumerate(history):
+    items = [item if isinstance(item, User) else as_turn(item) for item in history]
+    client, ids = _ClientState(), MessageIds(items)
+    for position, item in enumerate(items):
         if isinstance(item, User):
             is_text = len(item.parts) == 1 and isinstance(item.parts[0], str)
             content = item.text if is_text else [*map(_part, item.parts)]
-            client.add({"id": item.id or f"user-{position}", "role": "user", "content": content})
+            client.add({"id": ids.take(item, position), "role": "user", "content": content})
         else:
-            turn = as_turn(item)
-            for payload in replay(turn, AgUiDialect(), run_ids.take(turn.id or f"assistant-{position}")):
+            for payload in replay(item, AgUiDialect(), MessageStart(ids.take(item, position))):
                 client.apply(payload)
-    return json_copy([message for group in client.groups.values() for message in group])
+    messages = [message for group in client.groups.values() for message in group]
+    taken = UniqueIds(message["id"] for message in messages if message["role"] == "user")
+    for message in messages:
+        if message["role"] != "user":  # its id is made from its turn's, so it may still be a user's
+            message["id"] = taken.take(message["id"])
+    return json_copy(messages)
 
 
 def _part(part: str | Attachment) -> Message:

@@ -18,13 +18,16 @@ from ..._model.chunks import (
     TokenUsage,
     ToolProgress,
 )
+from ..._model.conversation import chat_of
 from ..._model.events import Block, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import FILE, LIBRARY_KEY, TEXT, THINKING, TOOL_RESULT, TOOL_USE, block_kind
 from ..._model.usage import by_model, total_tokens
 from ..._util.json import without_none
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
+from .._base.javascript import kept_data
 from .._base.payloads import Payload
 
+_VERSION = "1.0"
 _NORMAL_STOP_REASONS = ("end_turn", "tool_use", "stop_sequence")
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -41,7 +44,7 @@ class AgUiDialect(BufferedDialect):
         self._reset(token_hex(12), "")
 
     def _reset(self, run: str, thread: str) -> None:
-        self._run, self._thread = run, thread or run
+        self._run, self._ids = run, {"threadId": thread or run, "runId": run}
         self._parent_id = self._last_type = ""
         self._position = 0
         self._has_client_call = False  # in the parent message; tracked only when rich
@@ -63,7 +66,12 @@ class AgUiDialect(BufferedDialect):
 
     def on_message_start(self, event: MessageStart) -> None:
         self._reset(event.id, event.stream_id)
-        self.send({"type": "RUN_STARTED", "threadId": self._thread, "runId": self._run})
+        posted = chat.extra if (chat := chat_of(event)) else {}
+        if isinstance(posted.get("runId"), str):
+            self._ids["runId"] = posted["runId"]
+        # A client that gives no version is older than that field, and may refuse it.
+        version = {"protocolVersion": _VERSION} if "protocolVersion" in posted else {}
+        self.send({"type": "RUN_STARTED", **self._ids, **version})
 
     def on_block_open(self, current: OpenBlock) -> None:
         block, kind, message_id = current.block, current.kind, self._message_id(current.block)
@@ -108,7 +116,7 @@ class AgUiDialect(BufferedDialect):
         self._position += 1
         block = current.block
         flags = {"providerExecuted": current.kind.provider_executed, "isError": block.is_error, "isJson": block.is_json}
-        kept = {"run": self._run, "place": self._position, **without_none(data=current.data or None)}
+        kept = {"run": self._run, "place": self._position, **kept_data(current.data)}
         return {LIBRARY_KEY: kept | {flag: True for flag, is_set in flags.items() if is_set}}
 
     def _send_not_run(self, id: str) -> None:
@@ -182,7 +190,7 @@ class AgUiDialect(BufferedDialect):
         self._ending = without_none(result=result, outcome=outcome) | self._usage_and_metadata(event.usages)
 
     def on_message_stop(self, event: MessageStop) -> None:
-        self.send({"type": "RUN_FINISHED", "threadId": self._thread, "runId": self._run, **self._ending})
+        self.send({"type": "RUN_FINISHED", **self._ids, **self._ending})
 
     def on_error(self, event: MessageError) -> None:
         self._flush_pending(cut_off=True)

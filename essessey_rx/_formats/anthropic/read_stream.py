@@ -7,7 +7,8 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking, TokenUsage
+from ..._model.usage import by_model
 from ..._util.json import parse_object
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text, sum_counts
 from .._base.message_tracker import MessageTracker
@@ -71,6 +72,7 @@ class AnthropicProvider(Provider):
                 self._read_message_fields(item, item)  # it only repeats what was streamed
             case "message":
                 self._start_message(item)
+                self.stop_reason = self.stop_reason or ("end_turn" if item.get("content") else None)
 
     def _start_message(self, message: Fields) -> None:
         if self._message.start(message.get("id")):
@@ -96,21 +98,16 @@ class AnthropicProvider(Provider):
             self.keep("container", message["container"])
 
     def _read_usage(self, usage: Fields) -> None:
+        known = len(_other_models_steps(self._counts))  # each report lists the earlier steps again
         counts = self._counts = self._counts | {name: count for name, count in usage.items() if count is not None}
-        # Anthropic counts cached input apart from the rest, and compaction apart from the answer.
-        steps = map(as_fields, as_list(counts.get("iterations")))
-        billed = [counts, *(step for step in steps if as_text(step["type"]) == "compaction")]
-
-        def summed(*names: str) -> int | None:
-            return sum_counts(*(step.get(name) for step in billed for name in names))
-
+        others = [TokenUsage(**_totals([step]), model=step["model"]) for step in _other_models_steps(counts)[known:]]
+        for other in by_model(others):
+            self._output.send_other_usage(other)
+        reported = counts if others else usage
         self.update_usage(
-            usage.get("output_tokens"),
-            usage.get("input_tokens"),
-            input_tokens=summed("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-            output_tokens=summed("output_tokens"),
-            cache_read_tokens=summed("cache_read_input_tokens"),
-            cache_write_tokens=summed("cache_creation_input_tokens"),
+            reported.get("output_tokens"),
+            reported.get("input_tokens"),
+            **_totals([counts, *(step for step in _steps(counts) if step["type"] == "compaction")]),
             reasoning_tokens=as_fields(counts.get("output_tokens_details")).get("thinking_tokens"),
         )
 
@@ -223,6 +220,38 @@ class AnthropicProvider(Provider):
         self.send_server_result(whole["tool_use_id"], readable or content, failed, self.native_data(WHOLE_BLOCK, whole))
         for page in pages:
             self.send_citation(page)
+
+
+def _steps(usage: Fields) -> list[Fields]:
+    """Compaction, and what other models did, are counted only here."""
+    steps = map(as_fields, as_list(usage.get("iterations")))
+    return [{**step, "type": as_text(step["type"]), "model": as_text(step.get("model")) or None} for step in steps]
+
+
+def _other_models_steps(usage: Fields) -> list[Fields]:
+    """Those of an advisor, and of each model that declined before a fallback answered."""
+    steps = _steps(usage)
+    fallback = next((step["model"] for step in steps if step["type"] == "fallback_message"), None)
+    return [
+        step
+        for step in steps
+        if step["type"] == "advisor_message"
+        or (step["type"] == "message" and fallback and step["model"] not in (None, fallback))
+    ]
+
+
+def _totals(steps: list[Fields]) -> dict[str, Any]:
+    """Anthropic counts cached input apart from the rest."""
+
+    def summed(*names: str) -> int | None:
+        return sum_counts(*(step.get(name) for step in steps for name in names))
+
+    return {
+        "input_tokens": summed("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+        "output_tokens": summed("output_tokens"),
+        "cache_read_tokens": summed("cache_read_input_tokens"),
+        "cache_write_tokens": summed("cache_creation_input_tokens"),
+    }
 
 
 def anthropic_messages(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:

@@ -5,7 +5,7 @@ from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
-from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, group_by_user_message
+from .._base.history import Call, History, Piece, Reply, group_by_user_message, text_of_result
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
 
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
@@ -32,10 +32,15 @@ def write_messages(history: History) -> list[Message]:
     return json_copy(messages)
 
 
+def is_bound(data: ProviderData) -> bool:
+    is_redacted = isinstance(data.data, dict) and data.data.get("type") == "redacted_thinking"
+    return data.format in ("anthropic", "") and (data.kind == SIGNATURE or is_redacted)
+
+
 def _is_signed_thinking(data: ProviderData) -> bool:
     """Data with no format counts as Anthropic's if it is a signature, or the thinking as it was signed."""
     is_thinking = data.kind == WHOLE_BLOCK and isinstance(data.data, dict) and data.data.get("type") == "thinking"
-    return data.kind == SIGNATURE or is_thinking
+    return (data.kind == SIGNATURE and isinstance(data.data, str)) or is_thinking
 
 
 def _is_server_call(block: Message) -> bool:
@@ -99,9 +104,8 @@ def _without_orphans(blocks: list[Message], started: set[str], running: set[str]
 
 
 def _result_block(call: Message, result: ToolResult) -> Message:
-    content = result.content if result.content.strip() else EMPTY_RESULT
     marks = without_none(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
-    return {"type": "tool_result", "tool_use_id": call["id"], "content": content, **marks}
+    return {"type": "tool_result", "tool_use_id": call["id"], "content": text_of_result(result), **marks}
 
 
 def _user_block(part: str | Attachment) -> Message:

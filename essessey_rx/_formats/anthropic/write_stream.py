@@ -6,7 +6,7 @@ out blocks, and numbers them itself.
 
 from io import StringIO
 
-from ..._model.chunks import SIGNATURE, STOPPED_BY_USER, WHOLE_BLOCK, Approval, Citation, Note, ProviderData
+from ..._model.chunks import SIGNATURE, STOPPED_BY_USER, WHOLE_BLOCK, Approval, Citation, Note, ProviderData, StopReason
 from ..._model.events import (
     Block,
     ContentBlockStart,
@@ -49,6 +49,7 @@ class AnthropicDialect(EssesseyDialect):
         self._pending_calls: dict[str, tuple[Block, Payload]] = {}
         self._to_approve: set[str] = set()
         self._mcp_calls: set[str] = set()
+        self._providers_stop_sequence: str | None = None
 
     def on_message_start(self, event: MessageStart) -> None:
         self._reset()
@@ -128,6 +129,8 @@ class AnthropicDialect(EssesseyDialect):
         last_citation, self._last_citation = self._last_citation, None
         if isinstance(note, Approval):
             self._to_approve.add(note.call_id)
+        elif isinstance(note, ProviderData) and note.kind == "stop_sequence" and isinstance(note.data, str):
+            self._providers_stop_sequence = note.data
         if note != last_citation and not (isinstance(note, ProviderData) and self._send_natively(note)):
             super().on_note(note)
 
@@ -168,6 +171,10 @@ class AnthropicDialect(EssesseyDialect):
     def on_error(self, event: MessageError) -> None:
         self._send_pending_calls(to_run=False)
         super().on_error(event)
+
+    def stop_sequence(self, event: MessageDelta) -> str | None:
+        is_the_reason = event.stop_reason == StopReason.STOP_SEQUENCE
+        return (event.stop_sequence or self._providers_stop_sequence) if is_the_reason else None
 
     def usage(self, event: MessageDelta) -> Payload:
         if not (self.rich and event.usages):

@@ -1,6 +1,6 @@
 """A Converse stream to chunks, from boto3, aiobotocore or its raw frames."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from io import BytesIO, StringIO
 from typing import Any
 
@@ -201,6 +201,8 @@ class BedrockProvider(Provider):
         self._blocks.stop_all()
         if more := stop.get("additionalModelResponseFields"):
             self.send_data("stop_details", more)
+            if isinstance(more, Mapping) and more.get("stop_sequence"):
+                self.send_data("stop_sequence", more["stop_sequence"])
         reason = as_text(stop.get("stopReason")) or "end_turn"
         if reason.startswith("malformed_"):
             raise finish_reason_error(reason)

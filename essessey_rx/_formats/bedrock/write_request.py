@@ -1,16 +1,17 @@
 """A history as the `messages` of Bedrock's Converse API."""
 
 import re
+from itertools import pairwise
 
-from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ToolResult
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult
 from ..._model.conversation import User
 from ..._model.files import base64_bytes, base64_text
 from ..._model.kinds import TEXT, THINKING
 from ..._rules.calls import UniqueIds
-from ..._util.json import JsonText, parse_object, without_none
+from ..._util.json import JsonText, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.fields import Fields, as_text
-from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, group_by_user_message
+from .._base.history import CONVERSATION_BEGINS, Call, History, Piece, Reply, group_by_user_message, text_of_result
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
 from .read_stream import SERVER_CALL, SIGNED_TEXT
 
@@ -38,9 +39,14 @@ def write_messages(history: History) -> list[Message]:
         if user:
             append_content(messages, "user", _user_blocks(user, document_names))
     if messages and messages[0]["role"] == "assistant":
-        messages.insert(0, {"role": "user", "content": [{"text": "[The conversation begins.]"}]})
+        messages.insert(0, {"role": "user", "content": [{"text": CONVERSATION_BEGINS}]})
     trim_last_answer(messages)
     return _with_bytes(json_copy(messages))
+
+
+def is_bound(data: ProviderData) -> bool:
+    is_redacted = isinstance(data.data, dict) and "reasoningContent" in data.data
+    return data.format == "bedrock" and (data.kind == SIGNATURE or is_redacted)
 
 
 def _with_bytes(messages: list[Message]) -> list[Message]:
@@ -54,7 +60,10 @@ def _with_bytes(messages: list[Message]) -> list[Message]:
 
 
 def _assistant_blocks(reply: Reply) -> list[Message]:
-    blocks = [block for piece, call in reply for block in _blocks(piece, call)]
+    # If an operator has dropped the thinking, a signature and the text that it signed are no longer in one piece.
+    pairs = pairwise(data for piece in reply.pieces for data in piece.data)
+    texts = {a.data: b.data for a, b in pairs if (a.kind, b.kind) == (SIGNATURE, SIGNED_TEXT)}
+    blocks = [block for piece, call in reply for block in _blocks(piece, call, texts)]
     server_calls = {block["toolUse"]["toolUseId"] for block in blocks if "type" in block.get("toolUse", ())}
     finished = server_calls & {block["toolResult"]["toolUseId"] for block in blocks if "toolResult" in block}
 
@@ -68,15 +77,15 @@ def _assistant_blocks(reply: Reply) -> list[Message]:
     return blocks
 
 
-def _blocks(piece: Piece, call: Call | None) -> list[Message]:
+def _blocks(piece: Piece, call: Call | None, signed_texts: dict[str, Fields]) -> list[Message]:
     blocks: list[Message] = []
     if call:
         blocks.append({"toolUse": {"toolUseId": call.id, "name": call.sanitized_name(), "input": call.input}})
     elif piece.type == TEXT.name:
         blocks.append({"text": piece.text})
     if signatures := piece.data_of(SIGNATURE):  # Claude refuses thinking with none, and other models refuse all
-        signed = next((data["text"] for data in piece.data_of(SIGNED_TEXT)), None)  # None if a client posted it
-        text = as_text(signed) or (piece.text if piece.type == THINKING.name else "")
+        signed = next(iter(piece.data_of(SIGNED_TEXT)), signed_texts.get(signatures[0], {}))  # blank from a client
+        text = as_text(signed.get("text")) or (piece.text if piece.type == THINKING.name else "")
         blocks.append({"reasoningContent": {"reasoningText": {"text": text, "signature": as_text(signatures[0])}}})
     return blocks + [_rebuilt_block(whole) for whole in piece.data_of(WHOLE_BLOCK)]
 
@@ -94,9 +103,8 @@ def _rebuilt_block(whole: Fields) -> Message:
 
 
 def _result_block(call: Call, result: ToolResult) -> Message:
-    value = parse_object(result.content) if isinstance(result.content, JsonText) else None
-    text = result.content if result.content.strip() else EMPTY_RESULT
-    content = {"text": text} if value is None else {"json": value}
+    value = loads_writable(result.content) if isinstance(result.content, JsonText) else None
+    content = {"json": value} if isinstance(value, dict) else {"text": text_of_result(result)}
     return {
         "toolResult": without_none(toolUseId=call.id, content=[content], status="error" if result.is_error else None)
     }

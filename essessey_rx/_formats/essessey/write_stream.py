@@ -60,8 +60,12 @@ class EssesseyDialect(StencilDialect):
         self.send(payload)
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        delta = {"stop_reason": event.stop_reason, "stop_sequence": None}
+        delta = {"stop_reason": event.stop_reason, "stop_sequence": self.stop_sequence(event)}
         self.send({"type": "message_delta", "delta": delta, "usage": self.usage(event), **self._usages(event.usages)})
+
+    def stop_sequence(self, event: MessageDelta) -> str | None:
+        """The Go library never names it."""
+        return None
 
     def usage(self, event: MessageDelta) -> Payload:
         return {"output_tokens": event.output_tokens}

@@ -6,21 +6,20 @@ from functools import lru_cache
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import Chunk, EndBlock, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, Chunk, EndBlock, Text, Thinking
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, as_bool, as_fields, as_int, as_list, as_text, sum_counts
 from .._base.message_tracker import IdTracker
 from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD, Provider
 from .._base.provider_errors import finish_reason_error, second_message_error, unfinished_choice_error
+from ..finish_reasons import GEMINI_REFUSALS
 from .json_path import PathBuilder
 
-_REFUSALS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION MODEL_ARMOR PUP_LIMITED_DISABLED"
 _REASONS = {
     "STOP": "end_turn",
     **dict.fromkeys(["MAX_TOKENS", "CONTINUATION"], "max_tokens"),
-    **dict.fromkeys(_REFUSALS.split(), "refusal"),
-    **dict.fromkeys(["IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"], "refusal"),
+    **dict.fromkeys(GEMINI_REFUSALS, "refusal"),
 }
 _METADATA = {
     "citationMetadata": "citation",
@@ -56,6 +55,8 @@ class GeminiProvider(Provider):
         self._call_key: Hashable = 0  # the open call's id where it has one, so that a repeated call is recognised
         self._arguments_builder: PathBuilder | None = None
         self._arguments_size = 0  # bytes of a call that comes in pieces
+        self._in_string = False  # the last piece said that its string goes on
+        self._has_unfinished_call = False  # one that the next call interrupted
         self._server_call_count = 0
         self._cited: set[str] = set()
 
@@ -65,6 +66,8 @@ class GeminiProvider(Provider):
 
     def on_item(self, item: Fields) -> None:
         item = _camel_fields(item)
+        if self.stop_reason and self._id.is_other(item.get("responseId")) and item.get("candidates"):
+            self._start_next_response()
         if self._id.changes_to(item.get("responseId")) and not self.stop_reason:
             raise second_message_error()
         self.set_model(item.get("modelVersion"))
@@ -88,30 +91,38 @@ class GeminiProvider(Provider):
     def on_end(self) -> None:
         if self._saw_other_candidates and not self.stop_reason:
             raise unfinished_choice_error("candidate")
-        if self._arguments_builder and self.stop_reason == "end_turn":
+        if (self._arguments_builder or self._has_unfinished_call) and self.stop_reason == "end_turn":
             raise ProviderError("The stream finished in the middle of a function call. Ask again.")
 
+    def _start_next_response(self) -> None:
+        self.on_end()
+        self.next_response()
+        self._drop_arguments()
+        self._id, self.stop_reason, self._has_unfinished_call = IdTracker(), None, False
+
     def _read_candidate(self, candidate: Fields) -> None:
-        for part in as_list(_camel_fields(candidate.get("content")).get("parts")):
-            self._read_part(part)
+        parts = as_list(_camel_fields(candidate.get("content")).get("parts"))
+        reason = as_text(candidate.get("finishReason"))
+        cut_part = parts[-1] if reason and parts and _REASONS.get(reason) in CUT_OFF_REASONS else None
+        for part in parts:
+            self._read_part(part, part is cut_part)
         for name, kind in _METADATA.items():
             if name in candidate:
                 self.send_data(kind, candidate[name])
                 if self.rich and name != "continuationToken":
                     self._send_citations(_camel_fields(candidate[name]))
-        reason = as_text(candidate.get("finishReason"))
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             # The rest, such as MALFORMED_FUNCTION_CALL and OTHER, all say that something went wrong.
             if reason not in _REASONS:
                 raise finish_reason_error(" ".join([reason, candidate.get("finishMessage", "")]).strip())
             self.stop_reason = _REASONS[reason]
 
-    def _read_part(self, part: Any) -> None:
+    def _read_part(self, part: Any, is_cut_off: bool) -> None:
         fields = _camel_fields(part)
         if text := as_text(fields.get("text")):
             self.send((Thinking if as_bool(fields.get("thought")) else Text)(text))
         if "functionCall" in fields:
-            self._read_function_call(_camel_fields(fields["functionCall"]))
+            self._read_function_call(_camel_fields(fields["functionCall"]), is_cut_off)
         if not fields.keys() - {"text", "thought", "functionCall"}:
             return
         native = self.native_data("part", part, "text", "functionCall", "function_call")
@@ -170,9 +181,12 @@ class GeminiProvider(Provider):
                 self._cited.add(identity)
                 self.send_citation(source)
 
-    def _read_function_call(self, call: Fields) -> None:
-        if call.get("name"):
-            self._finish_call({})
+    def _read_function_call(self, call: Fields, is_cut_off: bool) -> None:
+        is_open_call = self._arguments_builder and call.get("id") == self._call_key
+        if call.get("name") and not is_open_call:
+            if self._arguments_builder:
+                self._has_unfinished_call = True
+                self._cancel_call()
             self._call_count += 1
             self._arguments_builder, self._call_key = PathBuilder(), as_text(call.get("id")) or self._call_count
             self.send_call(self._call_key, "", call.get("id"), call["name"])
@@ -187,15 +201,23 @@ class GeminiProvider(Provider):
             self._arguments_size += (size := _PIECE_OVERHEAD + len(piece["jsonPath"]) + len(str(value)))
             self.hold(size, "A call that comes in pieces")
             self._arguments_builder.set(piece["jsonPath"], value)
-        if call.get("args") or not as_bool(call.get("willContinue")):
-            self._finish_call(call.get("args") or {})
-
-    def _finish_call(self, arguments: Fields) -> None:
+            self._in_string = as_bool(piece.get("willContinue"))
+        if not call.get("args") and (as_bool(call.get("willContinue")) or self._in_string):
+            return
+        if is_cut_off and not call.get("args") and (self._arguments_size or not call.get("name")):
+            self._cancel_call()  # the pieces so far would make a smaller, valid object
+            return
         # Pieces may return to an earlier path, so the JSON cannot be written until the last has come.
-        if self._arguments_builder:
-            self.send_call(self._call_key, {**self._arguments_builder.value(), **arguments})
+        self.send_call(self._call_key, {**self._arguments_builder.value(), **(call.get("args") or {})})
+        self._drop_arguments()
+
+    def _cancel_call(self) -> None:
+        self.send_call(self._call_key, incomplete=True)
+        self._drop_arguments()
+
+    def _drop_arguments(self) -> None:
         self.hold(-self._arguments_size)
-        self._arguments_builder, self._arguments_size = None, 0
+        self._arguments_builder, self._arguments_size, self._in_string = None, 0, False
 
 
 def gemini(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:

@@ -6,7 +6,7 @@ from ..._model.chunks import Attachment, ToolResult
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
 from ..._rules.calls import MADE_UP_ID
-from ..._util.json import JsonText, loads, without_none
+from ..._util.json import JsonText, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
 from .._base.messages import Message, json_copy
@@ -17,6 +17,7 @@ _VALID_ID = re.compile(r".{1,128}")
 NOT_SIGNED = "skip_thought_signature_validator"
 _SENT_BACK_WHOLE = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse", "inlineData")
 _PART_FLAGS = ("thought", "thoughtSignature", "partMetadata")
+_REF_KEY = re.compile(r'"\$ref"\s*:')
 _FILES = re.compile(r"image/(png|jpeg|webp|heic|heif)|(audio|video)/[^*]+|application/pdf")
 
 
@@ -27,7 +28,7 @@ def write_messages(history: History) -> list[Message]:
             if parts := _model_parts(reply):
                 contents.append({"role": "model", "parts": parts})
             calls = [part for part in parts if "functionCall" in part]
-            if calls and user is None:  # Gemini checks signatures only after the last user message
+            if calls:  # Gemini checks only those after the last user message, but an earlier request must not change
                 calls[0].setdefault("thoughtSignature", NOT_SIGNED)
             if reply.results:
                 contents.append(
@@ -90,7 +91,9 @@ def _id(call: Call) -> str | None:
 
 
 def _function_response(call: Call, result: ToolResult) -> Message:
-    value = loads(result.content) if isinstance(result.content, JsonText) else result.content
+    # Gemini takes a key "$ref" for the name of a file in the response, and refuses one that names none.
+    is_value = isinstance(result.content, JsonText) and not _REF_KEY.search(result.content)
+    value = loads_writable(result.content) if is_value else result.content
     response = {"error" if result.is_error else "output": value}
     return {"functionResponse": without_none(id=_id(call), name=_name(call), response=response)}
 

@@ -4,9 +4,9 @@ from ..._model.chunks import SIGNATURE, Attachment, ToolResult
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
 from ..._util.json import without_none
-from .._base.attachments import file_as_text, media_type_of
+from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.fields import as_text
-from .._base.history import EMPTY_RESULT, Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message, text_of_result
 from .._base.messages import Message, json_copy
 from ..gemini.write_request import NOT_SIGNED
 from .read_stream import MEDIA_TYPES, SERVER_STEP, WHOLE_STEP
@@ -17,8 +17,7 @@ def write_messages(history: History) -> list[Message]:
     for replies, user in group_by_user_message(history, "gemini-interactions", takes_file_back=lambda _: True):
         for reply in replies:
             output = _model_steps(reply)
-            # Gemini checks signatures only after the last user message.
-            if reply.calls and user is None and not any(step.get("signature") for step in output):
+            if reply.calls and not any(step.get("signature") for step in output):
                 steps.append({"type": "thought", "signature": NOT_SIGNED})
             steps += output + [_result_step(call, result) for call, result in reply.results]
         if user:
@@ -42,7 +41,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
             without_none(type="function_call", id=call.id, name=call.name, arguments=call.input, signature=signature)
         )
     elif piece.type in (TEXT.name, FILE.name):
-        output = piece.text if piece.type == TEXT.name else attachment_of(piece)
+        output = piece.text if piece.type == TEXT.name else normalize_part(attachment_of(piece))
         steps.append({"type": "model_output", "content": [_content(output)]})
     summary = [{"type": "text", "text": piece.text}] if piece.type == THINKING.name else None
     for data in piece.data:
@@ -55,7 +54,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
 
 
 def _result_step(call: Call, result: ToolResult) -> Message:
-    content = [{"type": "text", "text": result.content or EMPTY_RESULT}]
+    content = [{"type": "text", "text": text_of_result(result)}]
     return without_none(
         type="function_result", call_id=call.id, name=call.name, result=content, is_error=result.is_error or None
     )

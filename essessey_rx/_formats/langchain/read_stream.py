@@ -9,26 +9,18 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
 from ..._util.errors import ProviderError
 from .._base.fields import Fields, as_fields, as_int, as_list, as_text
 from .._base.open_blocks import BLOCK_OVERHEAD, KEPT_BLOCK
 from .._base.provider import MAX_HELD, Provider
-from .._base.provider_errors import FAILED_REASONS, finish_reason_error
+from ..finish_reasons import check_finish_reason, cut_off_reason
 
 _AI_TYPES, _TOOL_TYPES = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
 _OTHER_TYPES = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
 # Each integration passes on its provider's own finish reason, under that provider's own key.
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
-_REFUSALS = (
-    "refusal content_filter content_filtered guardrail_intervened sensitive safety recitation language blocklist "
-    "prohibited_content spii model_armor image_safety image_prohibited_content image_recitation"
-)
-_REASONS = {
-    **dict.fromkeys(["length", "max_tokens", "max_output_tokens", "model_length"], "max_tokens"),
-    **dict.fromkeys(_REFUSALS.split(), "refusal"),
-    **{same: same for same in ("stop_sequence", "pause_turn", "model_context_window_exceeded")},
-}
+_KEPT_REASONS = {same: same for same in ("stop_sequence", "pause_turn")}
 # The blocks that repeat what `tool_call_chunks` or `tool_calls` has.
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call", "input_json_delta")
 _FILES = ("image", "audio", "video", "file")
@@ -56,7 +48,7 @@ def _whole_calls(message: Fields) -> list[Fields]:
     calls = [{**call, "args": call.get("args") or {}} for call in as_list(message.get("tool_calls"))]
     invalid = [{**call, "incomplete": not call.get("args")} for call in as_list(message.get("invalid_tool_calls"))]
     words = _reasons_in(as_fields(message.get("response_metadata"))) if calls and not invalid else []
-    if any(_REASONS.get(word.lower()) in CUT_OFF_REASONS for word in words):
+    if any(map(cut_off_reason, words)):
         calls[-1]["incomplete"] = True
     return [{**call, "index": position} for position, call in enumerate(calls + invalid)]
 
@@ -66,7 +58,8 @@ def _reasons_in(metadata: Fields) -> list[str]:
         as_fields(metadata.get("incomplete_details")).get("reason")
     ]
     reasons = list(filter(None, map(as_text, words)))
-    return [*reasons, "failed"] if metadata.get("status") == "failed" else reasons
+    status = metadata.get("status")
+    return reasons + (["failed"] if status == "failed" else ["max_tokens"] if status == "incomplete" else [])
 
 
 def _blocks_in(content: object) -> list[Fields]:
@@ -247,10 +240,9 @@ class LangChainProvider(Provider):
 
     def _read_stop_reason(self, metadata: Fields) -> None:
         for word in _reasons_in(metadata):
-            if word.lower() in (*FAILED_REASONS, "failed") or word.lower().startswith("malformed_"):
-                raise finish_reason_error(word)
+            check_finish_reason(word)
             if self._reason in ("", "end_turn"):
-                self._reason = _REASONS.get(word.lower(), "end_turn")
+                self._reason = cut_off_reason(word) or _KEPT_REASONS.get(word.lower(), "end_turn")
 
 
 def langchain_messages(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:

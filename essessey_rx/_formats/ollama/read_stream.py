@@ -29,29 +29,32 @@ class OllamaProvider(Provider):
     def on_item(self, item: Fields) -> None:
         if "done" not in item:
             return
-        self.set_model(item.get("model"))
         message = as_fields(item.get("message"))
         # /api/generate has no message, and gives the same two things at the top.
-        if thinking := as_text(message.get("thinking") or item.get("thinking")):
+        thinking = as_text(message.get("thinking") or item.get("thinking"))
+        text, calls = as_text(message.get("content", item.get("response"))), as_list(message.get("tool_calls"))
+        images = [*as_list(message.get("images")), *filter(None, [item.get("image")])]
+        if self.stop_reason and (thinking or text or calls or images):
+            self.next_response()
+            self.stop_reason = None
+        self.set_model(item.get("model"))
+        if thinking:
             self.send(Thinking(thinking))
             if not self._has_thought:
                 self._has_thought = True
                 self.keep(OWN_THINKING, "thinking")
-        if text := as_text(message.get("content", item.get("response"))):
+        if text:
             self.send(Text(text))
-        for call in map(as_fields, calls := as_list(message.get("tool_calls"))):
+        for call in map(as_fields, calls):
             function, self._call_count = as_fields(call["function"]), self._call_count + 1
             arguments = function.get("arguments") or {}
             self.send_call(as_text(call.get("id")) or self._call_count, arguments, call.get("id"), function["name"])
-        images = [*as_list(message.get("images")), *filter(None, [item.get("image")])]
         for image in images:
             self._send_image(as_plain(as_fields(image)["value"] if hasattr(image, "value") else image))
         if as_bool(item["done"]):
             reason = as_text(item.get("done_reason"))
             self.stop_reason = _REASONS.get(reason, reason)
             self.update_usage(item.get("eval_count"), item.get("prompt_eval_count"))
-        elif thinking or text or calls or images:  # after the end of one answer, this is the start of another
-            self.stop_reason = None
 
     def _send_image(self, image: Any) -> None:
         if self.rich:

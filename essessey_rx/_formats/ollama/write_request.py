@@ -1,19 +1,17 @@
 """A history as the `messages` of Ollama's /api/chat."""
 
-import re
-
 from ..._model.chunks import Attachment
 from ..._model.conversation import User
 from ..._model.files import base64_text
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
-from .._base.attachments import file_as_text
+from .._base.attachments import file_as_text, media_type_in
 from .._base.history import History, Reply, group_by_user_message
 from .._base.messages import Message, json_copy
 from .read_stream import OWN_THINKING
 
 # The `ollama` package reads a local file if an image's string is a path. The base64 of these formats cannot be one.
-_IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP", re.DOTALL)
+_IMAGES = ("image/png", "image/jpeg", "image/webp")
 
 
 def write_messages(history: History) -> list[Message]:
@@ -41,7 +39,7 @@ def _assistant(reply: Reply) -> list[Message]:
 def _user(user: User) -> Message:
     texts, images = [], []
     for part in user.parts:
-        if isinstance(part, Attachment) and _IMAGE.match(part.data):
+        if isinstance(part, Attachment) and media_type_in(part.data) in _IMAGES:
             images.append(base64_text(part.data))
         else:
             texts.append(part if isinstance(part, str) else file_as_text(part))

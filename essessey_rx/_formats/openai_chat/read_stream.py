@@ -1,30 +1,22 @@
 """A Chat Completions stream to chunks."""
 
-from collections.abc import Hashable
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import SIGNATURE, Chunk, EndBlock, Text, Thinking
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, Chunk, EndBlock, Text, Thinking
 from ..._model.files import attachment_from_url
-from .._base.fields import Fields, as_fields, as_int, as_list, as_text
+from ..._util.json import json_text
+from .._base.fields import Fields, as_fields, as_int, as_list, as_plain, as_text
 from .._base.frame_template import TextShortcut
 from .._base.message_tracker import IdTracker
 from .._base.provider import MAX_HELD, Provider
-from .._base.provider_errors import (
-    FAILED_REASONS,
-    finish_reason_error,
-    reported_error,
-    second_message_error,
-    unfinished_choice_error,
-)
+from .._base.provider_errors import reported_error, second_message_error, unfinished_choice_error
 from .._base.sent_text import SentText
+from ..finish_reasons import check_finish_reason, cut_off_reason, reason_word
 from .audio import AudioBuffer
+from .tool_calls import ToolCallReader
 
-_REASONS = {
-    **dict.fromkeys(["stop", "eos", "eos_token", "tool_calls", "function_call"], "end_turn"),
-    **dict.fromkeys(["length", "model_length", "max_tokens"], "max_tokens"),
-    **dict.fromkeys(["content_filter", "sensitive", "safety", "recitation", "prohibited_content"], "refusal"),
-}
+_NORMAL_REASONS = ("stop", "eos", "eos_token", "tool_calls", "function_call")
 # The fields of a delta that are seldom there.
 _RARE_FIELDS = {
     "tool_calls",
@@ -38,7 +30,6 @@ _RARE_FIELDS = {
     "thinking_blocks",
     "error",
 }
-_MAX_REPEATED_CALLS = 1024  # how many call ids are remembered, in case a whole message at the end repeats them
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
@@ -47,20 +38,27 @@ class OpenAiChatProvider(Provider):
     item_to_mapping = staticmethod(as_fields)
 
     def __init__(self) -> None:
-        self._id, self._audio = IdTracker(), AudioBuffer(self)
+        self._audio = AudioBuffer(self)
+        self._reset()
+
+    def _reset(self) -> None:
+        """The state of one response."""
+        self._id, self._calls = IdTracker(), ToolCallReader(self)
         self._text, self._thinking = SentText(Text, self.send), SentText(Thinking, self.send)
         self._shortcuts: dict[type, TextShortcut] = {
             Text: (Text, self._text.record),
             Thinking: (Thinking, self._thinking.record),
         }
-        self._item_number = self._first_usage_item = self._last_choices_item = 0
-        self._call_keys: dict[str, Hashable] = {}  # by their ids
+        self._item_number = self._last_choices_item = 0
+        self._first_usage_item = 0  # below 0 if that was no sign of the end
+        self._whole_item = -1  # the item that is a response which was not streamed
         self._rare_fields_seen: set[str] = set()
         self._citations: object = None
         self._reasoning_field = ""
+        self._empty_reasoning_field: str | None = None  # "" once it has been kept
         self._summary_index: object = None  # of the last reasoning detail
         self._last_server_call_index: int | None = None
-        self._has_calls = self._has_deltas = self._last_had_role = self._refused = False
+        self._has_deltas = self._last_had_role = self._refused = False
         self._saw_first_choice = self._saw_other_choice = self._other_choice_finished = False
 
     @classmethod
@@ -72,11 +70,14 @@ class OpenAiChatProvider(Provider):
         if self._read_if_only_text(item):
             return
         if "choices" in item:
+            may_have_ended = self.stop_reason or self._first_usage_item > 1 or self._whole_item > 0
+            if may_have_ended and (self.stop_reason or self._looks_finished()) and self._starts_response(item):
+                self._start_next_response(item)
             self._last_choices_item = self._item_number
             if not self.model:
                 self.set_model(item.get("model"))
             for choice in item["choices"] if type(item["choices"]) is list else as_list(item["choices"]):
-                self._read_choice(as_fields(choice), item.get("id"))
+                self._read_choice(as_fields(choice), item)
         elif item.get("type") == "chunk":  # the SDK's .stream() helper, whose other events repeat these
             self._item_number -= 1
             self.on_item(as_fields(item["chunk"]))
@@ -86,11 +87,10 @@ class OpenAiChatProvider(Provider):
                 self.send_data("citation", url)
                 self.send_citation({"url": url} if isinstance(url, str) else url)
         if usage := item.get("usage") or ("x_groq" in item and as_fields(item["x_groq"]).get("usage")):
-            self._read_usage(as_fields(usage))
+            self._read_usage(as_fields(usage), has_choices=bool(item.get("choices")))
         if "base_resp" in item and (status := as_fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported_error({"message": status.get("status_msg"), **status})
-        # The next such item must be read if it may bring new counts, or show that the id is stable.
-        if usage or ((id := item.get("id")) and id != self._id.stable_id):
+        if (id := item.get("id")) and id != self._id.stable_id:  # the next item may show that it is stable
             self.text_shortcut = None
 
     def _read_if_only_text(self, item: Fields) -> bool:
@@ -108,6 +108,7 @@ class OpenAiChatProvider(Provider):
             not (has_only_text and self._has_deltas and self.model)
             or item.get("id") != self._id.stable_id
             or (item.get("usage") or choice.get("index") or choice.get("finish_reason"))
+            or choice.get("native_finish_reason")
             or ("usage" in choice or "error" in choice or "message" in choice)
             or ("citations" in item or "x_groq" in item or "base_resp" in item)
         ):
@@ -117,19 +118,43 @@ class OpenAiChatProvider(Provider):
         self.text_shortcut = self._shortcuts[Text if answer else Thinking]
         return True
 
-    def _read_choice(self, choice: Fields, id: object) -> None:
+    def _starts_response(self, item: Fields) -> bool:
+        """After a finish. But some servers finish too early, or more than once, and a chunk of usage may follow."""
+        choice = as_fields(next(iter(as_list(item["choices"])), None))
+        delta, id = as_fields(choice.get("delta")), item.get("id")
+        if as_int(choice.get("index")):
+            return False
+        if choice.get("delta") is None and choice.get("message"):
+            return self._id.is_other(id) or (not id and bool(self.stop_reason) and not self._has_deltas)
+        usage, had_usage = as_fields(choice.get("usage") or item.get("usage")), self._first_usage_item > 0
+        is_opening = delta.get("role") and not (choice.get("finish_reason") or usage.get("completion_tokens"))
+        if self._id.is_other(id):
+            has_content = any(value for name, value in delta.items() if name != "role")
+            return bool(is_opening or (has_content and (delta.get("role") or self._id.stable_id or had_usage)))
+        return bool(is_opening and had_usage and not (usage or self._last_had_role))
+
+    def _start_next_response(self, item: Fields) -> None:
+        self._end_response()
+        self.next_response()
+        self._reset()
+        self.stop_reason, self._item_number = None, 1
+        self.set_model(item.get("model"))
+
+    def _read_choice(self, choice: Fields, item: Fields) -> None:
         reason = choice.get("finish_reason")
         if (index := choice.get("index")) and as_int(index):
             self._saw_other_choice, self._other_choice_finished = True, self._other_choice_finished or bool(reason)
             return
-        self._saw_first_choice = True
+        is_first, self._saw_first_choice = not self._saw_first_choice, True
         if choice.get("delta") is not None:
             delta = as_fields(choice["delta"])
             has_role = bool(delta.get("role"))
             is_second_message = (
-                self._id.changes_to(id) and has_role and not (self._last_had_role or reason or self.stop_reason)
+                self._id.changes_to(item.get("id"))
+                and has_role
+                and not (self._last_had_role or reason or self.stop_reason)
             )
-            if is_second_message and (self._text.length or self._thinking.length or self._has_calls):
+            if is_second_message and (self._text.length or self._thinking.length or self._calls.has_calls):
                 raise second_message_error()
             self._has_deltas, self._last_had_role = True, has_role
             self._read_delta(delta or {"content": choice.get("text")})
@@ -137,16 +162,22 @@ class OpenAiChatProvider(Provider):
                 self._read_whole_message(as_fields(choice["message"]))
         elif choice.get("message") and self._has_deltas:
             self._read_whole_message(as_fields(choice["message"]))
-        else:  # a response that was not streamed, or a legacy completion
-            self._read_delta(as_fields(choice.get("message")) or {"content": choice.get("text")})
+        elif message := as_fields(choice.get("message")):
+            self._id.changes_to(item.get("id"))
+            self._read_delta({**message, "content": _whole_content(message)})
+            # Some servers stream with `message` in place of `delta`, and only a later item shows that.
+            if is_first and item.get("object") != "chat.completion.chunk":
+                self._whole_item, self.text_shortcut = self._item_number, None
+        else:  # a legacy completion
+            self._read_delta({"content": choice.get("text")})
         if choice.get("usage"):
-            self._read_usage(as_fields(choice["usage"]))
-        if reason or "error" in choice:
+            self._read_usage(as_fields(choice["usage"]), has_choices=True)
+        if reason or "error" in choice or choice.get("native_finish_reason"):
             self._read_finish(choice)
 
     def _read_whole_message(self, message: Fields) -> None:
         """Some servers end a stream with the whole message. Send only what no delta has brought."""
-        content = message.get("content")
+        content = _whole_content(message)
         wholes = (self._thinking, _thinking_in(message)), (self._text, content if isinstance(content, str) else "")
         rests = [(sent, sent.rest_of(whole)) for sent, whole in wholes if whole]
         if isinstance(content, list) and not self._text.length:
@@ -156,20 +187,19 @@ class OpenAiChatProvider(Provider):
                 sent.send(rest)
         if any(rest is None for _, rest in rests):
             self.send_data("message", message)
-        had_calls = self._has_calls
-        for position, call in enumerate(map(as_fields, as_list(message.get("tool_calls")))):
-            if call.get("id") in self._call_keys or not had_calls or (self._call_keys and call.get("id")):
-                self._read_tool_call(self._call_keys.get(as_text(call.get("id")), ("whole", position)), dict(call))
+        self._calls.read_whole(message.get("tool_calls"))
         for name, value in message.items():
-            is_call = name == "tool_calls" or (name == "function_call" and self._has_calls)
+            is_call = name == "tool_calls" or (name == "function_call" and self._calls.has_calls)
             if value and name in _RARE_FIELDS and name not in self._rare_fields_seen and not is_call:
                 self._read_rare_field(name, value)
         self.text_shortcut = None
 
-    def _read_usage(self, usage: Fields) -> None:
-        self._first_usage_item = self._first_usage_item or self._item_number
+    def _read_usage(self, usage: Fields, *, has_choices: bool) -> None:
         output = as_int(usage.get("completion_tokens", usage.get("output_tokens")))
         input = as_int(usage.get("prompt_tokens", usage.get("input_tokens")))
+        is_running_total = has_choices and output is None and input is None
+        self._first_usage_item = self._first_usage_item or (-1 if is_running_total else self._item_number)
+        self.text_shortcut = None  # the next such item may bring new counts
         cached = as_fields(usage.get("prompt_tokens_details"))
         reasoning = as_int(as_fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         # xAI counts reasoning apart from the output, which only the total shows.
@@ -192,13 +222,21 @@ class OpenAiChatProvider(Provider):
             raise unfinished_choice_error("choice")
         self.stop_reason = self.stop_reason or "end_turn"
 
+    def _looks_finished(self) -> bool:
+        """SDKs swallow [DONE]. Usage on the last chunk, and on no earlier one, is as good a sign."""
+        return self._first_usage_item >= self._last_choices_item > 1 or self._whole_item == self._last_choices_item
+
     def on_end(self) -> None:
-        # SDKs swallow [DONE]. Usage on the last chunk, and on no earlier one, is as good a sign.
-        if self._first_usage_item >= self._last_choices_item > 1 or self._other_choice_finished:
-            self.on_done()
+        self._end_response()
         if self.stop_reason:
             self._audio.send()
-            self.stop_reason = "refusal" if self._refused else self.stop_reason
+
+    def _end_response(self) -> None:
+        if self._looks_finished() or self._other_choice_finished:
+            self.on_done()
+        self._keep_empty_reasoning()
+        if self.stop_reason and self._refused:
+            self.stop_reason = "refusal"
 
     def _read_delta(self, delta: Fields) -> None:
         content = delta.get("content")
@@ -216,8 +254,11 @@ class OpenAiChatProvider(Provider):
             self._text.send(text)
             self.text_shortcut = self._shortcuts[Text]
         for name, value in delta.items():
-            if value is not None and name in _RARE_FIELDS and value:
-                self._read_rare_field(name, value)
+            if value:
+                if name in _RARE_FIELDS:
+                    self._read_rare_field(name, value)
+            elif value == "" and name in REASONING_FIELDS and self._empty_reasoning_field is None:
+                self._empty_reasoning_field = name
 
     def _set_reasoning_field(self, field: str) -> None:
         """Servers that want their reasoning back want it in their own field, and some refuse any other."""
@@ -225,23 +266,35 @@ class OpenAiChatProvider(Provider):
             self._reasoning_field = field
             self.keep("reasoning_field", field)
 
+    def _keep_empty_reasoning(self) -> None:
+        """DeepSeek wants its field back even if it was empty."""
+        if self._empty_reasoning_field and not self._reasoning_field:
+            self.keep("reasoning_field", self._empty_reasoning_field)
+            self._empty_reasoning_field = ""
+
     def _read_finish(self, choice: Fields) -> None:
         if choice.get("error"):
             raise reported_error(choice["error"])
-        if reason := as_text(choice.get("finish_reason")):
-            word = reason.partition(":")[0].lower()
-            if word in FAILED_REASONS:
-                raise finish_reason_error(reason)
-            if self.stop_reason not in ("max_tokens", "refusal"):
-                self.stop_reason = _REASONS.get(word, reason)
+        reason = as_text(choice.get("finish_reason"))
+        check_finish_reason(reason)
+        cut_off = cut_off_reason(reason)
+        if not cut_off:
+            # A gateway says "stop" for whatever this format has no word for. The second place is LiteLLM's.
+            for fields in choice, as_fields(choice.get("provider_specific_fields")):
+                check_finish_reason(native := as_text(fields.get("native_finish_reason")))
+                cut_off = cut_off or cut_off_reason(native)
+        if reason and self.stop_reason not in CUT_OFF_REASONS:
+            self.stop_reason = cut_off or ("end_turn" if reason_word(reason) in _NORMAL_REASONS else reason)
 
     def _read_rare_field(self, name: str, value: Any) -> None:
         self._rare_fields_seen.add(name)
         if name == "tool_calls":
+            if not self._calls.has_calls:  # now, since the run may be stopped before the end
+                self._keep_empty_reasoning()
             for fragment in as_list(value):
-                self._read_tool_call(as_int(as_fields(fragment).get("index")), fragment)
+                self._calls.read(as_int(as_fields(fragment).get("index")), fragment)
         elif name == "function_call":
-            self._read_tool_call(name, {"function": value})
+            self._calls.read(name, {"function": value})
         elif name == "refusal":
             self._refused = True
             self._text.send(as_text(value))
@@ -319,20 +372,16 @@ class OpenAiChatProvider(Provider):
             else:
                 self.send_data("part", part)
 
-    def _read_tool_call(self, key: Hashable, fragment: Any) -> None:
-        fields = as_fields(fragment)
-        if fields.get("custom"):
-            self.send_data("tool_call", fragment)
-            return
-        function = as_fields(fields.get("function"))
-        self._has_calls |= bool(function.get("name"))
-        if (id := as_text(fields.get("id"))) and function.get("name"):
-            self._call_keys[id] = key
-            if len(self._call_keys) > _MAX_REPEATED_CALLS:
-                del self._call_keys[next(iter(self._call_keys))]
-        self.send_call(key, function.get("arguments"), id, function.get("name"))
-        if fields.get("extra_content"):
-            self.send_call_data(key, self.native_data("tool_call", fragment, "function"))
+
+def _whole_content(message: Fields) -> Any:
+    """Text, or a list of parts. Some servers parse an answer that is JSON, so any other value is written out again."""
+    content = as_plain(message.get("content"))
+    if isinstance(content, dict) and content.get("type") in ("text", "output_text") and "text" in content:
+        return [content]
+    has_parts = isinstance(content, list) and any(
+        isinstance(part, str) or (isinstance(part, dict) and "type" in part) for part in content
+    )
+    return content if has_parts or isinstance(content, str) or content in (None, [], {}) else json_text(content)
 
 
 def _thinking_in(delta: Fields) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from ..._model.chunks import Attachment
+from ..._model.chunks import Attachment, ProviderData
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
@@ -10,6 +10,7 @@ from .._base.attachments import file_as_text, media_type_of
 from .._base.history import Call, History, Reply, group_by_user_message
 from .._base.messages import Message, json_copy
 from .read_stream import REASONING_FIELDS
+from .tool_calls import extra_fields
 
 _VALID_ID = re.compile(r".{1,40}")
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
@@ -35,26 +36,33 @@ def _assistant(reply: Reply) -> list[Message]:
     if not (text or reply.calls):
         return []
     message: Message = {"role": "assistant", "content": text or None}
-    for field in reply.data_of("reasoning_field")[-1:] if thinking else ():
+    for field in reply.data_of("reasoning_field")[-1:]:
         if field in REASONING_FIELDS:
             message[field] = thinking
-        else:
+        elif thinking:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
             message["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
     thinking_blocks = _join_fragments(reply, "thinking_block", ("thinking",))
     more = without_none(
         tool_calls=[_call(call) for call in reply.calls.values()] or None,
         reasoning_details=_join_fragments(reply, "reasoning_detail", ("text", "summary")) or None,
-        thinking_blocks=[each for each in thinking_blocks if each.get("signature") or each.get("data")] or None,
+        thinking_blocks=[each for each in thinking_blocks if _is_signed(each)] or None,
         extra_content=next(reversed(reply.data_of("extra_content")), None),
     )
     return [message | more]
 
 
 def _call(call: Call) -> Message:
-    extra = next((data.get("extra_content") for data in reversed(call.piece.data_of("tool_call"))), None)
-    function = {"name": call.sanitized_name(), "arguments": call.arguments}
-    return without_none(id=call.id, type="function", function=function, extra_content=extra)
+    function: Message = {"name": call.sanitized_name(), "arguments": call.arguments}
+    written: Message = {"id": call.id, "type": "function", "function": function}
+    for fragment in call.piece.data_of("tool_call"):
+        _merge(written, extra_fields(fragment))
+        _merge(function, extra_fields(fragment.get("function") or {}))
+    return written
+
+
+def _merge(whole: Message, fragment: Message) -> None:
+    whole.update({key: value for key, value in fragment.items() if value or key not in whole})
 
 
 def _join_fragments(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> list[Message]:
@@ -68,12 +76,24 @@ def _join_fragments(reply: Reply, kind: str, text_fields: tuple[str, ...]) -> li
             is_same_entry = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
             if not (entries and is_same_entry) or last.get("signature") or fragment.get("data"):
                 entries.append(({}, []))
-            entries[-1][0].update({key: value for key, value in fragment.items() if value or key not in entries[-1][0]})
+            _merge(entries[-1][0], fragment)
             if name:
                 # None means that blank_repeats removed the text for the client, so the block's is used.
                 entries[-1][1].append(unused if fragment[name] is None else fragment[name])
                 unused = unused if fragment[name] == "" else ""
     return [entry | {name: "".join(texts) for name in text_fields if name in entry} for entry, texts in entries]
+
+
+def is_bound(data: ProviderData) -> bool:
+    """Claude's thinking, as LiteLLM or OpenRouter passes it on."""
+    if data.format != "openai-chat" or not (isinstance(data.data, dict) and _is_signed(data.data)):
+        return False
+    is_claudes_detail = data.kind == "reasoning_detail" and str(data.data.get("format")).startswith("anthropic")
+    return is_claudes_detail or data.kind == "thinking_block"
+
+
+def _is_signed(entry: Message) -> bool:
+    return bool(entry.get("signature") or entry.get("data"))
 
 
 def _user_part(part: str | Attachment) -> Message:
@@ -83,7 +103,8 @@ def _user_part(part: str | Attachment) -> Message:
     if kind in OPENAI_IMAGES and (part.data or is_web_url(part.url)):
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
     if kind in _AUDIO and part.data:
-        return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": _AUDIO[kind]}}
+        format = "wav" if part.data.startswith(b"RIFF") else "mp3" if part.data.startswith(b"ID3") else _AUDIO[kind]
+        return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": format}}
     if kind == "application/pdf" and part.data:
         return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": url_of(part)}}
     return {"type": "text", "text": file_as_text(part)}

@@ -102,7 +102,8 @@ class OpenAiChatDialect(BufferedDialect):
             function = {"name": call.block.name, "arguments": call.block.text or default_arguments(cut_off=cut_off)}
             # Gemini's server wants `extra_content` back, which clients that know it keep.
             native = [data["data"] for data in call.data if (data["format"], data["kind"]) == (self.name, "tool_call")]
-            more = without_none(extra_content=native[-1].get("extra_content")) if native else {}
+            extras = [each["extra_content"] for each in native if each.get("extra_content")]
+            more = {"extra_content": extras[-1]} if extras else {}
             fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
             self.send(self._chunk({"tool_calls": [fragment]}))
             self._send_data_of(call)

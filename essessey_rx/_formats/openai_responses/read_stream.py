@@ -18,7 +18,9 @@ from .._base.provider import MAX_HELD, Provider
 from .._base.provider_errors import finish_reason_error, reported_error
 from .._base.provider_output import NO_ARGUMENTS
 from .._base.sent_text import SentText
+from ..finish_reasons import cut_off_reason
 from ..openai_chat.audio import AudioBuffer
+from .item_indexes import ItemIndexes
 
 _DELTAS: dict[str, type[Text | Thinking]] = {
     "output_text.delta": Text,
@@ -29,6 +31,7 @@ _DELTAS: dict[str, type[Text | Thinking]] = {
     "reasoning.delta": Thinking,
 }
 CALL_TYPES = ("function_call", "custom_tool_call")
+STORE = "store"  # the kind of ProviderData that says that a response was not stored
 _END_EVENTS = ("completed", "incomplete", "failed", "cancelled", "done")
 _REPEATS = ("summary", "content", "arguments", "input")
 # The tools that the provider runs and gives in one item: the fields of the call, and those of its result.
@@ -46,11 +49,16 @@ class ResponsesProvider(Provider):
 
     def __init__(self) -> None:
         self._message, self._audio = MessageTracker(self), AudioBuffer(self)
+        self._pending_server_calls: set[str] = set()  # the provider's calls whose output is an item of its own
+        self._reset()
+
+    def _reset(self) -> None:
+        """The state of one response."""
+        self._indexes = ItemIndexes()
         self._refused = False
         self._open_block: tuple[object, object, object] | None = None  # the open block's chunk type, item and part
         self._sent_text: dict[type, SentText] = {}
         self._citation_counts: Counter[object] = Counter()
-        self._pending_server_calls: set[str] = set()  # the provider's calls whose output is an item of its own
         self._sent_lengths: Counter[object] = Counter()  # characters of each item
         self._seen_types: set[str] = set()  # the types of the items that are not calls
         self._last_done_item: tuple[object, object] | None = None
@@ -58,6 +66,8 @@ class ResponsesProvider(Provider):
         self._call_ids: dict[object, str | None] = {}
         self._placeholder_calls: set[object] = set()  # calls whose deltas say that they have no arguments
         self._empty_calls: set[object] = set()  # calls that are done with none, though the final `output` may have them
+        self._is_stored = True
+        self._has_bare_reasoning = False  # an item that is of use only to a server which has stored it
         self._is_cut_off = False  # the response that has just ended
 
     @classmethod
@@ -67,10 +77,13 @@ class ResponsesProvider(Provider):
 
     def on_item(self, item: Fields) -> None:
         kind, index = as_text(item.get("type")).removeprefix("response."), as_int(item.get("output_index"))
+        if kind not in _DELTAS or index not in self._indexes.known:
+            index = self._indexes.index_of(kind, item, index)
         if kind in _DELTAS:
             self._refused |= kind == "refusal.delta"
             self._send_text(index, _DELTAS[kind], as_text(item["delta"]), as_int(item.get("summary_index")))
         elif kind == "output_item.added":
+            self._message.start_block(as_int(item.get("output_index")))  # our own numbers would hide a retry
             self._start_item(index, as_fields(item["item"]))
         elif kind == "function_call_arguments.delta":
             self._send_arguments(index, as_text(item["delta"]))
@@ -90,7 +103,7 @@ class ResponsesProvider(Provider):
             self._start_response(as_fields(item.get("response")))
         elif kind == "output_item.done":
             identity = index, as_fields(item["item"]).get("id")
-            if identity != self._last_done_item or identity == (None, None):  # else it is a repeat
+            if identity != self._last_done_item:  # else it is a repeat
                 self._last_done_item = identity
                 self._finish_item(index, item["item"])
         elif kind in _END_EVENTS:
@@ -103,18 +116,21 @@ class ResponsesProvider(Provider):
     def on_end(self) -> None:
         if self.stop_reason:
             self._audio.send()
-            self.stop_reason = "refusal" if self._refused else self.stop_reason
 
     def _start_response(self, response: Fields) -> None:
         if self.stop_reason:  # another response follows the first
-            self._sent_text, self._seen_types, self._calls, self._sent_lengths = {}, set(), {}, Counter()
-            self._open_block = self._last_done_item = None
-            self._is_cut_off = False
+            self._reset()
         self._message.start(response.get("id"))
+        self._is_stored = response.get("store") is not False
         self.set_model(response.get("model"))
 
+    def _note_if_not_stored(self) -> None:
+        """The next request's writer cannot tell from a reasoning item whether its id refers to anything."""
+        if self._has_bare_reasoning and not self._is_stored:
+            self._has_bare_reasoning = False
+            self.keep(STORE, False)
+
     def _start_item(self, index: Hashable, item: Fields) -> None:
-        self._message.start_block(index)
         self._sent_lengths.pop(index, None)
         self._last_done_item = None
         if as_text(item.get("type")) == "function_call":
@@ -177,6 +193,9 @@ class ResponsesProvider(Provider):
             self._open_block = None
             self.send(EndBlock())
         self.send(self.native_data("output_item", whole, *(_REPEATS if kind in ("message", "reasoning") else ())))
+        if kind == "reasoning" and not (item.get("encrypted_content") or item.get("content")):
+            self._has_bare_reasoning = True
+            self._note_if_not_stored()
 
     def _finish_text(self, index: Hashable, item: Fields, sent: int) -> int:
         parts = _parts_of(item)
@@ -249,6 +268,8 @@ class ResponsesProvider(Provider):
     def _finish_response(self, kind: str, response: Fields, event_usage: object) -> None:
         outcomes = {kind, as_text(response.get("status"))}
         self._is_cut_off = bool(outcomes & {"incomplete", "failed", "cancelled"})
+        self._is_stored &= response.get("store") is not False
+        self._note_if_not_stored()
         self._read_final_output(list(as_list(response.get("output"))))
         usage = as_fields(response.get("usage") or event_usage)
         cached = as_fields(usage.get("input_tokens_details"))
@@ -267,9 +288,9 @@ class ResponsesProvider(Provider):
         self.stop_reason = "end_turn"
         if "incomplete" in outcomes:
             self.send_data("stop_details", details := response.get("incomplete_details"))
-            self.stop_reason = (
-                "refusal" if as_text(as_fields(details).get("reason")) == "content_filter" else "max_tokens"
-            )
+            self.stop_reason = cut_off_reason(as_text(as_fields(details).get("reason"))) or "max_tokens"
+        if self._refused:
+            self.stop_reason = "refusal"
 
 
 def _arguments_in(item: Fields) -> str:

@@ -1,6 +1,7 @@
 """A history as the `input` of OpenAI's Responses API."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..._model.chunks import Attachment
@@ -11,14 +12,17 @@ from .._base.attachments import file_as_text, media_type_of
 from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
 from .._base.messages import Message, json_copy
 from ..openai_chat.write_request import OPENAI_IMAGES
-from .read_stream import CALL_TYPES
+from .read_stream import CALL_TYPES, STORE
 
 _VALID_ID = re.compile(r".{1,64}")
+_NEED_NO_REASONING = ("compaction", "reasoning_deadline", "current_time_reminder")
 # Not an item that gives instructions, grants an approval, or stands for some other stored item.
 _SENT_BACK_WHOLE = re.compile(
-    r"compaction|mcp_list_tools|mcp_approval_request|program(_output)?|tool_search_output"
+    "|".join(_NEED_NO_REASONING) + r"|mcp_list_tools|mcp_approval_request|program(_output)?|tool_search_output"
     r"|(?!function|custom_tool)\w+_call(_output)?"
 )
+# The block has the call's content. The SDK's helpers add `parsed_arguments`, and a `role` would make it a message.
+_NOT_KEPT_ON_A_CALL = ("type", "arguments", "input", "parsed_arguments", "role")
 _PROSE = {TEXT.name: "message", THINKING.name: "reasoning"}
 
 
@@ -69,12 +73,24 @@ def _slots(reply: Reply) -> list[_Slot]:
     return slots
 
 
+def _without_repeats(slots: list[_Slot]) -> Iterator[_Slot]:
+    """Reasoning whose id has come before in this reply, and which has nothing new sealed in it, is not missed."""
+    seen: set[tuple[object, object]] = set()
+    for slot in slots:
+        if slot.type == "reasoning" and (id := slot.item.get("id")):
+            if (identity := (id, slot.item.get("encrypted_content") or None)) in seen:
+                continue
+            seen |= {identity, (id, None)}
+        yield slot
+
+
 class _Writer:
     """The API refuses reasoning without the item that followed it, and the id of an item without its reasoning."""
 
     def __init__(self) -> None:
         self.items: list[Message] = []
         self._ids: set[str] = set()
+        self._sealed: set[str] = set()  # each reasoning item's `encrypted_content`
         self._pending_calls: set[str] = set()  # the calls in whole items that have no output yet
 
     def add_replies(self, replies: list[Reply], *, is_last: bool) -> None:
@@ -88,26 +104,42 @@ class _Writer:
                 waits = slot.type == "mcp_approval_request" or slot.item.get("call_id") not in answered
                 if waits and not (is_last or slot.call):
                     slot.item = {}
-            calls = {item["call_id"]: item for item in self._add(slots) if item.get("type") in CALL_TYPES}
+            added = self._add(slots, is_stored=not reply.data_of(STORE))
+            calls = {item["call_id"]: item for item in added if item.get("type") in CALL_TYPES}
             for call, result in reply.results:
                 output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": result.content}
                 self.items.append(output | without_none(caller=calls[call.id].get("caller")))
 
-    def _add(self, slots: list[_Slot]) -> list[Message]:
+    def _add(self, slots: list[_Slot], *, is_stored: bool) -> list[Message]:
         first, has_its_reasoning = len(self.items), True
-        reasoning: list[Message] = []
-        for slot in slots:
-            id = slot.item.get("id")
-            is_new = id not in self._ids
-            self._ids.update([id] if id else [])
+        thoughts: list[_Slot] = []
+        for slot in _without_repeats(slots):
             if slot.type == "reasoning":
-                reasoning.append(_reasoning(slot.item, slot.texts) if id and is_new else {})
+                thoughts.append(slot)
                 continue
-            has_its_reasoning = (all(reasoning) and bool(slot.item) and is_new) if reasoning else has_its_reasoning
-            if item := self._item(slot, keeps_id=is_new and (has_its_reasoning or slot.type == "compaction")):
+            reasoning = [item for each in thoughts if (item := self._reasoning(each, is_stored))]
+            is_new = self._is_new(slot.item)
+            if thoughts:
+                has_its_reasoning = bool(reasoning) and is_new and all(each.item for each in (*thoughts, slot))
+            if item := self._item(slot, keeps_id=is_new and (has_its_reasoning or slot.type in _NEED_NO_REASONING)):
                 self.items += [*reasoning, item] if has_its_reasoning else [item]
-            reasoning = []
+            thoughts = []
         return self.items[first:]
+
+    def _is_new(self, item: Message) -> bool:
+        id = item.get("id")
+        is_new = id not in self._ids
+        self._ids.update([id] if id else [])
+        return is_new
+
+    def _reasoning(self, slot: _Slot, is_stored: bool) -> Message:
+        """Empty if the API would refuse it. xAI gives one id to several items, each with its own sealed content."""
+        item = _with_texts(slot.item, slot.texts) if slot.item.get("id") else {}
+        is_new = self._is_new(item)
+        if sealed := item.get("encrypted_content"):
+            is_new = is_new or sealed not in self._sealed
+            self._sealed.add(sealed)
+        return item if is_new and (is_stored or sealed or item.get("content")) else {}
 
     def _item(self, slot: _Slot, *, keeps_id: bool) -> Message:
         item = {name: value for name, value in slot.item.items() if name != "created_by"}  # it is valid only in output
@@ -126,7 +158,7 @@ class _Writer:
 
 
 def _call(item: Message, call: Call) -> Message:
-    kept = without_none(**{name: item.get(name) for name in ("id", "status", "namespace", "caller", "async")})
+    kept = {name: value for name, value in item.items() if value is not None and name not in _NOT_KEPT_ON_A_CALL}
     kept |= {"call_id": call.id, "name": call.sanitized_name(128)}
     if item.get("type") == "custom_tool_call":
         kept.pop("status", None)
@@ -146,7 +178,7 @@ def _message(item: Message, text: str) -> Message:
     return {"type": "message", "role": "assistant", "id": item["id"], "status": status, **phase, "content": content}
 
 
-def _reasoning(item: Message, texts: list[str]) -> Message:
+def _with_texts(item: Message, texts: list[str]) -> Message:
     """Fills in the texts that a client posts back blank. If both fields are blank, the text was the summary."""
     names = ("type", "id", "status", "summary", "content", "encrypted_content")
     kept: Message = {"summary": []} | without_none(**{name: item.get(name) for name in names})

@@ -1,6 +1,6 @@
 """What `useChat` posts, as a history."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, denial_text
 from ..._model.conversation import Chat, User
@@ -13,14 +13,18 @@ from ..._model.kinds import (
     PROVIDER_RESULT,
     TOOL_RESULT,
     TOOL_USE,
+    block_kind,
 )
 from ..._model.turn import Turn
-from ..._util.json import json_text, parse_object
+from ..._util.errors import ConflictError
+from ..._util.json import JsonText, json_text, parse_object
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
+from .._base.javascript import original_of
 from .._base.posted import (
     TurnBuilder,
     declared_tools,
+    is_json,
     posted_file,
     posted_name,
     result_block,
@@ -29,7 +33,9 @@ from .._base.posted import (
 )
 from .write_stream import PROSE_PARTS
 
+REGENERATE = "regenerate-message"
 _PROSE = {part: type for type, part in PROSE_PARTS.items()}
+_OTHER_SERVERS_PARTS = ("custom", "reasoning-file")  # only the AI SDK's own providers can take these back
 _WAITING = ("input-streaming", "input-available", "approval-requested", "approval-responded")
 
 
@@ -37,26 +43,55 @@ def read_request(body: JsonNode, allow_system: bool) -> Chat:
     chat = Chat(history=[], thread_id=body["id"].text(""), tools=declared_tools(body["tools"]))
     chat.extra = unread_fields(body, "id", "messages", "tools")
     instructions = []
-    regenerated = body["messageId"].text("") if body["trigger"].text("") == "regenerate-message" else ""
-    for message in body["messages"]:
+    regenerated = body["messageId"].text("") if body["trigger"].text("") == REGENERATE else ""
+    for message in _posted_messages(body):
         role, id = message["role"].text(), message["id"].text("")
         message["parts"].expect(list)
         if role == "assistant":
             if id and id == regenerated:  # the client cuts it off itself, but a transport may post all that it has
                 break
-            chat.history.append(_TurnReader(message).turn)
+            chat.history += _assistant_message(message)
+            chat.message_id = None if regenerated else id or None
         elif role == "user":
             chat.history.append(_user(message))
+            chat.message_id = None
             if id and id == regenerated:
                 break
         elif role == "system":
             instructions.append(system_text(message, _user(message).text, allow_system))
         else:
             raise message["role"].error("must be user, assistant or system")
-    if chat.history and isinstance(last := chat.history[-1], Turn) and not regenerated:
-        chat.message_id = last.id or None
+    if not regenerated:
+        _reject_earlier_message(body, chat)
     chat.system = "\n\n".join(instructions)
     return chat
+
+
+def _posted_messages(body: JsonNode) -> Iterable[JsonNode]:
+    """To a server that holds the conversation, a page may post only its last message, or none to regenerate one."""
+    if not body["messages"] and (body["message"] or body["trigger"].value == REGENERATE):
+        return [body["message"]] if body["message"] else []
+    body["messages"].expect(list)
+    return body["messages"]
+
+
+def _reject_earlier_message(body: JsonNode, chat: Chat) -> None:
+    """The client would add the answer to that message, though the model has gone on without those calls."""
+    id = body["messageId"].text("")
+    if id not in ("", chat.message_id) and any(isinstance(item, Turn) and item.id == id for item in chat.history):
+        raise ConflictError("That is an earlier answer, whose calls no longer wait. Send a new message.")
+
+
+def _assistant_message(message: JsonNode) -> Iterator[User | Turn]:
+    """A steering part is what the user said between two steps. The message's metadata goes on the last Turn alone."""
+    parts: list[JsonNode] = []
+    for part in message["parts"]:
+        if part["type"].text() == "steering-message":
+            yield from (_TurnReader(message["id"], parts).turn, _user(part))
+            parts = []
+        else:
+            parts.append(part)
+    yield _TurnReader(message["id"], parts, message["metadata"].value).turn
 
 
 def _user(message: JsonNode) -> User:
@@ -74,20 +109,34 @@ def _file(part: JsonNode) -> Attachment:
     return posted_file(part["url"], part["url"].text(), part["mediaType"].text(""), name)
 
 
+def _late_result(node: JsonNode) -> Block:
+    """The result of a call in an earlier message."""
+    block = node.to_dataclass(Block)
+    if not block_kind(block.type).is_result:
+        raise node["type"].error("is not that of a result")
+    block.is_json = block.is_json and is_json(block.text)
+    return block
+
+
+def _original(value: object, saved: JsonNode) -> JsonText | None:
+    copy = saved["json"].text("")
+    return original_of(value, copy) if is_json(copy) else None
+
+
 class _TurnReader:
     """A part holds a call and its result. A result goes after its step or, if the provider's, where we marked it."""
 
-    def __init__(self, message: JsonNode) -> None:
-        self._builder = TurnBuilder(message["id"])
+    def __init__(self, id: JsonNode, parts: list[JsonNode], metadata: object = None) -> None:
+        self._builder = TurnBuilder(id)
         self._results: list[tuple[Block, JsonNode]] = []
-        ours = [part["data"] for part in message["parts"] if part["type"].text() == f"data-{LIBRARY_KEY}"]
+        ours = [part["data"] for part in parts if part["type"].text() == f"data-{LIBRARY_KEY}"]
         self._marked_results: dict[str, tuple[Block, JsonNode] | None] = {
             data["result"].text(): None for data in ours if data["result"]
         }
-        for part in message["parts"]:
+        for part in parts:
             self._read(part, part["type"].text())
         self._end_step()
-        if isinstance(metadata := message["metadata"].value, Mapping):
+        if isinstance(metadata, Mapping):
             self._builder.add(MessageMetadata(metadata))
         self.turn = self._builder.turn()
 
@@ -105,13 +154,15 @@ class _TurnReader:
             builder.add(block, part["providerMetadata"][LIBRARY_KEY])
         elif type in ("source-url", "source-document"):
             builder.add(Citation(part["url"].text(""), part["title"].text("")))
+        elif type == f"data-{LIBRARY_KEY}" and part["data"]["block"]:
+            builder.add(_late_result(part["data"]["block"]), part["data"])
         elif type == f"data-{LIBRARY_KEY}":
             builder.add_data(part["data"])
             if result := self._marked_results.pop(part["data"]["result"].text(""), None):
                 builder.add(*result)
         elif type.startswith("data-"):
             builder.add(DataPart(type.removeprefix("data-"), part["data"].value, part["id"].expect(str, None)))
-        else:
+        elif type not in _OTHER_SERVERS_PARTS:
             raise part["type"].error("is not that of a part which this server sends")
 
     def _tool(self, part: JsonNode, name: str) -> None:
@@ -120,20 +171,21 @@ class _TurnReader:
             raise part["type"].error("names no tool")
         provider_executed, approval = part["providerExecuted"].expect(bool, False), part["approval"]
         given, raw = part["input"].value, part["rawInput"].value
-        # While it streams, `input` is the client's guess at what the whole will be.
-        if isinstance(given, Mapping) and state != "input-streaming":
+        saved = part["callProviderMetadata"][LIBRARY_KEY]
+        result_saved = part["resultProviderMetadata"][LIBRARY_KEY]
+        if original := _original(given, saved):
+            arguments = str(original)
+        elif isinstance(given, Mapping) and state != "input-streaming":  # till then it is the client's guess
             arguments = json_text(given)
         else:
             arguments = next(
                 (fix_surrogates(text) for text in (raw, given) if isinstance(text, str) and parse_object(text) is None),
                 "",
             )
-        saved = part["callProviderMetadata"][LIBRARY_KEY]
-        result_saved = part["resultProviderMetadata"][LIBRARY_KEY]
-        if not (saved or provider_executed):  # if the client refused the call, our data is on its result
+        if result_saved["data"] and not (saved or provider_executed):  # our data on a refused call is on its result
             saved, result_saved = result_saved, saved
         self._builder.add(Block(0, (PROVIDER_CALL if provider_executed else TOOL_USE).name, arguments, id, name), saved)
-        reason = approval["reason"].text("")
+        reason = approval["reason"].text("") or saved["reason"].text("")
         if approval:
             approved = None if state == "approval-requested" else approval["approved"].expect(bool, None)
             self._builder.add(Approval(approval["id"].text(), id, approved, reason))
@@ -141,7 +193,7 @@ class _TurnReader:
         if state in _WAITING or part["preliminary"].expect(bool, False):
             return
         if state == "output-available":
-            result = result_block(type, id, part["output"].value)
+            result = result_block(type, id, _original(output := part["output"].value, result_saved) or output)
         elif state in ("output-error", "output-denied"):
             result = result_block(
                 type, id, part["errorText"].text("") if state == "output-error" else denial_text(reason), True

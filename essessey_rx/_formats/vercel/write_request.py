@@ -3,13 +3,14 @@
 from typing import Any
 
 from ..._model.chunks import Approval, Attachment
-from ..._model.conversation import User
+from ..._model.conversation import User, start_of_answer
+from ..._model.events import MessageStart
 from ..._model.files import url_of
 from ..._model.kinds import block_kind
 from ..._model.turn import Turn
-from ..._rules.calls import UniqueIds
 from ..._util.json import without_none
 from .._base.history import History, as_turn
+from .._base.message_ids import MessageIds
 from .._base.messages import Message, json_copy
 from .._base.replay import replay
 from .write_stream import PROSE_PARTS, VercelDialect
@@ -17,17 +18,20 @@ from .write_stream import PROSE_PARTS, VercelDialect
 
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
-    client, ids = None, UniqueIds()
-    for position, item in enumerate(history):
+    items = [item if isinstance(item, User) else as_turn(item) for item in history]
+    ids = MessageIds(items)
+    client: _ClientState | None = None
+    for position, item in enumerate(items):
         if isinstance(item, User):
-            messages.append({"id": item.id or f"user-{position}", "role": "user", "parts": [*map(_part, item.parts)]})
+            messages.append({"id": ids.take(item, position), "role": "user", "parts": [*map(_part, item.parts)]})
             client = None
             continue
-        turn = as_turn(item)
-        if client is None or not client.is_continued_by(turn):
-            messages.append({"id": ids.take(turn.id or f"assistant-{position}"), "role": "assistant", "parts": []})
-            client = _ClientState(messages[-1])
-        for payload in replay(turn, VercelDialect(), messages[-1]["id"]):
+        if client and client.is_continued_by(item):
+            start = MessageStart(messages[-1]["id"])
+        else:
+            messages.append({"id": ids.take(item, position), "role": "assistant", "parts": []})
+            client, start = _ClientState(messages[-1]), start_of_answer(None, messages[-1]["id"])
+        for payload in replay(item, VercelDialect(), start):
             client.apply(payload)
     return json_copy(messages)
 

@@ -16,6 +16,7 @@ from ..._model.chunks import (
     default_arguments,
     is_runnable,
 )
+from ..._model.conversation import chat_of, continued_turns
 from ..._model.events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import (
     FILE,
@@ -30,9 +31,11 @@ from ..._model.kinds import (
     check_name,
 )
 from ..._model.usage import sum_usage, total_tokens
-from ..._util.json import dumps, raw_json, without_none
+from ..._util.json import dumps, json_text, without_none
+from ..._util.json_node import stored_fields
 from ..._util.unicode import fix_surrogates
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
+from .._base.javascript import as_value, comes_back_unchanged, kept_data
 from .._base.payloads import Payload
 
 _START_STEP, _FINISH_STEP = dumps({"type": "start-step"}), dumps({"type": "finish-step"})
@@ -58,12 +61,26 @@ class VercelDialect(BufferedDialect):
         self._last: Block | None = None
         self._sources: set[str] = set()
         self._denied: set[str] = set()
+        self._calls: set[str] | None = None  # the ids of those in the client's message, if we know them all
         self._user_metadata_keys: set[str] = set()
 
     def on_message_start(self, event: MessageStart) -> None:
         self._last, self._sources, self._denied, self._user_metadata_keys = None, set(), set(), set()
-        self.send({"type": "start", "messageId": event.id})
+        earlier = (block for turn in continued_turns(event) for block in turn.blocks)
+        self._calls = {block.id for block in earlier if block_kind(block.type).is_call} if chat_of(event) else None
+        self.send_start(event)
         self.send(_START_STEP)
+
+    def send_start(self, event: MessageStart) -> None:
+        self.send({"type": "start", "messageId": event.id})
+
+    def _add_call(self, id: str) -> None:
+        if self._calls is not None:
+            self._calls.add(id)
+
+    def _lacks_call(self, id: str) -> bool:
+        """The client throws on anything about a call that is not in this message."""
+        return self._calls is not None and id not in self._calls
 
     def _start_step_after_results(self) -> None:
         if self._last and self._last.type == TOOL_RESULT.name:
@@ -83,6 +100,7 @@ class VercelDialect(BufferedDialect):
         if current.kind.is_prose:
             self.send(_prose_payload(block, "start"))
         elif current.kind.is_call:
+            self._add_call(block.id)
             self.send({"type": "tool-input-start", **_call_fields(block), "toolName": block.name})
         self._last = block
 
@@ -97,6 +115,9 @@ class VercelDialect(BufferedDialect):
         block = current.block
         if current.kind is TOOL_USE and not (block.text or block.is_error):
             self._empty_calls.append(current)
+        elif current.kind.is_result and self._lacks_call(block.id):
+            result = {"block": stored_fields(block), **kept_data(current.data)}
+            self.send({"type": f"data-{LIBRARY_KEY}", "data": result})
         elif current.kind is TOOL_RESULT and block.id in self._denied:
             self.send({"type": "tool-output-denied", "toolCallId": block.id})
         else:
@@ -104,10 +125,13 @@ class VercelDialect(BufferedDialect):
 
     def _send_stop(self, current: OpenBlock) -> None:
         payload = _stop_payload(current.block, current.kind)
-        if current.data or current.kind is FILE:
-            kept = without_none(data=current.data or None, name=current.block.name if current.kind is FILE else None)
-            payload |= {"providerMetadata": {LIBRARY_KEY: kept}} if any(kept.values()) else {}
-        self.send(payload)
+        block, kept = current.block, kept_data(current.data)
+        if current.kind is FILE and block.name:
+            kept["name"] = block.name
+        is_json = payload["type"] == "tool-input-available" or ("output" in payload and block.is_json)
+        if self.rich and is_json and not current.kind.provider_executed and not comes_back_unchanged(block.text):
+            kept["json"] = block.text
+        self.send(payload | {"providerMetadata": {LIBRARY_KEY: kept}} if kept else payload)
 
     def _flush_empty_calls(self, *, cut_off: bool) -> None:
         calls, self._empty_calls = self._empty_calls, []
@@ -117,7 +141,7 @@ class VercelDialect(BufferedDialect):
 
     def on_standalone_data(self, data: Payload) -> None:
         if "call" in data or self.open_blocks:
-            self.send({"type": f"data-{LIBRARY_KEY}", "data": {"data": [data]}})
+            self.send({"type": f"data-{LIBRARY_KEY}", "data": kept_data([data])})
             return
         # It is nearly always reasoning that cannot be read, which the AI SDK too keeps in an empty part.
         self._start_step_after_results()
@@ -134,20 +158,28 @@ class VercelDialect(BufferedDialect):
                     self.send(source)
             case DataPart():
                 marks = without_none(id=note.id, transient=note.transient or None)
-                self.send({"type": f"data-{note.name}", **marks, "data": note.value})
+                self.send({"type": f"data-{note.name}", **marks, "data": _sendable(note.value)})
             case MessageMetadata():
                 self._user_metadata_keys.update(note.values)
-                self.send({"type": "message-metadata", "messageMetadata": note.values})
-            case ToolProgress():
+                values = {name: _sendable(value) for name, value in note.values.items()}
+                self.send({"type": "message-metadata", "messageMetadata": values})
+            case ToolProgress() if not self._lacks_call(note.id):
                 self._flush_empty_calls(cut_off=False)
                 self.send(
-                    {"type": "tool-output-available", "toolCallId": note.id, "output": note.value, "preliminary": True}
+                    {
+                        "type": "tool-output-available",
+                        "toolCallId": note.id,
+                        "output": _sendable(note.value),
+                        "preliminary": True,
+                    }
                 )
             case Approval():
                 self._flush_empty_calls(cut_off=False)
                 if note.approved is None:
                     self.send({"type": "tool-approval-request", "approvalId": note.id, "toolCallId": note.call_id})
-                elif note.approved is False:
+                    return
+                self._add_call(note.call_id)  # the client has it, since it answered
+                if not note.approved:
                     self._denied.add(note.call_id)
 
     def on_message_delta(self, event: MessageDelta) -> None:
@@ -187,6 +219,10 @@ class VercelDialect(BufferedDialect):
         }
 
 
+def _sendable(value: object) -> object:
+    return as_value(json_text(value)) if isinstance(value, dict | list) else value
+
+
 def _prose_payload(block: Block, phase: str) -> Payload:
     return {"type": f"{PROSE_PARTS[block.type]}-{phase}", "id": str(block.index)}
 
@@ -202,13 +238,13 @@ def _stop_payload(block: Block, kind: BlockKind) -> Payload:
     if kind.is_call:
         call = {**_call_fields(block), "toolName": fix_surrogates(block.name)}
         if is_runnable(block.text, incomplete=block.is_error):
-            return {"type": "tool-input-available", **call, "input": raw_json(block.text)}
+            return {"type": "tool-input-available", **call, "input": as_value(block.text)}
         problem = NOT_RUN if block.is_error else "The arguments are not a whole JSON object."
         return {"type": "tool-input-error", **call, "input": block.text, "errorText": problem}
     if kind.is_result:
         if block.is_error:
             return {"type": "tool-output-error", **_call_fields(block), "errorText": block.text}
-        output = raw_json(block.text) if block.is_json else block.text
+        output = as_value(block.text) if block.is_json else block.text
         return {"type": "tool-output-available", **_call_fields(block), "output": output}
     if kind is FILE:
         return {"type": "file", "url": block.text, "mediaType": block.media_type}

@@ -1,7 +1,5 @@
 """What a rich stream does with calls that nobody may run, and with values that cannot be sent."""
 
-from decimal import Decimal
-
 import pytest
 
 from essessey_rx import *
@@ -56,7 +54,7 @@ def test_anthropics_own_data_goes_only_to_the_block_that_it_is_for():
 @pytest.mark.parametrize(
     "chunks",
     [
-        [Finish(None, Decimal(3))],
+        [Finish(None, object())],
         [Finish(usage=TokenUsage("many", 1)), Finish(usage=TokenUsage(1, 1), response=2), DataPart("a b", 1)],
         [ToolCall("a", "f", native=ProviderData("tool_call", {"extra_content": object()}, format="anthropic"))],
         ["a", ProviderData("part", object(), format="gemini")],

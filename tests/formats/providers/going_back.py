@@ -32,6 +32,13 @@ def each_way_back(recording):
     return [plain, rich, stored(rich), posted(rich, "vercel"), posted(rich, "ag-ui")]
 
 
+def ways_back(items, format):
+    """What the next request has of this answer: plain, rich, stored, and from each client."""
+    plain, rich = ([User("Hi"), turn_of(items, PROVIDER_OPERATORS[format](rich=rich))] for rich in (False, True))
+    histories = plain, rich, stored(rich), posted(rich, "vercel"), posted(rich, "ag-ui")
+    return [to_messages(history, format)[1:] for history in histories]
+
+
 def forged(format, kind, data):
     return [User("Hi"), turn_of(["a", EndBlock(), ProviderData(kind, data, format=format), "b"]), User("And?")]
 

@@ -4,6 +4,7 @@ import anthropic.types.beta
 import pytest
 
 from essessey_rx import *
+from essessey_rx.aio import merge_chunks, tool_rounds
 from tests.formats.providers.items import anth, fails_with, said, turn_of
 from tests.helpers import payloads, send
 
@@ -82,3 +83,50 @@ def test_a_call_just_before_a_fallback_is_called_off():
     rest = anth({"type": "fallback", "to": {"model": "b"}})[:-1] + anth({"type": "text", "text": "Hi"})
     turn = turn_of([*call, *(event | {"index": 1} for event in rest)], anthropic_messages())
     assert (turn.tool_calls, turn.text, turn.stop_reason, turn.model) == ([], "Hi", "end_turn", "b")
+
+
+@pytest.mark.parametrize("reason", ["", None])
+def test_a_whole_message_needs_no_stop_reason(reason):
+    whole = {"type": "message", "content": [{"type": "text", "text": "Hi"}], "stop_reason": reason}
+    assert turn_of([whole], anthropic_messages()).stop_reason == "end_turn"
+    assert "cut short" in fails_with([whole | {"content": []}], anthropic_messages())
+
+
+def step(type, model, input, output, cached=0):
+    counts = {"input_tokens": input, "output_tokens": output, "cache_read_input_tokens": cached}
+    return {"type": type, "model": model, **counts}
+
+
+def counts_of(turn):
+    return [(usage.model, usage.input_tokens, usage.output_tokens) for usage in turn.usages]
+
+
+OWN = {"input_tokens": 10, "output_tokens": 4}
+ADVICE = step("advisor_message", "large", 100, 30, cached=5)
+ADVISED = OWN | {"iterations": [step("message", None, 5, 2), ADVICE, step("message", "small", 5, 2), ADVICE]}
+WHOLE = {"type": "message", "id": "m", "model": "small", "content": [], "stop_reason": "end_turn", "usage": ADVISED}
+START = {"type": "message_start", "message": WHOLE | {"stop_reason": None, "usage": OWN}}
+END = {"type": "message_delta", "delta": {}, "usage": ADVISED}
+STREAMED = [START, *anth({"type": "text", "text": "Hi"}), END]
+
+
+@pytest.mark.parametrize(
+    "items", [[WHOLE], [anthropic.types.beta.BetaMessage.construct(**WHOLE)], STREAMED, [*STREAMED, END, WHOLE]]
+)
+async def test_an_advisors_tokens_are_a_usage_of_their_own(items):
+    source = items | anthropic_messages()
+    for chunks in source, tool_rounds(lambda _: source, {}), merge_chunks(source), source | smooth():
+        turn = await (chunks | blocks() | message() | to_turn())
+        assert counts_of(turn) == [("large", 210, 60), ("small", 10, 4)]
+        assert (turn.model, turn.usage.model, turn.output_tokens, turn.stop_reason) == ("small", "small", 4, "end_turn")
+
+
+def test_a_call_that_is_cut_off_after_advice_gets_no_arguments():
+    call = anth({"type": "tool_use", "id": "a", "name": "f"}, reason="max_tokens")
+    assert said([START, *call, END], anthropic_messages()) == [("tool_use", "")]
+
+
+def test_a_model_that_declined_has_a_usage_of_its_own():
+    steps = [step("message", "first", 7, 1), step("message", "small", 5, 2), step("fallback_message", "small", 5, 2)]
+    turn = turn_of([WHOLE | {"usage": OWN | {"iterations": steps}}], anthropic_messages())
+    assert counts_of(turn) == [("first", 7, 1), ("small", 10, 4)]

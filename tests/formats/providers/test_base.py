@@ -166,6 +166,8 @@ def test_frames_with_no_blank_line_and_json_with_no_frames_are_read(format):
         b'data: {"detail":"no room"}',
         b'data: {"errors":[{"message":"no room"}]}',
         b'data: {"code":503,"message":"no room"}',
+        b'data: {"code":400,"message":"no room","type":"Bad Request"}',
+        b'data: {"statusCode":400,"error":"Bad Request","message":"no room"}',
         b"event: error\ndata: no room",
         b'error: {"message":"no room"}',
         b'{\n "error": {\n  "message": "no room"\n }\n}',
@@ -174,6 +176,20 @@ def test_frames_with_no_blank_line_and_json_with_no_frames_are_read(format):
 def test_an_error_fails_the_stream_wherever_it_stands(format, error):
     start, text, end = map(framed, STREAMS[format]("m"))
     assert "no room" in fails_with([*start, *text, error + b"\n\n", *end] | decode_sse(), PROVIDER_OPERATORS[format]())
+
+
+@each_format
+@pytest.mark.parametrize(
+    "body", [{"message": "no room"}, {"Message": "no room"}, {"message": "no room", "type": "Full", "code": "x"}]
+)
+def test_a_bare_message_is_the_cause_if_the_answer_stops_there(format, body):
+    (start, text, end), operator = STREAMS[format]("m"), PROVIDER_OPERATORS[format]()
+    assert "no room" in fails_with([body], operator)
+    assert "no room" in fails_with(json.dumps(body).encode() | decode_sse(), operator)
+    assert said([body, *start, *text, body, *end, body], operator) == [("text", "Hi")]
+    assert "cut short" in fails_with([body, *start, *text], operator)
+    if "message" in body:
+        assert "no room" in fails_with(framed([*start, *text, body, b"[DONE]"]) | decode_sse(), operator)
 
 
 @pytest.mark.parametrize("format", sorted(PROVIDER_OPERATORS.keys() - {"ollama", "langchain"}))  # which mark no start
@@ -191,7 +207,7 @@ def test_a_start_in_mid_message_is_harmless_unless_the_blocks_begin_again(format
     assert "second message" in fails_with([*start, *text, *start, *text, *end], PROVIDER_OPERATORS[format]())
 
 
-@pytest.mark.parametrize("format", sorted(PROVIDER_OPERATORS.keys() - {"openai-chat", "gemini"}))
+@each_format
 def test_a_second_message_that_is_cut_short_does_not_look_whole(format):
     first, (start, text, _) = [item for items in STREAMS[format]("m1") for item in items], STREAMS[format]("m2")
     assert "cut short" in fails_with([*first, *start, *text], PROVIDER_OPERATORS[format]())
@@ -248,6 +264,18 @@ CALLS = {
 )
 def test_braces_that_stand_in_for_the_arguments_give_way_to_them(format, pieces, arguments):
     assert said(CALLS[format](pieces), PROVIDER_OPERATORS[format]()) == [("tool_use", arguments)]
+
+
+@pytest.mark.parametrize("format", CALLS)
+@pytest.mark.parametrize("pieces", [[X, X], [X, X, X], ['{"x":', "1}", '{"x": 1}']])
+def test_whole_arguments_that_come_again_count_once(format, pieces):
+    assert said(CALLS[format](pieces), PROVIDER_OPERATORS[format]()) == [("tool_use", X)]
+
+
+@pytest.mark.parametrize("format", CALLS)
+def test_other_arguments_after_the_first_are_not_dropped(format):
+    turn = turn_of(CALLS[format]([X, '{"x":2}']), PROVIDER_OPERATORS[format](), raises=ProtocolError)
+    assert contents(turn) == [("tool_use", X + '{"x":2}')]
 
 
 @pytest.mark.parametrize(

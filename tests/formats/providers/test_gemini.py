@@ -2,7 +2,7 @@ import pytest
 from google.genai.types import FinishReason
 
 from essessey_rx import *
-from tests.formats.providers.items import ai_chunk, fails_with, gem, stop_reason_of, turn_of
+from tests.formats.providers.items import ai_chunk, chat, fails_with, gem, stop_reason_of, turn_of
 
 
 def test_gemini_builds_arguments_from_paths():
@@ -25,6 +25,42 @@ def test_gemini_builds_arguments_from_paths():
     turn_of(items, gemini(), raises=ProviderError)
 
 
+def function(**call):
+    return {"functionCall": call}
+
+
+OPENING, PIECE = function(name="rm", willContinue=True), {"jsonPath": "$.path", "stringValue": "/tm"}
+HALF = PIECE | {"willContinue": True}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [OPENING, function(partialArgs=[PIECE], willContinue=True), function(name="ls", args={"x": 1})],
+        [OPENING, function(partialArgs=[HALF], willContinue=True), function()],
+        [OPENING, function(partialArgs=[HALF])],
+        [function(name="rm", partialArgs=[HALF])],
+    ],
+)
+def test_a_call_whose_pieces_stop_short_gets_no_arguments(parts):
+    items = [*map(gem, parts)]
+    assert "middle" in fails_with([*items, gem(reason="STOP")], gemini())
+    assert turn_of([*items, gem(reason="MAX_TOKENS")], gemini()).blocks[0].text == ""
+
+
+@pytest.mark.parametrize("reason", ["MAX_TOKENS", "SAFETY"])
+def test_a_call_that_only_the_cut_ends_is_called_off(reason):
+    pieces = function(partialArgs=[PIECE])
+    for last in [pieces], [function(partialArgs=[PIECE], willContinue=True), function()]:
+        assert turn_of([gem(OPENING), gem(*last, reason=reason)], gemini()).tool_calls == []
+    assert turn_of([gem(OPENING, pieces), gem(reason=reason)], gemini()).tool_calls[0].input == {"path": "/tm"}
+
+
+def test_a_piece_may_repeat_its_calls_id_and_name():
+    parts = [function(id="a", name="rm", partialArgs=[piece]) for piece in (HALF, PIECE)]
+    assert turn_of([gem(*parts, reason="STOP")], gemini()).tool_calls == [ToolCall("a", "rm", '{"path":"/tm/tm"}')]
+
+
 GEMINI_FAILURES = (
     "FINISH_REASON_UNSPECIFIED OTHER IMAGE_OTHER NO_IMAGE MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE "
     "UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE"
@@ -36,6 +72,15 @@ def test_only_stop_is_a_plain_finish_for_gemini(reason):
     ours = stop_reason_of([gem({"text": "Hi"}, reason=reason)], gemini())
     usual = {"STOP": "end_turn", "MAX_TOKENS": "max_tokens", "CONTINUATION": "max_tokens"}
     assert ours == (None if reason.value in GEMINI_FAILURES.split() else usual.get(reason.value, "refusal"))
+
+
+@pytest.mark.parametrize("reason", [each.value for each in FinishReason if "UNSPECIFIED" not in each.value])
+def test_a_reason_of_geminis_means_the_same_whoever_passes_it_on(reason):
+    ours, native = stop_reason_of([gem({"text": "Hi"}, reason=reason)], gemini()), {"native_finish_reason": reason}
+    assert stop_reason_of([ai_chunk("Hi", response_metadata={"finish_reason": reason})], langchain_messages()) == ours
+    assert stop_reason_of([chat({"content": "Hi"}, reason)], openai_chat()) == ours
+    for more in native, {"provider_specific_fields": native}:
+        assert stop_reason_of([{"choices": [{"delta": {}, "finish_reason": "stop", **more}]}], openai_chat()) == ours
 
 
 def test_a_stream_with_no_first_candidate_names_the_cause():

@@ -166,7 +166,8 @@ def test_every_other_providers_turn_is_fit_for_it(ask):
             texts = [part.get("text", "") for s in steps if s["type"] == "model_output" for part in s["content"]]
             assert "".join(texts).split() == recording.expected["text"].split()
             assert sum(each["type"] == "function_call" for each in steps) == len(recording.expected["tool_calls"])
-            assert {each["type"] for each in steps} <= {
+            placeholder = {"type": "thought", "signature": "skip_thought_signature_validator"}
+            assert {each["type"] for each in steps if each != placeholder} <= {
                 "user_input",
                 "model_output",
                 "function_call",
@@ -174,7 +175,7 @@ def test_every_other_providers_turn_is_fit_for_it(ask):
             }
 
 
-def test_a_call_that_gemini_did_not_make_is_marked_so_in_the_current_turn(ask):
+def test_a_call_that_gemini_did_not_make_is_marked_so(ask):
     files = Attachment("image/png", PNG), Attachment("application/pdf", url="https://example.com/a.pdf")
     steps = ask([User("Hi", *files), turn_of([ToolCall("a", "f"), ToolResult("a", "no", is_error=True)])])
     assert [part["type"] for part in steps[0]["content"]] == ["text", "image", "document"]

@@ -3,7 +3,7 @@
 import pytest
 
 from essessey_rx import *
-from tests.formats.providers.items import ai_chunk, anth, chat, fails_with, framed, resp, turn_of
+from tests.formats.providers.items import ai_chunk, anth, chat, fails_with, framed, gem, resp, turn_of
 
 
 def fragment(index, arguments, id=None, name=None):
@@ -22,6 +22,14 @@ def fragment(index, arguments, id=None, name=None):
 def test_braces_stand_in_only_at_the_start_of_their_own_call(fragments, calls):
     turn = turn_of([*(fragment(*each) for each in fragments), chat({}, "tool_calls")], openai_chat())
     assert [(call.name, call.input) for call in turn.tool_calls] == calls
+
+
+@pytest.mark.parametrize("ids", ["ab", [None, None]])
+def test_arguments_may_come_again_after_the_next_call_has_begun(ids):
+    calls = [(0, '{"x":1}', ids[0], "f"), (1, '{"x":2}', ids[1], "f")]
+    fragments = [*calls, *(call[:2] for call in calls), *(call[:3] for call in calls)]
+    turn = turn_of([*(fragment(*each) for each in fragments), chat({}, "tool_calls")], openai_chat())
+    assert [call.input for call in turn.tool_calls] == [{"x": 1}, {"x": 2}]
 
 
 def test_a_last_whole_message_gives_each_field_that_no_delta_has():
@@ -80,6 +88,89 @@ def test_a_second_whole_response_is_read_unless_its_id_shows_it_to_be_the_first(
     assert ("".join(block.text for block in turn.blocks), turn.usage.output_tokens) == ("ab", 10)
     turn = turn_of([whole("a"), whole("a")], operator)
     assert (turn.text.count("a"), turn.usage.output_tokens) == ((1, 5) if has_id else (2, 10))
+
+
+def completion(id, *deltas, reason="stop"):
+    chunks = [chat(delta, id=id) for delta in ({"role": "assistant"}, *deltas)]
+    return [*chunks, chat({}, reason, id=id), {"id": id, "choices": [], "usage": {"completion_tokens": 5}}]
+
+
+def whole_completion(id, reason="stop"):
+    choice = {"message": {"content": "a"}, "finish_reason": reason}
+    return [{"id": id, "choices": [choice], "usage": {"completion_tokens": 5}}]
+
+
+def counted_throughout(id):
+    opening, *rest = completion(id, {"content": "a"})
+    return [opening | {"usage": {"completion_tokens": 0}}, *rest]
+
+
+def generated(id):
+    return [gem({"text": "a"}, reason="STOP") | {"responseId": id, "usageMetadata": {"candidatesTokenCount": 5}}]
+
+
+@pytest.mark.parametrize(
+    ("operator", "items", "ids"),
+    [
+        *((openai_chat(), lambda id: completion(id, {"content": "a"}), ids) for ids in ("12", "11", [None, None])),
+        (openai_chat(), lambda id: completion(id, {"content": "a"})[1:], "12"),
+        (openai_chat(), lambda id: completion(id, {"content": "a"}, reason=None), "12"),
+        *((openai_chat(), whole_completion, ids) for ids in ("12", [None, None])),
+        (openai_chat(), lambda id: whole_completion(id, ""), "12"),
+        (openai_chat(), counted_throughout, "12"),
+        (gemini(), generated, "12"),
+        (ollama_chat(), lambda _: [{"message": {"content": "a"}, "done": True, "eval_count": 5}], "12"),
+    ],
+)
+def test_each_response_has_its_own_usage_in_a_format_that_marks_no_start(operator, items, ids):
+    first, second = map(items, ids)
+    for source in [*first, *second], framed([*first, b"[DONE]", *second]) | decode_sse():
+        turn = turn_of(source, operator)
+        assert (turn.text, [usage.output_tokens for usage in turn.usages]) == ("aa", [5, 5])
+
+
+@pytest.mark.parametrize("id", ["1", "other"])
+@pytest.mark.parametrize("delta", [{}, {"role": "assistant", "content": ""}])
+def test_a_last_chunk_of_usage_is_no_second_response(id, delta):
+    items = [*completion("1", {"content": "a"}), chat(delta, id=id, usage={"completion_tokens": 6})]
+    assert [usage.output_tokens for usage in turn_of(items, openai_chat()).usages] == [6]
+
+
+def test_responses_that_hold_only_calls_keep_them_and_their_usage_apart():
+    call = {"type": "function_call", "name": "f", "arguments": '{"x":1}'}
+    turn = turn_of([response(id) | {"output": [call | {"call_id": id}]} for id in "ab"], openai_responses())
+    assert ([call.id for call in turn.tool_calls], turn.usage.output_tokens) == (["a", "b"], 10)
+
+
+@pytest.mark.parametrize(
+    ("operator", "items"),
+    [
+        (openai_chat(), [*completion("1", {"refusal": "No"}), *completion("2", {"content": "a"})]),
+        (
+            openai_chat(),
+            [*completion("1", {"function_call": {"name": "f"}}, reason="length"), *completion("2", {"content": "a"})],
+        ),
+        (
+            openai_responses(),
+            [
+                resp("output_item.added", output_index=0, item={"type": "function_call", "call_id": "c", "name": "f"}),
+                resp("incomplete", response={"incomplete_details": {"reason": "steered"}}),
+                resp("created", response={"id": "a"}),
+                resp("completed", response=response("a")),
+            ],
+        ),
+        (
+            gemini(),
+            [
+                gem({"functionCall": {"name": "f", "willContinue": True}}, reason="MAX_TOKENS") | {"responseId": "1"},
+                *generated("2"),
+            ],
+        ),
+    ],
+)
+def test_a_response_that_was_cut_off_leaves_the_next_neither_its_reason_nor_a_call(operator, items):
+    turn = turn_of(items, operator)
+    assert (turn.text[-1], turn.tool_calls, turn.stop_reason) == ("a", [], "end_turn")
 
 
 PART = {"path": "/tm"}

@@ -4,7 +4,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx._formats.openai_chat.read_stream import OpenAiChatProvider
-from tests.formats.providers.items import chat, fails_with, framed, said, turn_of
+from tests.formats.providers.items import chat, fails_with, framed, said, stop_reason_of, turn_of
 
 
 def test_a_choice_whose_index_is_a_string_is_read():
@@ -63,6 +63,50 @@ def test_content_comes_once_wherever_it_is_given(items, blocks):
     assert said(items, openai_chat()) == blocks
 
 
+@pytest.mark.parametrize("reason", ["", None])
+def test_a_whole_response_needs_no_finish_reason_but_a_stream_of_messages_does(reason):
+    item = whole(reason, content="4")
+    for source in (lambda items: items), (lambda items: framed(items) | decode_sse()):
+        assert stop_reason_of(source([item]), openai_chat()) == "end_turn"
+        assert stop_reason_of(source([whole(reason, tool_calls=[CALL])]), openai_chat()) == "tool_use"
+        assert "cut short" in fails_with(source([item] * 3), openai_chat())
+        assert "cut short" in fails_with(source([item | {"object": "chat.completion.chunk"}]), openai_chat())
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ({"city": "Oslo", "type": "town"}, '{"city":"Oslo","type":"town"}'),
+        ([{"city": "Oslo"}], '[{"city":"Oslo"}]'),
+        ([1, 2], "[1,2]"),
+        (0, "0"),
+        (False, "false"),
+        ({"type": "text", "text": "Hi"}, "Hi"),
+    ],
+)
+def test_an_answer_that_the_server_has_parsed_is_text_again(content, text):
+    assert turn_of([whole(content=content)], openai_chat()).text == text
+    assert turn_of([chat({"role": "assistant"}), whole(content=content)], openai_chat()).text == text
+
+
+def test_of_custom_and_function_the_one_that_is_filled_in_is_the_call():
+    empty = {"index": 0, "custom": {"name": "", "input": ""}, "function": {"name": "", "arguments": ""}}
+    custom = empty | {"index": 1, "id": "b", "custom": {"name": "sql", "input": "select 1"}}
+    fragments = [empty | {"id": "a", "function": {"name": "f"}}, empty, empty | {"function": {"arguments": '{"x":1}'}}]
+    turn = turn_of([*(chat({"tool_calls": [each]}) for each in [*fragments, custom]), chat({}, "stop")], openai_chat())
+    assert (turn.tool_calls, [each.data for each in turn.provider_data]) == ([ToolCall("a", "f", '{"x":1}')], [custom])
+
+
+@pytest.mark.parametrize(("before", "count"), [(3, 1), (3, 4), (0, 4)])
+@pytest.mark.parametrize("usage", [{"total_tokens": 3}, {"prompt_tokens_details": {}}])
+def test_a_running_total_is_no_sign_of_the_end(usage, before, count):
+    choice = {"delta": {"content": "a"}}
+    for counted in {"choices": [choice | {"usage": usage}]}, {"choices": [choice], "usage": usage}:
+        items = [{"choices": [choice]}] * before + [counted] * count
+        for source in items, framed(items) | decode_sse():
+            assert "cut short" in fails_with(source, openai_chat())
+
+
 def test_a_last_message_that_contradicts_its_deltas_is_kept_but_not_shown():
     turn = turn_of([chat({"content": "Hi"}), whole(content="<think>hm</think>Hi")], openai_chat())
     assert (turn.text, turn.provider_data) == ("Hi", [ProviderData("message", {"content": "<think>hm</think>Hi"})])
@@ -74,6 +118,24 @@ def test_a_last_message_that_contradicts_its_deltas_is_kept_but_not_shown():
 )
 def test_an_error_in_a_delta_or_a_base_resp_fails_the_stream(item):
     assert "no room" in fails_with([chat({"content": "a"}), item, chat({}, "stop")], openai_chat())
+
+
+@pytest.mark.parametrize(
+    ("reason", "native", "ours"),
+    [
+        ("stop", "network_error", None),
+        ("stop", "server_error", None),
+        (None, "error", None),
+        ("tool_calls", "max_output_tokens", "max_tokens"),
+        ("content_filter", "OTHER", "refusal"),
+        ("stop", "stop_sequence", "end_turn"),
+        ("stop", "completed", "end_turn"),
+    ],
+)
+@pytest.mark.parametrize("field", ["delta", "message"])
+def test_a_native_finish_reason_shows_what_a_gateways_own_hides(field, reason, native, ours):
+    choice = {field: {"content": "Hi"}, "finish_reason": reason, "native_finish_reason": native}
+    assert stop_reason_of(framed([{"choices": [choice]}, b"[DONE]"]) | decode_sse(), openai_chat()) == ours
 
 
 def test_a_server_that_counts_its_chunks_in_the_choices_index_does_not_look_whole():
@@ -101,6 +163,7 @@ ODD_FIELDS = {
         {"finish_reason": "length"},
         {"usage": {"completion_tokens": 5}},
         {"error": "no room"},
+        {"native_finish_reason": "error"},
         {"message": {"content": "AAAAAAAAAAAB"}},
     ],
     "delta": [
