@@ -7,6 +7,8 @@ import signal
 import socket
 import sys
 import threading
+import time
+from itertools import count
 from pathlib import Path
 from secrets import token_hex
 
@@ -66,12 +68,15 @@ def die(folder):
 
 
 def main(port, url, folder):
+    tests = os.getppid()
     os.setpgid(0, 0)
     create_async_engine(url)  # which imports the dialect
     listener = socket.create_server(("127.0.0.1", int(port)), backlog=1024)
-    for number in range(10_000):
-        if number >= 4:
-            os.wait()
+    for number in count():
+        while number >= 4 and os.waitpid(-1, os.WNOHANG) == (0, 0):
+            if os.getppid() != tests:  # A group of its own does not get the signal that ended them.
+                os.killpg(os.getpid(), signal.SIGKILL)
+            time.sleep(0.01)
         if os.fork() == 0:
             random.seed(number)
             threading.Timer(random.uniform(1, 12), die, [Path(folder)]).start()
