@@ -223,9 +223,11 @@ class LinkRedactor:
 )
 @pytest.mark.parametrize("between", [[], [EndBlock()], [ToolCall("a", "f", "{}")]], ids=["in", "after", "later"])
 def test_a_url_that_is_redacted_does_not_go_out_in_a_citation(operator, between):
-    native = ProviderData("citation", {"url": PRIVATE}, format="anthropic")
-    cited = [Citation(PRIVATE), native, Citation(PUBLIC), Citation("https://example.org/not-in-the-text")]
-    source = [RichOutput(), "First\n", f"See {PUBLIC} and {PRIVATE[:9]}", PRIVATE[9:], *between, *cited]
+    natives = [{"url": PRIVATE}, {"source": PRIVATE}, {"url_citation": {"url": PRIVATE}}, PRIVATE]
+    dropped = [Citation(PRIVATE), Citation(PUBLIC, PRIVATE), Citation(quote=f"It is at ({PRIVATE}).")]
+    dropped += [ProviderData("citation", native, format="anthropic") for native in natives]
+    kept = [Citation(PUBLIC, quote=f"At {PUBLIC}."), Citation("https://example.org/not-in-the-text")]
+    source = [RichOutput(), "First\n", f"See {PUBLIC} and {PRIVATE[:9]}", PRIVATE[9:], *between, *dropped, *kept]
     turn, events = send(source | operator | blocks() | message())
-    assert sorted((part for part in turn.parts if not isinstance(part, Block)), key=repr) == cited[2:]
+    assert sorted((part for part in turn.parts if not isinstance(part, Block)), key=repr) == kept
     assert not any(b"private" in event.data for event in events)
