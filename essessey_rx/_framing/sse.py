@@ -99,7 +99,7 @@ class SSEParser:
         self._end_line()
         if self._data:
             try:
-                if self._data[:-1] != DONE:
+                if self._data.strip() != DONE:
                     loads(bytes(self._data))
             except ValueError:
                 raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None

@@ -14,6 +14,7 @@ from tests.helpers import TURN, payloads, send
         (b"event: e\n\n\n\nid: 1\0\ndata: 1\n\n", [Event("message", b"1")]),
         (b'id: 7\nevent: e\ndata: {"a":1}', [Event("e", b'{"a":1}', "7")]),
         (b"data: [DONE]\n", [Event("message", b"[DONE]")]),
+        (b"data: [DONE] \n", [Event("message", b"[DONE] ")]),
         (b"", []),
         (
             b"data: 1\n\nevent: e\ndata: 2\n\ndata: 3\ndata: 4\n\n",
