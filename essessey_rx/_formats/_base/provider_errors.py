@@ -42,10 +42,14 @@ def find_error(item: Fields) -> ProviderError | None:
     return None
 
 
-def possible_error(item: Fields) -> ProviderError | None:
-    """An item that is only a message may be an error's whole body, or a gateway's note of progress."""
+def possible_error(item: Fields, *, is_foreign: bool) -> ProviderError | None:
+    """An item that is only a message may be an error's whole body, or a gateway's note of progress.
+
+    One that `is_foreign` to the format may have any other fields.
+    """
     message = next((item[name] for name in _MESSAGE_FIELDS if isinstance(item.get(name), str)), "")
-    if message and (item.keys() <= _BODY_FIELDS or _status_in(item, ("code", *_STATUS_FIELDS), lowest=400)):
+    is_body = is_foreign or item.keys() <= _BODY_FIELDS
+    if message and (is_body or _status_in(item, ("code", *_STATUS_FIELDS), lowest=400)):
         return reported_error({**item, "message": message})
     return None
 

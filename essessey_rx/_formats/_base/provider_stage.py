@@ -155,7 +155,7 @@ class ProviderStage(Stage):
             return
         # In a user's own format, `message` may be the model's text.
         is_built_in = type(self._provider) in BUILT_IN_READERS
-        if (is_built_in or not self._recognised) and (error := possible_error(item)):
+        if (is_built_in or not self._recognised) and (error := possible_error(item, is_foreign=not self._recognised)):
             if is_built_in and (error.status or 0) >= 400:
                 raise error
             self._possible_error = error, self._output.count

@@ -9,7 +9,7 @@ from typing import Any
 from ..._engine.pipeline import Operator
 from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking, TokenUsage
 from ..._model.usage import by_model
-from ..._util.json import parse_object
+from ..._util.json import loads_writable, parse_object
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text, sum_counts
 from .._base.message_tracker import MessageTracker
 from .._base.open_blocks import BlockBuffer, OpenBlocks
@@ -29,8 +29,7 @@ class _Block(BlockBuffer):
     def whole(self) -> dict[str, Any]:
         whole = self.start | {name: text.getvalue() for name, text in self.deltas.items()}
         if arguments := whole.pop("partial_json", ""):
-            parsed = parse_object(arguments)
-            whole["input"] = arguments if parsed is None else parsed
+            whole["input"] = arguments if parse_object(arguments) is None else loads_writable(arguments)
         return whole
 
 
@@ -48,9 +47,8 @@ class AnthropicProvider(Provider):
     @classmethod
     def recognises(cls, item: Fields) -> bool:
         kind = item.get("type")
-        return isinstance(kind, str) and (
-            kind.startswith(_EVENT_TYPES) or (kind == "message" and "stop_reason" in item)
-        )
+        is_whole = kind == "message" and ("stop_reason" in item or isinstance(item.get("content"), list))
+        return is_whole or (isinstance(kind, str) and kind.startswith(_EVENT_TYPES))
 
     def on_item(self, item: Fields) -> None:
         match as_text(item.get("type")):

@@ -66,7 +66,8 @@ class BedrockProvider(Provider):
     @classmethod
     def recognises(cls, item: Fields) -> bool:
         is_event = len(item) == 1 and any(name in _EVENTS or name.endswith("Exception") for name in map(str, item))
-        return is_event or ("output" in item and "stopReason" in item)
+        has_message = isinstance(output := item.get("output"), Mapping) and "message" in output
+        return is_event or has_message or ("output" in item and "stopReason" in item)
 
     def on_item(self, item: Fields) -> None:
         if "stream" in item:

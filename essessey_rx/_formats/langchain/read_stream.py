@@ -19,7 +19,14 @@ from ..finish_reasons import check_finish_reason, cut_off_reason
 _AI_TYPES, _TOOL_TYPES = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
 _OTHER_TYPES = ("human", "system", "remove", "HumanMessageChunk", "SystemMessageChunk")
 # Each integration passes on its provider's own finish reason, under that provider's own key.
-_REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
+_REASON_KEYS = (
+    "finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "normalized_finish_reason",
+    "native_finish_reason",
+)
 _KEPT_REASONS = {same: same for same in ("stop_sequence", "pause_turn")}
 # The blocks that repeat what `tool_call_chunks` or `tool_calls` has.
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call", "input_json_delta")
@@ -243,6 +250,8 @@ class LangChainProvider(Provider):
             check_finish_reason(word)
             if self._reason in ("", "end_turn"):
                 self._reason = cut_off_reason(word) or _KEPT_REASONS.get(word.lower(), "end_turn")
+        if sequence := metadata.get("stop_sequence"):
+            self.send_data("stop_sequence", sequence)
 
 
 def langchain_messages(*, max_held: int = MAX_HELD, rich: bool = False) -> Operator[Chunk]:

@@ -31,6 +31,7 @@ _RARE_FIELDS = {
     "error",
 }
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_OTHER_PARTS = ("output_text", "reasoning", "redacted_thinking", "reference", "tool_use", "image")
 
 
 class OpenAiChatProvider(Provider):
@@ -378,10 +379,14 @@ def _whole_content(message: Fields) -> Any:
     content = as_plain(message.get("content"))
     if isinstance(content, dict) and content.get("type") in ("text", "output_text") and "text" in content:
         return [content]
-    has_parts = isinstance(content, list) and any(
-        isinstance(part, str) or (isinstance(part, dict) and "type" in part) for part in content
-    )
+    has_parts = isinstance(content, list) and any(map(_is_part, content))
     return content if has_parts or isinstance(content, str) or content in (None, [], {}) else json_text(content)
+
+
+def _is_part(value: Any) -> bool:
+    """Most parts have their content under the name of their type."""
+    kind = value.get("type") if isinstance(value, dict) else None
+    return isinstance(kind, str) and (kind in value or kind in _OTHER_PARTS)
 
 
 def _thinking_in(delta: Fields) -> str:

@@ -66,7 +66,8 @@ def _slots(reply: Reply) -> list[_Slot]:
         for item in items:
             kind = item["type"]
             if kind in _PROSE.values() or (_SENT_BACK_WHOLE.fullmatch(kind) and "role" not in item):
-                if not (piece.block and kind in unfilled):  # one with no block has no place yet
+                # One with no block has no place yet. But llama.cpp ends a message only after the calls that follow it.
+                if not ((piece.block or kind == "message") and kind in unfilled):
                     slots.append(_Slot(kind))
                     unfilled[kind] = slots[-1]
                 unfilled.pop(kind).item = _with_image(item, piece, items) if kind == "image_generation_call" else item

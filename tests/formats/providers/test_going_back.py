@@ -4,7 +4,7 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx.chat import User, to_messages
-from tests.chat.answers import gpt, reasoning, says
+from tests.chat.answers import claude, gpt, reasoning, says
 from tests.formats.providers.going_back import posted, ways_back
 from tests.formats.providers.items import chat, resp, turn_of
 
@@ -162,3 +162,9 @@ def test_timing_items_and_sealed_results_go_back(items, left_out):
 def test_a_timing_item_needs_no_reasoning():
     source = whole_response(bare("1"), REMINDER, SAID, store=False)
     assert ways_back(source, "openai-responses") == [[REMINDER, PLAIN]] * 5
+
+
+def test_a_number_too_large_for_a_float_in_a_provider_run_call():
+    events = claude({"type": "mcp_tool_use", "id": "a", "name": "f", "input": {}})
+    events[2]["delta"]["partial_json"], events[3]["delta"]["partial_json"] = '{"x":', "1e999}"
+    assert to_messages([turn_of(events, anthropic_messages())], "anthropic")[0]["content"][0]["input"] == {"x": "1e999"}

@@ -196,3 +196,11 @@ def test_an_unknown_block_stands_between_the_texts_around_it():
     turn = turn_of([ai_chunk(content, response_metadata={"finish_reason": "stop"})], langchain_messages())
     assert [block.text for block in turn.blocks] == ["A", "B"]
     assert [(data.data, data.block) for data in turn.provider_data] == [(unknown, None)]
+
+
+def test_a_gateways_native_reason_and_the_stop_sequence_are_read():
+    failed = AIMessage("", response_metadata={"finish_reason": "stop", "native_finish_reason": "network_error"})
+    with pytest.raises(ProviderError, match="network_error"):
+        turn_of([failed], langchain_messages())
+    stopped = AIMessage("a", response_metadata={"stop_reason": "stop_sequence", "stop_sequence": "END"})
+    assert turn_of([stopped], langchain_messages()).provider_data == [ProviderData("stop_sequence", "END")]

@@ -130,6 +130,13 @@ def test_items_with_no_output_index_come_once_whatever_their_ids(ends_late, id_o
         assert [call.id for call in turn.tool_calls] == ["call_1", "call_2"]
 
 
+def test_a_message_that_ends_after_a_call_goes_back_once():
+    items = [call_item(1), message_item("msg_1", "Hi")]
+    for back in ways_back(unnumbered(items), "openai-responses"):
+        assert [item["id"] for item in back if "id" in item] == ["fc_1", "msg_1"] and str(back).count("Hi") == 1
+        assert sum(item.get("role") == "assistant" for item in back) == 1
+
+
 @pytest.mark.parametrize("numbered", ["output_item.added", "delta", "output_item.done"])
 def test_an_output_index_on_only_some_events_is_enough(numbered):
     ids, events = [item["id"] for item in LLAMA_ITEMS], unnumbered(LLAMA_ITEMS)

@@ -76,3 +76,34 @@ def test_an_error_body_gives_its_cause(format, status, reply):
         error = turn_of(source, PROVIDER_OPERATORS[format](), raises=ProviderError).exception
         assert (details.get("message") or details["detail"]) in str(error)
         assert error.status == status or (error.status is None and not has_status)
+
+
+@pytest.mark.parametrize(
+    ("format", "reply"),
+    [
+        ("anthropic", {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "4"}]}),
+        ("bedrock", {"output": {"message": {"role": "assistant", "content": [{"text": "4"}]}}}),
+    ],
+)
+def test_a_reply_with_no_key_for_its_reason(format, reply):
+    turn = turn_of([reply], PROVIDER_OPERATORS[format]())
+    assert (turn.text, turn.stop_reason) == ("4", "end_turn")
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (["a", "b"], '["a","b"]'),
+        ([{"type": "cat", "legs": 4}], '[{"type":"cat","legs":4}]'),
+        ([{"type": "reasoning", "summary": []}], ""),
+        ([{"type": "cat"}, {"type": "text", "text": "a"}], "a"),
+    ],
+)
+def test_a_list_is_either_parts_or_an_answer_that_the_server_has_parsed(content, text):
+    assert turn_of([{"choices": [{"message": {"content": content}}]}], openai_chat()).text == text
+
+
+@pytest.mark.parametrize("format", sorted(PROVIDER_OPERATORS.keys() - {"langchain"}))
+def test_a_message_beside_fields_that_we_do_not_know_is_the_cause(format):
+    with pytest.raises(ProviderError, match="No such model"):
+        turn_of([{"message": "No such model", "documentation_url": "/docs"}], PROVIDER_OPERATORS[format]())
