@@ -74,6 +74,11 @@ def is_bound_thinking(data: ProviderData) -> bool:
     return anthropic_request.is_bound(data) or bedrock_request.is_bound(data) or openai_chat_request.is_bound(data)
 
 
+def needs_its_reasoning(data: ProviderData) -> bool:
+    """Whether it is refused without the reasoning that came before it, as the id of a Responses item is."""
+    return data.format == ResponsesProvider.name and data.kind == "output_item"
+
+
 def get_request_writer(format: str) -> Callable[[list[Any]], list[Any]]:
     """Takes a built-in format's name, or that of any Provider that has been defined."""
     if format in REQUEST_WRITERS:

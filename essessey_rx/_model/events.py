@@ -1,6 +1,7 @@
 """Protocol events, which are the same in every dialect, and `Event`, which is encoded for a transport."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 
 from .._util.dataclass_compat import opens_older_pickles, shows_added_fields
@@ -50,6 +51,15 @@ class MessageStart(_HasLedger):
 
 def attach_chat(start: MessageStart, chat: object) -> MessageStart:
     start._chat = chat  # type: ignore[misc]  # mypy misses the inherited slot
+    return start
+
+
+def with_ledger_of(start: MessageStart, original: MessageStart) -> MessageStart:
+    """A copy of `start` that carries all that `original` has beside its fields."""
+    start = copy(start)
+    for name in _HasLedger.__slots__:
+        if hasattr(original, name):
+            setattr(start, name, getattr(original, name))
     return start
 
 

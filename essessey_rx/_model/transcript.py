@@ -63,10 +63,6 @@ class Transcript:
         elif isinstance(item, Note):
             self._add_note(item)
 
-    def expect_ledger(self, tally: Tally, max_notes: int) -> None:
-        """For a MessageStart that has none, because an operator has replaced it."""
-        self._message_tally, self._max_notes = tally, max_notes
-
     @property
     def usages(self) -> list[TokenUsage]:
         return self._full_tally().usages
@@ -169,7 +165,7 @@ class Transcript:
             if self.started or self.has_blocks:
                 raise rule_error(5, "a message starts inside another")
             self.started, self.next_index, self._start = True, 0, event
-            self._message_tally, self._max_notes = getattr(event, "ledger", (self._message_tally, self._max_notes))
+            self._message_tally, self._max_notes = getattr(event, "ledger", (None, self._max_notes))
         elif isinstance(event, MessageDelta):
             self.ending = True
             self._tally.add_totals(Finish(event.stop_reason, event.output_tokens, event.input_tokens), event.usages)

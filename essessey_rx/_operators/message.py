@@ -54,8 +54,8 @@ class _MessageStage(NumberedStage):
         self._open_call: tuple[str, StringIO] | None = None  # its id and arguments
 
     def on_start(self) -> None:
-        if (journal := JOURNAL.get()) and journal.ledger is None:  # any later one is inside a source
-            journal.ledger = self._start.ledger
+        if (journal := JOURNAL.get()) and journal.start is None:  # any later one is inside a source
+            journal.start = self._start
         self.send(self._start)
         self.send(Ping())
         if self._rich:

@@ -65,7 +65,7 @@ class OpenItemTracker:
             if not (call.json_complete and keep_complete_calls):
                 yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
         # Under a reason that is not a cut-off, message() would ask the client to run a call that the server may have
-        # begun. Under a cut-off other than this one, a dialect would still hand it over.
+        # begun. Only this cut-off tells every client that it must not.
         is_cut_off = finish.stop_reason in CUT_OFF_REASONS and not self._unanswered_by_server
         is_reason_safe = keep_complete_calls or complete_calls <= 0 or is_cut_off
         yield finish if is_reason_safe else Finish(STOPPED_BY_USER)

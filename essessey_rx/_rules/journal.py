@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._model.chunks import TokenUsage
-from .._model.events import ContentBlockStart
+from .._model.events import ContentBlockStart, MessageStart, with_ledger_of
 from .._model.turn import Turn
-from .._model.usage import Tally, sum_usage
+from .._model.usage import sum_usage
 from .server_calls import ServerCall, server_call_of
 from .tool_log import ToolLog, add_missing_runs
 
@@ -20,7 +20,7 @@ from .tool_log import ToolLog, add_missing_runs
 class Journal:
     def __init__(self) -> None:
         self.is_over = False
-        self.ledger: tuple[Tally, int] | None = None  # message()'s, in case an operator replaces its MessageStart
+        self.start: MessageStart | None = None  # message()'s, in case an operator replaces it
         self.tool_logs: list[ToolLog] = []
         self.sent_ids: dict[ServerCall, str] = {}  # the id under which each such call has reached the Writer
         self.approved_runs: dict[str, Any] = {}  # by the approval's id, for each source that resumes it
@@ -31,6 +31,9 @@ class Journal:
         """Return once all that has been done would outlive this process."""
         if self.store_step:
             await self.store_step()
+
+    def restore(self, start: MessageStart) -> MessageStart:
+        return start if self.start is None or hasattr(start, "ledger") else with_ledger_of(start, self.start)
 
     def note_start(self, start: ContentBlockStart) -> ContentBlockStart:
         """A block has reached the Turn. Return its start with plain values, as the Turn is to hold them."""

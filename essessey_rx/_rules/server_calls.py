@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._model.chunks import Approval
+from .._model.chunks import STOPPED_BY_USER, Approval
 
 
 class ServerCall:
@@ -25,6 +25,11 @@ class ServerCallId(str):
 
 def server_call_of(id: object) -> ServerCall | None:
     return id.call if isinstance(id, ServerCallId) else None
+
+
+def is_left_to_client(id: str, stop_reason: str) -> bool:
+    """Whether a client may run this call, which has no result at the end of its message."""
+    return stop_reason != STOPPED_BY_USER and server_call_of(id) is None
 
 
 def id_of(call: ServerCall | None, text: str) -> str:

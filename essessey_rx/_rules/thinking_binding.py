@@ -2,9 +2,10 @@
 
 An operator or a client may change what a run said. So `tool_rounds` gives each such signature a `binding`, and
 `to_messages` leaves out one whose binding no longer holds. A binding is fingerprints, joined by dots: of the thinking's
-text, of the run's previous binding if it has one, and of each text, call and result since that one.
+text, of the run's previous binding if it has one, and of each other block since that one.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,8 +13,10 @@ from hashlib import blake2b
 
 from .._model.chunks import ProviderData
 from .._model.events import Block
-from .._model.kinds import TEXT, TOOL_RESULT, TOOL_USE
+from .._model.kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE, block_kind
 from .._util.json import parse_object
+
+_ID_SUFFIXES = re.compile(r"(?:_\d+){1,9}$")
 
 
 class Prefix:
@@ -32,6 +35,11 @@ class Prefix:
         self._blocks.append(block)
         if block.type == TOOL_RESULT.name:
             self.start_answer()
+
+    def trim(self) -> None:
+        """A request that ends in a paused answer sends it without the white space at its end."""
+        if self._blocks and (last := self._blocks[-1]).type == TEXT.name:
+            self._blocks[-1] = replace(last, text=last.text.rstrip())
 
     def bind(self, signature: ProviderData, block: int | None, thinking: str) -> ProviderData:
         binding = ".".join([_fingerprint(thinking), self._previous, *self._take_all_before(block)])
@@ -69,13 +77,15 @@ def _fingerprints(blocks: Iterable[Block]) -> list[str]:
 
 
 def _block_fingerprint(block: Block) -> str | None:
-    """None for a block that is not sent back as such. Ids are left out, since a history gives them the same again."""
+    """None for a block that is not sent back as such. An id is taken without the suffix that made it unique."""
     if block.type == TEXT.name and block.text.strip():
         return _fingerprint(block.type, block.text)
     if block.type == TOOL_USE.name and not block.is_error:
-        return _fingerprint(block.type, block.name, ascii(parse_object(block.text)))
+        return _fingerprint(block.type, _ID_SUFFIXES.sub("", block.id), block.name, ascii(parse_object(block.text)))
     if block.type == TOOL_RESULT.name:
         return _fingerprint(block.type, str(block.is_error), block.text)
+    if block.type == FILE.name or block_kind(block.type).provider_executed:
+        return _fingerprint(block.type)
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
-from .._model.chunks import INTERRUPTED, ToolCall, ToolResult, arguments_text
+from .._model.chunks import INTERRUPTED, ProviderData, ToolCall, ToolResult, arguments_text
 from .._model.conversation import block_of_result
 from .._model.events import Block
 from .._model.kinds import TOOL_USE
@@ -16,10 +16,11 @@ from .server_calls import ServerCall, server_call_of
 @dataclass(slots=True)
 class ToolRun:
     call: ToolCall  # its id is plain if the call is in an earlier turn
+    data: list[ProviderData]  # the call's, such as its signature
     result: ToolResult | None = None
 
     def ended(self) -> "ToolRun":
-        return self if self.result else ToolRun(self.call, ToolResult(self.call.id, INTERRUPTED, True))
+        return self if self.result else replace(self, result=ToolResult(self.call.id, INTERRUPTED, True))
 
 
 @dataclass(slots=True)
@@ -38,7 +39,7 @@ def add_missing_runs(turn: Turn, rounds: Iterable[list[ToolRun]], sent_ids: Mapp
     """`sent_ids` has the id under which each call reached the Turn."""
     completion = _Completion(turn, sent_ids)
     for runs in rounds:
-        ids = [completion.add_call(run.call) for run in runs]
+        ids = [completion.add_call(run.call, run.data) for run in runs]
         for run, id in zip(runs, ids, strict=True):
             if run.result:
                 completion.add_result(replace(run.result, id=id))
@@ -52,8 +53,9 @@ class _Completion:
         known = set(sent_ids.values())
         self._unclaimed = {id: block for id, (_, block) in self._calls.items() if id not in known}
         self._ids, self._answered = UniqueIds(self._calls), answered_call_ids(turn)
+        self._kinds = {(data.block, data.kind) for data in turn.provider_data}
 
-    def add_call(self, call: ToolCall) -> str:
+    def add_call(self, call: ToolCall, data: list[ProviderData]) -> str:
         """Return its id on the Turn."""
         if (server_call := server_call_of(call.id)) is None:
             return call.id
@@ -61,11 +63,12 @@ class _Completion:
         id = self._sent_ids.get(server_call) or self._claim_copy(call, arguments)
         if id is None or id not in self._calls:
             id = self._ids.take(str(call.id))
-            self._append(Block(0, TOOL_USE.name, arguments, id, call.name))
+            self._append(block := Block(0, TOOL_USE.name, arguments, id, call.name))
         else:  # the ending may have cut its block short, or called it off
             position, block = self._calls[id]
             text = arguments if arguments.startswith(block.text) else block.text
             self.parts[position] = replace(block, text=text, is_error=False)
+        self.parts += [replace(each, block=block.index) for each in data if (block.index, each.kind) not in self._kinds]
         return id
 
     def add_result(self, result: ToolResult) -> None:

@@ -68,10 +68,8 @@ class Writer(Stage):
         elif kind is MessageDelta or kind is MessageError:
             self._end_message(checked(item))
         elif kind is MessageStart:
-            if self._journal.ledger:
-                self._transcript.expect_ledger(*self._journal.ledger)
-            self._transcript.add(item)
-            self._channel.send(item)
+            self._transcript.add(start := self._journal.restore(item))
+            self._channel.send(start)
         elif kind is MessageStop:
             self._stop_message(item)
         elif kind is Ping or kind is Event or kind is RichOutput:
@@ -140,7 +138,6 @@ class Writer(Stage):
         return turn
 
     def _open_block(self, start: ContentBlockStart) -> None:
-        start = self._journal.note_start(start)
         # Others may have sent blocks on this channel since our last.
         index = self._transcript.next_index = self._channel.next_index
         renumbered = start if start.index == index else start_event(start, index)
@@ -149,9 +146,9 @@ class Writer(Stage):
             self._channel.send(renumbered)
         except Exception:
             if self._channel.sink_error:  # the dialect accepted the block, so other sinks may have it
-                self._transcript.open_block(renumbered)
+                self._transcript.open_block(self._journal.note_start(renumbered))
             raise
-        self._transcript.open_block(renumbered)
+        self._transcript.open_block(self._journal.note_start(renumbered))
         send, record = self._channel.text_writer(index, start.type), self._transcript.text.write
 
         def write(text: str) -> None:

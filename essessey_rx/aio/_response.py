@@ -1,6 +1,7 @@
 """One response of the model in `tool_rounds()`, which is both forwarded as chunks and recorded as a Turn."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from .._engine.pipeline import Operator, from_chunks
 from .._engine.plan import Step, plan_of
 from .._engine.stage import Chain
-from .._formats.table import is_bound_thinking
+from .._formats.table import is_bound_thinking, needs_its_reasoning
 from .._model.chunks import Approval, Finish, Note, ProviderData, ToolCall, ToolCallDelta, ToolResult
 from .._model.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
 from .._model.kinds import THINKING, TOOL_RESULT, TOOL_USE
@@ -93,6 +94,15 @@ class ResponseRecorder:
         self._chain.end()
         self._raise_if_failed()
         return self._transcript.turn()
+
+    def call_data(self) -> dict[str, list[ProviderData]]:
+        """What the provider needs back with each call, by the client's id, even if all else of the response is lost."""
+        turn, by_call = self.said_so_far(), defaultdict(list)
+        ids: dict[int | None, str] = {block.index: block.id for block in turn.blocks if block.type == TOOL_USE.name}
+        for data in turn.provider_data:
+            if data.block in ids and not needs_its_reasoning(data):
+                by_call[ids[data.block]].append(data)
+        return by_call
 
     def said_so_far(self) -> Turn:
         """With the calls under the ids that the client has."""

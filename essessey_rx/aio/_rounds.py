@@ -14,6 +14,7 @@ from .._model.chunks import (
     Chunk,
     EndBlock,
     Finish,
+    ProviderData,
     RichOutput,
     ToolCall,
     ToolResult,
@@ -46,11 +47,12 @@ class _ToolBatch:
         self.approval_requests: list[Approval] = []
         self.waits_for_client = False
         self.results: list[ToolResult] = []
+        self.call_data: Mapping[str, list[ProviderData]] = {}
 
     async def chunks(self, toolbox: Toolbox, runs: ToolRuns, prefix: Prefix) -> AsyncGenerator[Any, None]:
         for approval in self.approval_responses:
             yield approval
-        runs.start_round(self.approval_responses)
+        runs.start_round(self.approval_responses, self.call_data)
         async with aclosing(toolbox.run_all(self.calls, runs.run)) as items:
             async for item in items:
                 if isinstance(item, Outcome):
@@ -104,6 +106,7 @@ class _AgentLoop:
                 # Ends the calls now, so that the client need not wait for a result to see the last one close.
                 yield Finish("tool_use") if calls else EndBlock()
                 batch = await self._batch_for([replace(call, id=response.client_ids[call.id]) for call in calls])
+                batch.call_data = response.call_data()
                 async with aclosing(batch.chunks(self.toolbox, runs, prefix)) as chunks:
                     async for chunk in chunks:
                         yield chunk
@@ -111,6 +114,7 @@ class _AgentLoop:
                     return
                 results = [replace(result, id=call.id) for call, result in zip(calls, batch.results, strict=True)]
                 rounds.append(round_of(turn, results))
+                prefix.trim()
             yield Finish("max_rounds")
 
     async def _batch_for(self, calls: list[ToolCall]) -> _ToolBatch:

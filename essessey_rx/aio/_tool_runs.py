@@ -1,11 +1,11 @@
 """Logs each tool that starts in the run's Journal, and runs an approved call once for all sources that resume it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Self
 
-from .._model.chunks import INTERRUPTED, NOT_RUN, Approval, Note, ToolCall
+from .._model.chunks import INTERRUPTED, NOT_RUN, Approval, Note, ProviderData, ToolCall
 from .._model.notes import is_transient
 from .._model.turn import Turn
 from .._rules.journal import JOURNAL, current_journal
@@ -20,6 +20,7 @@ class ToolRuns:
         self.journal = journal = current_journal()
         self._approved_runs, self._log = journal.approved_runs, ToolLog(source)
         self._approval_ids: dict[str, str] = {}  # of this round, by the call's id
+        self._call_data: Mapping[str, list[ProviderData]] = {}  # likewise
         journal.tool_logs.append(self._log)
 
     def __enter__(self) -> Self:
@@ -32,7 +33,8 @@ class ToolRuns:
         if self.journal.store_step:
             self._log.original.append(build)
 
-    def start_round(self, approvals: Iterable[Approval]) -> None:
+    def start_round(self, approvals: Iterable[Approval], call_data: Mapping[str, list[ProviderData]]) -> None:
+        self._call_data = call_data
         self._approval_ids = {approval.call_id: approval.id for approval in approvals}
         self._log.rounds.append([])
 
@@ -46,7 +48,7 @@ class ToolRuns:
 
     async def _run_and_record(self, run_tool: RunTool, call: ToolCall, send_note: SendNote) -> Outcome:
         JOURNAL.set(None)  # in the tool's own task: what a tool reads is no part of this answer
-        self._log.rounds[-1].append(run := ToolRun(call))
+        self._log.rounds[-1].append(run := ToolRun(call, self._call_data.get(call.id, [])))
         try:
             await self.journal.checkpoint()
         except BaseException:

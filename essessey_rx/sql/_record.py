@@ -57,9 +57,8 @@ class _RecordStage(HoldingStage):
         transcript = self._transcript
         if isinstance(item, MessageStart):
             item.stream_id = item.stream_id or self._chat.thread_id
-            if self._journal.ledger:
-                transcript.expect_ledger(*self._journal.ledger)
-            transcript.add(attach_chat(item, self._chat))
+            item = self._journal.start = attach_chat(self._journal.restore(item), self._chat)
+            transcript.add(item)
         elif not transcript.started:
             raise PipelineError("record() stores a whole message. Put it after message().")
         elif isinstance(item, ContentBlockStart):

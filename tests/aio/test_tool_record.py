@@ -11,9 +11,11 @@ from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx._marbles.clock import run_virtually
-from essessey_rx.aio import fallback, merge_chunks, paced, race, tool_rounds
+from essessey_rx.aio import Tool, fallback, merge_chunks, paced, race, tool_rounds
 from essessey_rx.chat import User, to_messages
 from essessey_rx.web import SSEResponse
+from tests.chat.models import MODELS, chunks_of
+from tests.formats.providers.items import gem
 from tests.helpers import SdkStream, contents, stream, until
 
 PAY = ToolCall("a", "pay", '{"amount":5}')
@@ -142,6 +144,39 @@ def test_what_an_operator_changed_stays_changed_and_what_it_dropped_from_a_whole
     assert tools_of(ended(paying() | redact))[1:] == [("tool_result", "a", "***")]
     only_text = ops.filter(lambda chunk: isinstance(chunk, str))
     assert contents(ended(paying(before="Hi", then=None) | only_text)) == [("text", "Hi")]
+
+
+@pytest.mark.parametrize("format", MODELS)
+def test_a_call_that_was_still_buffered_keeps_its_servers_id(format):
+    id = "functions.pay:0"
+
+    def ask(rounds):
+        return SdkStream([]) if rounds else chunks_of(format, [("text", "word " * 300), ("call", id, "pay", "{}")])
+
+    turn = ended(tool_rounds(ask, {"pay": lambda: "paid"}) | smooth())
+    request = json.dumps(to_messages([User("Go"), turn], format))
+    assert id in request and "fc_" not in request  # Responses refuses an item's id without its reasoning
+
+
+def test_and_its_signature():
+    parts = [{"text": "word " * 300}, {"functionCall": {"name": "pay", "args": {}}, "thoughtSignature": "U0lH"}]
+
+    def ask(rounds):
+        return SdkStream([]) if rounds else [gem(*parts, reason="STOP")] | gemini()
+
+    turn = ended(tool_rounds(ask, {"pay": lambda: "paid"}) | smooth())
+    assert to_messages([turn], "gemini")[0]["parts"][-1] == parts[-1]
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic"])
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal", None])
+async def test_a_client_is_not_handed_a_call_that_the_server_has_not_run(dialect, reason):
+    tools = {"pay": lambda amount: "paid", "locate": Tool(client=True)}
+    source = tool_rounds(lambda _: [RichOutput(), PAY, ToolCall("b", "locate", "{}"), "END", Finish(reason)], tools)
+    source = source if reason else source | ops.take_while(lambda chunk: "END" not in str(chunk))
+    await (source | blocks() | message() | to_sink(Publisher(sink := MemorySink(), dialect=dialect)))
+    to_run = [each.data for each in sink.events if b'"tool_calls":' in each.data or each.event == "content_block_start"]
+    assert (sum(b'"pay"' in data for data in to_run), sum(b'"locate"' in data for data in to_run)) == (0, 1)
 
 
 def test_the_rounds_inside_a_tool_are_not_on_it():

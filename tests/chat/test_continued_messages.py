@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 from fastapi import FastAPI, HTTPException, Request
+from reactivex import operators as ops
 
 from essessey_rx import *
 from essessey_rx.aio import Tool, tool_rounds
@@ -73,6 +75,22 @@ def test_an_answer_that_begins_with_the_result_of_an_earlier_messages_call(clien
     assert to_messages(backend.chats[2].history, "openai-chat")[2]["content"] == '{"ok":true}'
     reloaded = read_chat({"messages": to_messages(backend.chats[2].history, "vercel")}, "vercel").history
     assert to_messages(reloaded, "openai-chat") == to_messages(backend.chats[2].history, "openai-chat")
+
+
+@pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])
+def test_a_start_that_an_operator_replaces_still_answers_its_chat(dialect):
+    chat = read_chat({"threadId": "t", "runId": "r", "protocolVersion": "1.0", "messages": []}, dialect)
+    answer = [ToolResult("earlier", "1")] | blocks() | message(replace(chat, message_id="m"))
+    renamed = answer | ops.map(lambda event: replace(event, model="m") if isinstance(event, MessageStart) else event)
+    assert payloads(send(renamed, dialect)[1]) == payloads(send(answer, dialect)[1])
+
+
+@each_use_chat
+def test_a_file_of_ours_that_no_provider_can_fetch_does_not_end_the_chat(client):
+    backend = Backend(says(Attachment("image/png", url="/files/chart.png")), says("Bye."))
+    messages, _ = backend.talk(client, ("say", "Draw"), ("say", "Thanks"))
+    request = str(to_messages(backend.chats[1].history, "gemini"))
+    assert texts(messages[3]) == ["Bye."] and "(image/png) is left out" in request and "/files" not in request
 
 
 def test_under_an_id_of_your_own_a_result_is_sent_since_the_client_may_have_its_call():

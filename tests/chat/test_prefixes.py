@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from dataclasses import replace
+from datetime import date
 from itertools import count, pairwise
 from random import Random
 
@@ -15,6 +16,7 @@ from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import Chat, User, read_chat, to_messages
 from essessey_rx.extend import Dialect
 
+from .answers import claude
 from .models import CLAUDE_FORMATS, MODELS, chunks_of
 from .pages import DIALECTS, Talk, hold
 
@@ -26,11 +28,14 @@ VALUES = [
     {"__proto__": {"a": 1}},
     {"$ref": "#/a", "é": "🚀"},
     json.loads("[" * 207 + "]" * 207),
+    {"09": 9, "10": 10, "4294967295": 0, "11": 11},
+    date(2026, 1, 2),
+    ToolResult("", {"code": 1.0}, True),
     "",
     "plain",
     None,
 ]
-ARGUMENTS = ['{"n": %d}', '{"n":%d,"x":2.0}', '{"n":%d,"7":1,"x":12345678901234567890}']
+ARGUMENTS = ['{"n": %d}', '{"n":%d,"x":2.0}', '{"n":%d,"7":1,"x":12345678901234567890}', '{"09":1,"10":2,"n":%d}']
 IDS = ["call_0", "call_0", "functions.f:{}", "toolu_{}", "call_{}__thought__" + "c2lnbmVk" * 12]
 TOLD, SHOWN = "ValueError: no such city", "The tool failed with ValueError."
 
@@ -283,3 +288,41 @@ async def test_text_that_is_put_ahead_of_a_run_changes_the_past_of_its_thinking(
 async def test_thinking_that_is_hidden_from_the_client_goes_back_as_it_was_signed(format):
     turn, request = await two_rounds(lambda: "ok", ops.filter(lambda c: not isinstance(c, Thinking)), format=format)
     assert to_messages([User("Go"), turn], format)[:3] == request
+
+
+def test_half_a_character_in_arguments_comes_back():
+    turn = ([ToolCall("a", "f", r'{"x":"\ud83d"}')] | blocks() | message(rich=True) | to_turn()).result()
+    [answer] = to_messages([turn], "vercel")
+    answer["parts"][1]["input"] = {"x": "\ud83d"}
+    assert read_chat({"messages": [answer]}, "vercel").history[0].tool_calls == turn.tool_calls
+
+
+def claude_rounds(*answers, after=lambda source: source):
+    source = tool_rounds(lambda rounds: answers[len(rounds)] | anthropic_messages(rich=True), {"look": lambda: "ok"})
+    return after(source) | blocks() | message() | to_turn()
+
+
+FIRST, SECOND = ({"type": "thinking", "thinking": "Hm.", "signature": each} for each in ("sign0001", "sign0002"))
+LAST = claude(SECOND, "Done.")
+SEARCH = [
+    {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "q"}},
+    {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
+]
+CHANGES = {
+    "none": ops.map(lambda chunk: chunk),
+    "a hidden search": ops.filter(lambda chunk: not getattr(chunk, "provider_executed", False)),
+    "an added file": ops.flat_map(lambda c: [c, Attachment("image/png", b"a")] if isinstance(c, ToolResult) else [c]),
+    "renamed calls": ops.map(lambda c: replace(c, id="mine") if getattr(c, "id", None) == "a" else c),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+async def test_a_change_that_is_not_to_text(change):
+    first = claude(FIRST, *SEARCH, {"type": "tool_use", "id": "a", "name": "look", "input": {}})
+    turn = await claude_rounds(first, LAST, after=CHANGES[change])
+    assert signatures([turn]) == ["sign0001", *(["sign0002"] if change == "none" else [])]
+
+
+@pytest.mark.parametrize(("text", "kept"), [("More.", ["sign0002"]), ("More.\n", [])])
+async def test_a_paused_answer_that_was_sent_without_its_last_white_space(text, kept):
+    assert signatures([await claude_rounds(claude(*SEARCH, text, reason="pause_turn"), LAST)]) == kept

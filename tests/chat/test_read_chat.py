@@ -251,12 +251,14 @@ def test_a_file_must_be_data_or_on_the_web(url):
     file = {"type": "file", "mediaType": "image/png", "url": url}
     for dialect, posted in [
         ("vercel", {"role": "user", "parts": [file]}),
-        ("vercel", {"role": "assistant", "parts": [file]}),
         ("ag-ui", {"role": "user", "content": [{"type": "image", "source": {"type": "url", "value": url}}]}),
         ("ag-ui", {"role": "user", "content": [{"type": "binary", "mimeType": "image/png", "url": url}]}),
     ]:
         with pytest.raises(ProtocolError, match=r"messages\[0\]\.(parts|content)\[0\]"):
             read_chat({"messages": [posted]}, dialect)
+    if not url.startswith("data:"):  # we may have sent it
+        [turn] = read_chat({"messages": [{"role": "assistant", "parts": [file]}]}, "vercel").history
+        assert [block.text for block in turn.blocks] == ["data:image/png;base64,"]
 
 
 def test_arguments_that_cannot_be_written_again_are_taken_for_cut_off():

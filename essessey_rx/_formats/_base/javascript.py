@@ -5,13 +5,15 @@ again, so where the text would change, the client carries a copy of it.
 """
 
 import json
+import re
 from math import inf
 from typing import Any
 
-from ..._util.json import JsonText, json_text, loads, raw_json
+from ..._util.json import JsonText, json_text, loads, raw_json, to_json_value
 
 _MAX_DEPTH = 200  # read_chat() allows this much more than a message's own nesting
 _MAX_EXACT_INTEGER = 2**53
+_INDEX, _MAX_INDEX = re.compile(r"0|[1-9][0-9]{0,9}"), 2**32 - 2  # the keys that it sorts
 
 
 def comes_back_unchanged(text: str) -> bool:
@@ -19,7 +21,8 @@ def comes_back_unchanged(text: str) -> bool:
         value = json.loads(text, parse_int=_exact_number, parse_float=_exact_number, object_pairs_hook=_in_key_order)
     except (ValueError, RecursionError):
         return False
-    return json_text(value) == text and _is_sendable(text)
+    # A string comes back as a result that was never JSON.
+    return not isinstance(value, str) and json_text(value) == text and _is_sendable(text)
 
 
 def kept_data(entries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -43,12 +46,12 @@ def original_of(posted: Any, copy: str) -> JsonText | None:
 
 
 def _with_floats(text: str) -> Any:
-    """JavaScript posts null for a number that is too large."""
+    """JavaScript posts null for a number that is too large, and we have mended any half of a character."""
 
     def number(digits: str) -> float | None:
         return value if abs(value := float(digits)) < inf else None
 
-    return json.loads(text, parse_int=number, parse_float=number)
+    return to_json_value(json.loads(text, parse_int=number, parse_float=number))
 
 
 def _exact_number(digits: str) -> int | float:
@@ -58,7 +61,10 @@ def _exact_number(digits: str) -> int | float:
 
 
 def _in_key_order(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return dict(sorted(pairs, key=lambda pair: int(pair[0]) if pair[0].isdecimal() else inf))
+    def place(key: str) -> float:
+        return int(key) if _INDEX.fullmatch(key) and int(key) <= _MAX_INDEX else inf
+
+    return dict(sorted(pairs, key=lambda pair: place(pair[0])))
 
 
 def _is_sendable(text: str) -> bool:

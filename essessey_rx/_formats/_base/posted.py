@@ -19,6 +19,7 @@ from ..._util.unicode import fix_surrogates
 from .references import is_public_url, without_references
 
 _MAX_ID_LENGTH = 2000  # a dialect may repeat a turn's id in the id of each block
+LEFT_OUT = "data:,"  # the URL of a file with no content, which a model is told of in words
 
 
 class TurnBuilder:

@@ -14,6 +14,7 @@ from ..._util.json import parse_object
 from ..._util.json_node import JsonNode
 from .._base.attachments import file_as_text
 from .._base.posted import (
+    LEFT_OUT,
     TurnBuilder,
     declared_tools,
     is_json,
@@ -101,7 +102,7 @@ def _user_part(part: JsonNode) -> str | Attachment:
         media_type = part["source"]["mimeType"].text("") or (f"{type}/*" if type in MEDIA_PARTS else "")
         name = part["metadata"]["filename"].text("") if isinstance(part["metadata"].value, Mapping) else ""
         if source_type == "file":  # a provider's file could be anyone's, so the model is told that it is left out
-            return posted_file(source, "data:,", media_type, name)
+            return posted_file(source, LEFT_OUT, media_type, name)
     else:
         raise part["type"].error("is not that of text or a file")
     return posted_file(source, source.text() if is_url else f"data:;base64,{source.text()}", media_type, name)

@@ -6,7 +6,7 @@ out blocks, and numbers them itself.
 
 from io import StringIO
 
-from ..._model.chunks import SIGNATURE, STOPPED_BY_USER, WHOLE_BLOCK, Approval, Citation, Note, ProviderData, StopReason
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Approval, Citation, Note, ProviderData, StopReason
 from ..._model.events import (
     Block,
     ContentBlockStart,
@@ -19,6 +19,7 @@ from ..._model.events import (
 )
 from ..._model.kinds import FILE, LIBRARY_KEY, PROVIDER_CALL, TEXT, THINKING, TOOL_USE, block_kind
 from ..._model.usage import sum_usage
+from ..._rules.server_calls import is_left_to_client
 from ..._util.json import parse_object, to_json_value, without_none
 from .._base.fields import citation_from
 from .._base.payloads import Payload, block_payload
@@ -108,11 +109,11 @@ class AnthropicDialect(EssesseyDialect):
         named = {"id": call.id, "name": call.name, "server_name": server}
         self._send_whole({"type": "mcp_tool_use", **named, "input": parse_object(call.text) or {}})
 
-    def _send_pending_calls(self, *, to_run: bool) -> None:
-        """A client runs every tool_use block that it is sent."""
+    def _send_pending_calls(self, stop_reason: str | None) -> None:
+        """A client runs every tool_use block that it is sent. After a failure there is no stop reason."""
         calls, self._pending_calls = self._pending_calls, {}
         for call, native in calls.values():
-            if to_run and call.id not in self._to_approve:
+            if stop_reason is not None and is_left_to_client(call.id, stop_reason) and call.id not in self._to_approve:
                 delta = empty_delta(call.type) | {"partial_json": call.text}
                 self._send_whole(native | _content_block(call), delta)
             else:
@@ -165,11 +166,11 @@ class AnthropicDialect(EssesseyDialect):
         self.send({**payload, "type": "ping", "event": payload["type"]}, payload["type"])
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        self._send_pending_calls(to_run=event.stop_reason != STOPPED_BY_USER)
+        self._send_pending_calls(event.stop_reason)
         super().on_message_delta(event)
 
     def on_error(self, event: MessageError) -> None:
-        self._send_pending_calls(to_run=False)
+        self._send_pending_calls(None)
         super().on_error(event)
 
     def stop_sequence(self, event: MessageDelta) -> str | None:

@@ -2,10 +2,11 @@
 
 from time import time
 
-from ..._model.chunks import CUT_OFF_REASONS, STOPPED_BY_USER, Approval, Citation, Note, TokenUsage, default_arguments
+from ..._model.chunks import CUT_OFF_REASONS, Approval, Citation, Note, TokenUsage, default_arguments
 from ..._model.events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import FILE, LIBRARY_KEY, TEXT, THINKING, TOOL_USE
 from ..._model.usage import sum_usage
+from ..._rules.server_calls import is_left_to_client
 from ..._util.json import without_none
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
 from .._base.payloads import Payload, block_payload, note_payload
@@ -94,8 +95,9 @@ class OpenAiChatDialect(BufferedDialect):
         self._send_extra(note_payload(note))
 
     def on_message_delta(self, event: MessageDelta) -> None:
-        if event.stop_reason == STOPPED_BY_USER:
-            self._send_calls_as_extras()
+        for call in list(self._pending_calls.values()):
+            if not is_left_to_client(call.block.id, event.stop_reason):
+                self._send_call_as_extra(call.block.id)
         cut_off, calls = event.stop_reason in CUT_OFF_REASONS, list(self._pending_calls.values())
         self._pending_calls = {}
         for index, call in enumerate(calls):

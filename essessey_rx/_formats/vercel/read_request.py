@@ -22,6 +22,7 @@ from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
 from .._base.javascript import original_of
 from .._base.posted import (
+    LEFT_OUT,
     TurnBuilder,
     declared_tools,
     is_json,
@@ -31,6 +32,7 @@ from .._base.posted import (
     system_text,
     unread_fields,
 )
+from .._base.references import is_public_url
 from .write_stream import PROSE_PARTS
 
 REGENERATE = "regenerate-message"
@@ -104,9 +106,11 @@ def _user(message: JsonNode) -> User:
     return User(*parts, id=message["id"].text(""))
 
 
-def _file(part: JsonNode) -> Attachment:
+def _file(part: JsonNode, *, is_ours: bool = False) -> Attachment:
+    """We may have sent any URL. If a provider must not get it from a client, the model is told that it is left out."""
     name = part["filename"].text("") or part["providerMetadata"][LIBRARY_KEY]["name"].text("")
-    return posted_file(part["url"], part["url"].text(), part["mediaType"].text(""), name)
+    url = LEFT_OUT if is_ours and not is_public_url(part["url"].text()) else part["url"].text()
+    return posted_file(part["url"], url, part["mediaType"].text(""), name)
 
 
 def _late_result(node: JsonNode) -> Block:
@@ -149,7 +153,7 @@ class _TurnReader:
         elif type.startswith("tool-") or type == "dynamic-tool":
             self._tool(part, posted_name(part["toolName"]) if type == "dynamic-tool" else type.removeprefix("tool-"))
         elif type == "file":
-            file = _file(part)
+            file = _file(part, is_ours=True)
             block = Block(0, FILE.name, url_of(file), name=file.name, media_type=file.media_type)
             builder.add(block, part["providerMetadata"][LIBRARY_KEY])
         elif type in ("source-url", "source-document"):
@@ -195,9 +199,8 @@ class _TurnReader:
         if state == "output-available":
             result = result_block(type, id, _original(output := part["output"].value, result_saved) or output)
         elif state in ("output-error", "output-denied"):
-            result = result_block(
-                type, id, part["errorText"].text("") if state == "output-error" else denial_text(reason), True
-            )
+            text = part["errorText"].text("") if state == "output-error" else denial_text(reason)
+            result = result_block(type, id, _original(text, result_saved) or text, True)
         else:
             raise part["state"].error("is not a state of a tool call")
         if not provider_executed:

@@ -128,8 +128,9 @@ class VercelDialect(BufferedDialect):
         block, kept = current.block, kept_data(current.data)
         if current.kind is FILE and block.name:
             kept["name"] = block.name
-        is_json = payload["type"] == "tool-input-available" or ("output" in payload and block.is_json)
-        if self.rich and is_json and not current.kind.provider_executed and not comes_back_unchanged(block.text):
+        is_json = block.is_json if current.kind.is_result else payload["type"] == "tool-input-available"
+        may_change = is_json and ("errorText" in payload or not comes_back_unchanged(block.text))
+        if self.rich and may_change and not current.kind.provider_executed:
             kept["json"] = block.text
         self.send(payload | {"providerMetadata": {LIBRARY_KEY: kept}} if kept else payload)
 
