@@ -14,7 +14,7 @@ from .._model.conversation import Chat, HeldChat, User, last_turns
 from .._model.events import CANCELLED
 from .._model.kinds import TEXT, TOOL_RESULT, TOOL_USE, block_kind
 from .._model.turn import Turn
-from .._rules.answers import new_answers, open_calls, results_by_id
+from .._rules.answers import FINAL_REASONS, new_answers, open_calls, results_by_id
 from .._rules.original import as_shown
 from .._util.errors import ConflictError, PipelineError, ProtocolError
 from ._base.message_ids import MessageIds
@@ -23,8 +23,6 @@ from .vercel.read_request import REGENERATE
 _Items = list[User | Turn]
 _OUT_OF_DATE = "This chat has changed since the page was loaded. Reload it, and try again."
 _ACCEPTED_BEFORE = "This has been sent already. Reload the chat to see the answer."
-# After any other ending, a client may post again to have the model go on.
-_FINAL_REASONS = (StopReason.END_TURN, StopReason.STOP_SEQUENCE, StopReason.REFUSAL, StopReason.TOOL_USE)
 
 
 def reconcile(chat: Chat, stored: Iterable[User | Turn]) -> Chat:
@@ -88,28 +86,28 @@ class _Post:
             kept = _without_last_turns(self._stored)
             if self._named_id or (self._posted and position < len(kept) - 1):
                 raise ConflictError(_OUT_OF_DATE)
-        self._check_question(len(kept) - 1)
+        self._check_question(self._posted, len(kept) - 1)
         return kept, []
 
     def _go_on(self) -> tuple[_Items, _Items]:
         position, unknown = self._place()
         answer, users = last_turns(self._stored), _with_ids(unknown)
         has_answer = position >= len(self._stored) - len(answer)
-        copy = last_turns(self._posted[: len(self._posted) - len(unknown)]) if has_answer else []
+        known = self._posted[: len(self._posted) - len(unknown)]
+        copy = last_turns(known) if has_answer else []
         answers = new_answers(copy, answer, moves_on=bool(users)) if copy else None
         missed = [] if has_answer or (position < 0 and self._is_blind) else self._stored[position + 1 :]
-        is_behind = any(map(_must_be_seen, missed))
+        is_behind = any(map(_must_be_seen, missed)) or _has_another_answer(unknown, missed)
         if users and (is_behind or _lacks_a_later_run(copy, answer)):
             raise ConflictError(_OUT_OF_DATE)
-        if not (users or answers):
-            if is_behind or not _may_go_on(copy, answer):
-                raise ConflictError(_ACCEPTED_BEFORE)
-            self._check_question(position)
+        if not (users or answers) and (is_behind or not _may_go_on(copy, answer)):
+            raise ConflictError(_ACCEPTED_BEFORE)
+        self._check_question(known, position)
         return self._stored, [answers, *users] if answers else users
 
-    def _check_question(self, position: int) -> None:
-        """A page that ends in a question must not get the answer to another version of it."""
-        asked, stored = self._posted[-1] if self._posted else None, self._stored[position]
+    def _check_question(self, posted: _Items, position: int) -> None:
+        """A page must not go on from another version of a question than the model has."""
+        asked, stored = posted[-1] if posted else None, self._stored[position]
         if isinstance(asked, User) and asked.id == stored.id and asked.text != stored.text:
             raise ConflictError("This question is not as it was stored. Reload the chat, and edit it again.")
 
@@ -147,15 +145,38 @@ def _must_be_seen(item: User | Turn) -> bool:
     return any(block.id or (block_kind(block.type).is_prose and item.error != CANCELLED) for block in shown)
 
 
+def _has_another_answer(unknown: _Items, missed: _Items) -> bool:
+    """The page has an answer that was regenerated since, though the new one has nothing to show."""
+    return bool(unknown and missed and isinstance(unknown[0], Turn) and missed[-1].id)
+
+
 def _lacks_a_later_run(copy: list[Turn], answer: list[Turn]) -> bool:
-    """A run that continues a message keeps its id, so only its results tell that a client has missed it."""
-    finished = results_by_id([turn for turn in answer[1:] if turn.stop_reason and turn.error is None])
-    return bool((open_calls(copy).keys() - open_calls(answer).keys()) & finished.keys())
+    """A run that continues a message keeps its id, so only what it adds can tell that a client has missed it."""
+    if not copy or len(answer) < 2:
+        return False
+    if answer[-1].error is None and _length(copy) <= _length(answer[:-1]) < _length(answer):
+        return True
+    finished = results_by_id([turn for turn in answer[1:] if turn.error is None])
+    failed = results_by_id([turn for turn in answer[1:] if turn.error not in (None, CANCELLED)])
+    waiting = open_calls(answer)
+    # A failure may keep a result from the page that allowed the call, but that page has at least its own answer.
+    return any(
+        id not in waiting and (id in finished or (id in failed and each.approval and each.approval.approved is None))
+        for id, each in open_calls(copy).items()
+    )
+
+
+def _length(turns: list[Turn]) -> int:
+    """Of what the model said. It does not depend on how a client splits that, so a reload always has it all."""
+    shown = [*map(as_shown, turns)]
+    return sum(len(turn.text) + len(turn.tool_calls) for turn in shown)
 
 
 def _may_go_on(copy: list[Turn], answer: list[Turn]) -> bool:
     """Whether a post with nothing new asks again after an answer that is not complete, all of which the client has."""
-    is_complete = answer and answer[-1].error is None and answer[-1].stop_reason in _FINAL_REASONS
+    is_complete = (
+        answer and answer[-1].error is None and answer[-1].stop_reason in (*FINAL_REASONS, StopReason.TOOL_USE)
+    )
     return not is_complete and _count_blocks(copy) >= _count_blocks(answer)
 
 

@@ -43,11 +43,12 @@ INTERRUPTED = "This call was interrupted. It may have run, and is not run again.
 
 # Two kinds of ProviderData: a thinking block's signature, and a finished block in the provider's own form.
 SIGNATURE, WHOLE_BLOCK = "signature", "content_block"
-# Three that no client is sent, or may post.
+# Four that no client is sent, or may post.
 TOOL_ERROR = "tool_error"  # what the model was told of a tool's exception
 ORIGINAL = "essessey_original"  # a piece of the turn, from before operators changed it
 UNSEEN = "essessey_unseen"  # marks a call or result that has not passed the operators, which might have hidden it
-SERVER_ONLY = (TOOL_ERROR, ORIGINAL, UNSEEN)
+ANSWERED = "essessey_answered"  # marks a call that the server has answered, if an operator hid the result
+SERVER_ONLY = (TOOL_ERROR, ORIGINAL, UNSEEN, ANSWERED)
 
 
 @dataclass(slots=True)

@@ -4,15 +4,18 @@ Each function takes the Turns of one answer: those between two of the user's mes
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from .._model.chunks import Approval, StopReason, ToolCall, ToolResult, denial_text
+from .._model.chunks import ANSWERED, Approval, ProviderData, StopReason, ToolCall, ToolResult, denial_text
 from .._model.conversation import block_of_result
 from .._model.events import Block
 from .._model.kinds import TOOL_RESULT, TOOL_USE
-from .._model.turn import Part, Turn
+from .._model.turn import Part, Turn, answered_call_ids
 from .._util.errors import ConflictError
 
+# After any other ending, the model may go on without a new message.
+FINAL_REASONS = (StopReason.END_TURN, StopReason.STOP_SEQUENCE, StopReason.REFUSAL)
 _PASSED_OVER = "The user sent another message, so this call was not run."
 
 
@@ -23,21 +26,33 @@ class OpenCall:
     call: ToolCall
     approval: Approval | None = None
     for_client: bool = False
+    has_hidden_result: bool = False
+
+
+def mark_hidden_results(turn: Turn, server_ids: Collection[str]) -> None:
+    """In a turn that waits for the client, a call of the server's with no result would pass for the client's."""
+    if turn.stop_reason == StopReason.TOOL_USE:
+        shown = answered_call_ids(turn) | {approval.call_id for approval in _approvals([turn])}
+        hidden = [block for block in turn.blocks if block.id in server_ids and block.id not in shown]
+        turn.parts = [*turn.parts, *(ProviderData(ANSWERED, None, block=block.index) for block in hidden)]
 
 
 def open_calls(turns: list[Turn]) -> dict[str, OpenCall]:
     calls: dict[str, OpenCall] = {}
     for turn in turns:
+        hidden = {data.block for data in turn.provider_data if data.kind == ANSWERED}
         for part in turn.parts:
             if isinstance(part, Approval) and part.call_id in calls:
                 calls[part.call_id].approval = part
             elif isinstance(part, Block) and part.type == TOOL_USE.name and not part.is_error:
-                calls[part.id] = OpenCall(ToolCall(part.id, part.name, part.text))
+                calls[part.id] = OpenCall(
+                    ToolCall(part.id, part.name, part.text), has_hidden_result=part.index in hidden
+                )
             elif isinstance(part, Block) and part.type == TOOL_RESULT.name:
                 calls.pop(part.id, None)
         for id, each in list(calls.items()) if turn.stop_reason and turn.error is None else ():
             if each.approval is None:
-                each.for_client |= turn.stop_reason == StopReason.TOOL_USE
+                each.for_client |= turn.stop_reason == StopReason.TOOL_USE and not each.has_hidden_result
             elif each.approval.approved is not None:
                 del calls[id]  # this run has dealt with it, even if an operator has hidden the result
     return calls

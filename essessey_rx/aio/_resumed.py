@@ -34,5 +34,6 @@ def _stored_calls(chat: HeldChat) -> list[ResumedCall]:
             continue
         call, approval = said[id].call, each.approval
         may_have_run = not chat.claim and (approval is None or (approval.approved and approval.id not in added))
-        calls.append(ResumedCall(call, None, INTERRUPTED) if may_have_run else ResumedCall(call, approval))
+        is_spent = may_have_run or each.has_hidden_result
+        calls.append(ResumedCall(call, None, INTERRUPTED) if is_spent else ResumedCall(call, approval))
     return calls

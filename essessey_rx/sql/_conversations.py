@@ -23,11 +23,12 @@ from .._util.errors import ConflictError, PipelineError, ProtocolError, require_
 from ._claim import Claim
 from ._database import Database
 from ._record import record
-from ._tables import conversations, key_of
+from ._tables import conversations, key_of, reading
 from ._thread import Place, Thread
 
 _Owner = str | int | UUID
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{64})")
+_MAX_ROWS = 2**31 - 1  # the largest limit that both databases take
 # A client may post the moment that it has hung up, and its answer's source then gets a second to close.
 _MAX_WAIT, _POLL_INTERVAL = 1.5, 0.1
 
@@ -50,16 +51,21 @@ class Conversations:
             raise ProtocolError("The post does not name its conversation. Give it an id.")
         key, owner_key, lease = _thread_key(chat.thread_id), _owner_key(owner), self._timeout
         token, deadline, has_waited = token_hex(16), monotonic() + min(_MAX_WAIT, lease / 10), False
+        accepted: tuple[HeldChat, Place] | None = None
 
         def try_to_accept(connection: Connection) -> tuple[HeldChat, Place] | None:
-            return Thread(connection, key).accept(chat, owner_key, token, lease, only_after_a_cut=has_waited)
+            nonlocal accepted
+            thread = Thread(connection, key)
+            if not (accepted and thread.renew(token, lease)):  # a commit may go through, and its answer be lost
+                accepted = thread.accept(chat, owner_key, token, lease, only_after_a_cut=has_waited)
+            return accepted
 
-        while (accepted := await self._database.run(try_to_accept)) is None:
+        while (outcome := await self._database.run(try_to_accept)) is None:
             if monotonic() >= deadline:
                 raise ConflictError(BEING_ANSWERED)
             await asyncio.sleep(_POLL_INTERVAL)
             has_waited = True
-        held, place = accepted
+        held, place = outcome
         held.claim = Claim(self._database, key, token, lease, place)
         return held
 
@@ -78,6 +84,8 @@ class Conversations:
         self, owner: _Owner = "", *, limit: int = 50, before: str | None = None
     ) -> builtins.list[dict[str, Any]]:
         """Each has `thread_id`, `title`, `updated` and `cursor`. The last cursor, as `before`, gives the next page."""
+        if not (isinstance(limit, int) and isinstance(before, str | None)):
+            raise PipelineError("Pass an int as limit, and a conversation's cursor as before.")
         require_positive(limit=limit)
         columns = conversations.c
         query = select(columns.summary, columns.updated, columns.key).where(columns.owner == _owner_key(owner))
@@ -85,11 +93,10 @@ class Conversations:
             if not (cursor := _CURSOR.fullmatch(before)):
                 raise ProtocolError("This is not the cursor of a conversation. Begin again with the first page.")
             query = query.where(tuple_(columns.updated, columns.key) < (int(cursor[1]), cursor[2]))
-        query = query.order_by(columns.updated.desc(), columns.key.desc()).limit(limit)
-        return [
-            json.loads(summary) | {"updated": datetime.fromtimestamp(updated / 1e6, UTC), "cursor": f"{updated}-{key}"}
-            for summary, updated, key in await self._database.run(lambda sql: sql.execute(query).all())
-        ]
+        query = query.order_by(columns.updated.desc(), columns.key.desc()).limit(min(limit, _MAX_ROWS))
+        rows = await self._database.run(lambda sql: sql.execute(query).all())
+        with reading():
+            return [_listed(*row) for row in rows]
 
     async def delete(self, thread_id: str, *, owner: _Owner = "") -> bool:
         """Erase it, with all its branches. An answer that is under way then fails. False for an unknown id."""
@@ -99,6 +106,10 @@ class Conversations:
     async def aclose(self) -> None:
         """Wait for the writes that have begun, and close the connections. An engine that was passed in stays open."""
         await self._database.aclose()
+
+
+def _listed(summary: str, updated: int, key: str) -> dict[str, Any]:
+    return {**json.loads(summary), "updated": datetime.fromtimestamp(updated / 1e6, UTC), "cursor": f"{updated}-{key}"}
 
 
 def _thread_key(thread_id: str) -> str:

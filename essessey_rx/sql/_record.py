@@ -25,6 +25,7 @@ from .._model.field_types import checked
 from .._model.notes import checked_note
 from .._model.transcript import Transcript
 from .._model.turn import Turn
+from .._rules.answers import mark_hidden_results
 from .._rules.journal import JOURNAL, Journal, current_journal
 from .._rules.original import attach_original, mark_unseen
 from .._sending.store_errors import StoreError
@@ -111,6 +112,7 @@ class _RecordStage(HoldingStage):
         # Our own operators leave calls and results as they are.
         if any(step.is_external for step in self._upstream.steps) or any(log.source is not origin for log in logs):
             mark_unseen(turn, seen)
+            mark_hidden_results(turn, set(self._journal.sent_ids.values()))
         return turn
 
     async def _keep_claim(self) -> None:

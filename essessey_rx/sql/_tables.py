@@ -1,6 +1,8 @@
 """The tables, and the text in them. They are a stored format: `docs/reference/sql.md` describes it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
@@ -22,6 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.schema import CreateTable
 
 from .._sending.store_errors import StoreError
+from .._util.errors import ProtocolError
 
 FORMAT = 1
 _METADATA = MetaData()
@@ -92,3 +95,13 @@ def encode(value: Any) -> str:
     """A text column holds neither NUL nor half a character. JSON has an escape for both."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return _Unlogged(text.encode(errors="backslashreplace").decode())
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """A row that we cannot read is no fault of the client's."""
+    try:
+        yield
+    except (ProtocolError, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, ProtocolError) else "Its rows are damaged. Restore them, or delete it."
+        raise StoreError(f"A conversation cannot be read. {cause}") from error

@@ -5,8 +5,6 @@ Its items are a tree that only grows: each names the one before it, and `head` i
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
@@ -15,11 +13,11 @@ from .._formats.reconcile import held_chat
 from .._model.conversation import Chat, HeldChat, User, last_turns
 from .._model.events import FAILED
 from .._model.turn import Turn
-from .._sending.store_errors import BEING_ANSWERED, StoreError
-from .._util.errors import AccessError, ConflictError, ProtocolError
+from .._sending.store_errors import BEING_ANSWERED
+from .._util.errors import AccessError, ConflictError
 from ._database import insert_or_lock, now
 from ._steps import last_turn_of
-from ._tables import conversations, encode, items, steps
+from ._tables import conversations, encode, items, reading, steps
 
 _MAX_TITLE = 80
 
@@ -39,7 +37,7 @@ class _State(NamedTuple):
 
     def history(self) -> list[User | Turn]:
         """This is most of the cost of a read, and a post that waits for the claim does without it."""
-        with _reading():
+        with reading():
             return [_load_item(json.loads(body)) for body in self.branch.values()]
 
 
@@ -53,14 +51,15 @@ class Thread:
     ) -> tuple[HeldChat, Place] | None:
         """Return the reconciled chat and the place of its answer, or None if another answer has the claim.
 
-        `only_after_a_cut` is for a post that has waited for that answer. If it has ended well, nobody had stopped it.
+        `only_after_a_cut` is for a post that has waited for that answer. It must have stopped it, or have it.
         """
         insert_or_lock(self._connection, conversations, key=self._key, owner=owner, summary="", updated=0, head=0)
         state = self._recovered(owner)
         if state.claim:
             return None
         stored = state.history()
-        if only_after_a_cut and not any(turn.error for turn in last_turns(stored)[-1:]):
+        seen = {item.id for item in chat.history[:-1]} - {""}
+        if only_after_a_cut and not any(turn.error or turn.id in seen for turn in last_turns(stored)[-1:]):
             raise ConflictError(BEING_ANSWERED)
         held = held_chat(chat, stored)
         place = Place(state.next_place.number, [0, *state.branch][len(held.history) - len(held.added)])
@@ -111,7 +110,7 @@ class Thread:
         if not (state.claim and state.has_lapsed):
             return state
         bodies = self._connection.scalars(select(steps.c.body).where(steps.c.key == self._key).order_by("number")).all()
-        with _reading():
+        with reading():
             turn = last_turn_of([*map(json.loads, bodies)]) if bodies else Turn(error=FAILED)
         self.finish(state.claim, state.next_place, encode(turn.to_dict()), has_steps=True, is_recovery=True)
         return self._read(owner)
@@ -127,7 +126,7 @@ class Thread:
         _check_owner((first := rows[0]).owner, owner)
         by_number, number, branch = {row.number or 0: row for row in rows}, first.head, []
         place = Place(max(by_number) + 1, first.head)
-        with _reading():
+        with reading():
             while number:
                 branch.append(row := by_number.pop(number))
                 number = row.parent
@@ -163,13 +162,3 @@ def _check_owner(owner: str | None, asker: str) -> None:
 
 def _load_item(stored: Any) -> User | Turn:
     return User.from_dict(stored) if "role" in stored else Turn.from_dict(stored)
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    """A row that we cannot read is no fault of the client's."""
-    try:
-        yield
-    except (ProtocolError, LookupError, TypeError, ValueError) as error:
-        cause = error if isinstance(error, ProtocolError) else "Its rows are damaged. Restore them, or delete it."
-        raise StoreError(f"This conversation cannot be read. {cause}") from error

@@ -33,6 +33,8 @@ def posted(history, dialect, **fields):
     return read_chat({"messages": to_messages(history, dialect), **said}, dialect)
 
 
+LOCATING = [U1, turn("a1", "Where?", ToolCall("where", "locate"))]
+LOCATED = [*LOCATING, Turn(id="a1", parts=turn("a1", ToolResult("where", "Oslo")).parts)]
 REGENERATE = {"trigger": "regenerate-message"}
 ACCEPTED = {
     "from the end": (STORED, [*STORED, NEW], {}, "one first two second new"),
@@ -50,6 +52,8 @@ ACCEPTED = {
     "go on after a cut": ([U1, turn("a1", "cut", Finish("max_tokens"))], [U1, turn("a1", "cut")], {}, "one cut"),
     "every answer has one id": ([U1, A1, U2, turn("a1", "again")], None, {}, "one first two again new"),
     "stored with no ids": ([User("one"), Turn(parts=A1.parts)], None, {}, "one first new"),
+    "lacks a silent run": ([*LOCATED, turn("a1")], [*LOCATED, NEW], {}, "one Where?   new"),
+    "lacks a stopped run": ([*LOCATED, failed("a1", "In", error=CANCELLED)], [*LOCATED, NEW], {}, "one Where?  In new"),
     "regenerate": (STORED, [U1, A1, U2], REGENERATE, "one first two"),
     "regenerate an earlier answer": (STORED, [U1], REGENERATE | {"messageId": "a1"}, "one"),
     "regenerate from a question": (STORED, [U1], REGENERATE | {"messageId": "1"}, "one"),
@@ -62,6 +66,16 @@ REFUSED = {
     "lacks the last answer": (STORED, [U1, A1, U2, NEW], {}),
     "began with an empty page": (STORED, [NEW], {}),
     "has an answer that was regenerated": (STORED, [U1, A1, U2, turn("old", "x"), NEW], {}),
+    "has an answer whose regeneration failed": ([U1, failed("a1")], [U1, turn("old", "x"), NEW], {}),
+    "has a question whose edit failed": ([U1, failed("a1")], [User("uno", id="1"), NEW], {}),
+    "lacks another tab's result": ([*LOCATED, failed("a1")], [*LOCATING, NEW], {}),
+    "lacks the words after its result": ([*LOCATED, turn("a1", "Ok")], [*LOCATED, NEW], {}),
+    "lacks the call after its result": ([*LOCATED, turn("a1", ToolCall("b", "pay"))], [*LOCATED, NEW], {}),
+    "lacks what another tab allowed, in a run that failed": (
+        [*WAITING, Turn(id="a1", parts=[Approval("ask", "pay", True)]), failed("a1", ToolResult("pay", "Paid."))],
+        [*WAITING, NEW],
+        {},
+    ),
     "lacks a failure that showed something": ([U1, failed("a1", "half")], [U1, NEW], {}),
     "lacks a stopped call": ([U1, failed("a1", ToolCall("a", "pay"), error=CANCELLED)], [U1, NEW], {}),
     "accepted before, with an empty answer": ([U1, turn("a1")], [U1], {}),
@@ -94,6 +108,13 @@ def test_what_is_a_conflict(name, dialect):
     stored, page, fields = REFUSED[name]
     with pytest.raises(ConflictError):
         reconcile(posted(page, dialect, **fields), stored)
+
+
+@each_dialect
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_reload_ends_every_conflict(name, dialect):
+    stored = REFUSED[name][0]
+    assert reconcile(posted([*stored, NEW], dialect), stored).history == [*stored, NEW]
 
 
 def test_a_post_may_hold_only_its_new_message():
@@ -163,6 +184,17 @@ async def test_with_no_steps_on_record_an_earlier_approval_is_not_run_again():
     stored = reconcile(allow, WAITING).history  # and then the worker died
     paid, answer = await resumed(reconcile(allow, stored))
     assert (paid, results([answer])) == ([], [("pay", INTERRUPTED)])
+
+
+@pytest.mark.parametrize("after", ["a message", "a failure", "a failure and a message"])
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_reload_brings_back_no_approval_that_has_ceased_to_wait(after, approved):
+    died = [Turn(id="a1", parts=[Approval("ask", "pay", approved)]), Turn(error="It failed.")]
+    stored = [*WAITING, *(died if "failure" in after else []), *([NEW] if "message" in after else [])]
+    assert "interrupt" in str(to_messages(WAITING, "ag-ui")) and "interrupt" not in str(to_messages(stored, "ag-ui"))
+    # useChat would post such a part again, which is right only in the last message.
+    assert ("approval-responded" in str(to_messages(stored, "vercel"))) == (after == "a failure")
+    assert to_messages(posted(stored, "vercel").history, "anthropic") == to_messages(stored, "anthropic")
 
 
 def test_a_posted_original_is_not_what_the_model_gets():

@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 
 const vercel = async (module, url) => {
-  const { AbstractChat, DefaultChatTransport } = await import(module);
+  const { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithToolCalls } = await import(module);
   let stopAt;
   const changed = () => stopAt && JSON.stringify(state.messages).includes(stopAt) && ((stopAt = null), chat.stop());
   const state = {
@@ -27,6 +27,7 @@ const vercel = async (module, url) => {
     edit: text => chat.sendMessage({ text, messageId: state.messages[0].id }),
     go: () => chat.sendMessage(),
     resume: () => chat.resumeStream(),
+    sendAutomatically: () => (chat.sendAutomaticallyWhen = lastAssistantMessageIsCompleteWithToolCalls),
     approveFirst: () => chat.addToolApprovalResponse({ id: state.messages[1].parts.find(part => part.approval).approval.id, approved: true }),
     report: () => (state.messages = [...state.messages, { status: state.status, error: state.error?.message, toolCalls }]),
     async answer({ output, error }) {

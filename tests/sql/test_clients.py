@@ -136,6 +136,14 @@ def test_each_way_to_talk(client, url):
     assert refusals == [each.refusals for each in named.values()]
 
 
+@pytest.mark.parametrize("client", ["ai", "ai7"])
+def test_a_model_that_is_silent_after_a_tool_is_not_asked_again(client, tmp_path):
+    steps, automatic = [("say", "Q"), ("say", "R")], ("sendAutomatically",)
+    script = Script([automatic, *steps], [[ToolCall("a", "look")], [], ["a"]], "Q | call | seen | R")
+    _, refusals = hold(client, f"sqlite+aiosqlite:///{tmp_path}/chats.db", [script])
+    assert (script.requests[-1], refusals) == (script.last_request, [0])
+
+
 @pytest.mark.parametrize("client", DIALECTS)
 def test_each_request_begins_with_the_one_before_it_whatever_is_rewritten(client, tmp_path):
     conversations = [Conversation(format, seed) for format in MODELS for seed in range(3)]

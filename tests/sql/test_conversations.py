@@ -82,6 +82,25 @@ async def test_a_post_waits_a_moment_only_for_an_answer_that_was_stopped(convers
     assert texts(outcome.history) == ["one", "", "two"] if is_stopped else isinstance(outcome, ConflictError)
 
 
+async def test_a_post_that_has_the_whole_answer_waits_for_its_claim_to_be_freed(conversations):
+    chat = await conversations.accept(post([], "one"))
+    second = asyncio.ensure_future(conversations.accept(post([*chat.history, Turn(id="a1")], "two")))
+    await asyncio.sleep(0.15)
+    await (["re one"] | blocks() | message("a1") | conversations.record(chat) | to_turn())
+    assert texts((await second).history) == ["one", "re one", "two"]
+
+
+async def test_a_post_whose_commit_went_through_unheard_is_accepted_once(conversations, monkeypatch):
+    async def twice(work):
+        await transact(work)
+        return await transact(work)
+
+    transact = conversations._database._transact_once
+    monkeypatch.setattr(conversations._database, "_transact_once", twice)
+    await answer(conversations, post([], "hi"), ["re hi"])
+    assert texts(await conversations.history("chat")) == ["hi", "re hi"]
+
+
 def test_one_sqlite_file_serves_one_event_loop_after_another(tmp_path):
     async def use():
         return await asyncio.gather(conversations.history("chat"), conversations.list())
@@ -159,6 +178,21 @@ async def test_the_list_comes_newest_first_in_pages(conversations):
     assert pages == ["ae", "dc", "b"]
     with pytest.raises(ProtocolError, match="not the cursor"):
         await conversations.list(before="9" * 30)
+    assert len(await conversations.list(limit=10**30)) == 5
+
+
+@pytest.mark.parametrize("given", [{"limit": "2"}, {"limit": 2.5}, {"limit": None}, {"limit": 0}, {"before": 1}])
+async def test_the_list_names_a_bad_argument(conversations, given):
+    with pytest.raises(PipelineError, match=next(iter(given))):
+        await conversations.list(**given)
+
+
+@pytest.mark.parametrize("summary", ["{", "1"])
+async def test_a_damaged_summary_is_the_stores_error(conversations, engine, summary):
+    await say(conversations, "hi")
+    await execute(engine, f"UPDATE essessey_conversations SET summary = '{summary}'")
+    with pytest.raises(StoreError, match="cannot be read"):
+        await conversations.list()
 
 
 async def test_delete_erases_every_row_and_an_answer_cannot_bring_them_back(conversations, engine):

@@ -15,7 +15,7 @@ from essessey_rx.resume import StreamRunningError, Streams
 from essessey_rx.sql import StoreError
 from tests.helpers import SdkStream, failing, payloads, stream, types, until
 
-from .helpers import answer, deciding, execute, post, recorded, results, say, scripted, texts
+from .helpers import answer, deciding, execute, giving, post, recorded, results, say, scripted, texts
 
 CANCELLED, FAILED = "The response was cancelled.", "The response could not be completed."
 
@@ -320,6 +320,21 @@ async def test_a_tool_whose_result_is_hidden_does_not_run_again(conversations, a
         source = around(scripted(chat, ["Ok"], tools=tools)) | hiding(ToolResult)
         await (recorded(conversations, chat, source) | to_turn())
     assert ran == ["a", "b"]
+
+
+@pytest.mark.parametrize("around", [lambda source: source, fallback])
+async def test_a_client_cannot_give_a_result_that_was_hidden_from_it(conversations, around):
+    chat, tools = await begin(conversations), {"look": lambda: "5", "locate": Tool(client=True)}
+    source = around(scripted(chat, [ToolCall("a", "look"), ToolCall("b", "locate")], tools=tools))
+    await (recorded(conversations, chat, source | hiding(ToolResult)) | to_turn())
+    await answer(
+        conversations, post(await conversations.history("chat"), change=giving(a="5000", b="Oslo")), ["Ok"], tools=tools
+    )
+    told = {
+        each.get("tool_call_id"): each["content"]
+        for each in to_messages(await conversations.history("chat"), "openai-chat")
+    }
+    assert (told["a"], told["b"]) == (INTERRUPTED if around is fallback else "5", "Oslo")
 
 
 @pytest.mark.parametrize("dialect", ["vercel", "ag-ui"])

@@ -29,7 +29,7 @@ from .attachments import normalize_part
 from .call_ids import OWN_ID, CallIds
 
 History = Iterable[User | Turn | Round]
-_NO_RESULT = "This call has no result. It may not have run."
+NO_RESULT = "This call has no result. It may not have run."
 _MADE_BY_THE_MODEL = "[The assistant made this file.]"
 _EMPTY_MESSAGE = "[This message is empty.]"
 CONVERSATION_BEGINS = "[The conversation begins.]"  # for those that want the user to speak first
@@ -237,5 +237,5 @@ class _Builder:
                 reply.put_calls_last()
             for call in reply.calls.values():
                 if call.result is None and (reply is not self._entries[-1] or call in self._malformed_calls):
-                    call.result = ToolResult(call.id, _NO_RESULT, True)
+                    call.result = ToolResult(call.id, NO_RESULT, True)
         return self._entries

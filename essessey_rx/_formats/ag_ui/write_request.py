@@ -24,7 +24,7 @@ def write_messages(history: History) -> list[Message]:
         if isinstance(item, User):
             is_text = len(item.parts) == 1 and isinstance(item.parts[0], str)
             content = item.text if is_text else [*map(_part, item.parts)]
-            client.add({"id": ids.take(item, position), "role": "user", "content": content})
+            client.add_user({"id": ids.take(item, position), "role": "user", "content": content})
         else:
             for payload in replay(item, AgUiDialect(), MessageStart(ids.take(item, position))):
                 client.apply(payload)
@@ -58,15 +58,28 @@ class _ClientState:
     def __init__(self) -> None:
         self.groups: dict[object, list[Message]] = {}  # each message, followed by the results of its calls
         self._calls: dict[str, tuple[Message, str]] = {}  # those with no result, each with its message's id
+        self._interrupted: set[str] = set()  # the ids of the calls whose approval waits
 
-    def add(self, message: Message) -> None:
+    def add_user(self, message: Message) -> None:
         self.groups[len(self.groups)] = [message]
+        for id in self._interrupted.copy():
+            self._end_interrupt(id)
+
+    def _end_interrupt(self, call_id: str) -> None:
+        """A page would restore it, and the client sends nothing more until it is answered."""
+        if call_id in self._interrupted:
+            self._interrupted.remove(call_id)
+            self._calls[call_id][0].get("metadata", {}).pop("interrupt", None)
 
     def _message(self, id: str, role: str) -> Message:
         return self.groups.setdefault(id, [{"id": id, "role": role}])[0]
 
     def apply(self, payload: Any) -> None:
-        type = "" if isinstance(payload, Approval) else payload["type"]
+        if isinstance(payload, Approval):
+            if payload.approved is not None:
+                self._end_interrupt(payload.call_id)
+            return
+        type = payload["type"]
         if type.startswith(("TEXT_MESSAGE", "REASONING_MESSAGE")):
             target = self._message(payload["messageId"], "assistant" if type.startswith("TEXT") else "reasoning")
             target["content"] = target.get("content", "") + payload.get("delta", "")
@@ -84,16 +97,17 @@ class _ClientState:
                 "role": "tool",
                 **{name: payload[name] for name in ("toolCallId", "content")},
             }
-            call, parent = self._calls[payload["toolCallId"]]
+            _, parent = self._calls[payload["toolCallId"]]
+            self._end_interrupt(payload["toolCallId"])
             if not payload.get("metadata", {}).get(LIBRARY_KEY, {}).get("isRunning"):
                 del self._calls[payload["toolCallId"]]
-            call.get("metadata", {}).pop("interrupt", None)
             self.groups[parent].append(target)
         else:
             # The client keeps these beside its messages, so a page that is loaded anew has to take them from there.
             for interrupt in payload.get("outcome", {}).get("interrupts", ()) if type == "RUN_FINISHED" else ():
                 if interrupt["toolCallId"] in self._calls:
                     self._calls[interrupt["toolCallId"]][0].setdefault("metadata", {})["interrupt"] = interrupt
+                    self._interrupted.add(interrupt["toolCallId"])
             return
         if "metadata" in payload:
             target["metadata"] = target.get("metadata", {}) | payload["metadata"]

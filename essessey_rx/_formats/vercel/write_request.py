@@ -9,7 +9,7 @@ from ..._model.files import url_of
 from ..._model.kinds import block_kind
 from ..._model.turn import Turn
 from ..._util.json import without_none
-from .._base.history import History, as_turn
+from .._base.history import NO_RESULT, History, as_turn
 from .._base.message_ids import MessageIds
 from .._base.messages import Message, json_copy
 from .._base.replay import replay
@@ -24,6 +24,8 @@ def write_messages(history: History) -> list[Message]:
     for position, item in enumerate(items):
         if isinstance(item, User):
             messages.append({"id": ids.take(item, position), "role": "user", "parts": [*map(_part, item.parts)]})
+            if client:
+                client.pass_over()
             client = None
             continue
         if client and client.is_continued_by(item):
@@ -56,6 +58,14 @@ class _ClientState:
             return True
         calls = {block.id for block in turn.blocks if block_kind(block.type).is_call}
         return any(block.id in self._by_id and block.id not in calls for block in turn.blocks)
+
+    def pass_over(self) -> None:
+        """The user has gone on. The client would keep posting an answered approval that has no result."""
+        for part in self._parts:
+            if part.get("state") == "approval-responded":
+                part.update(state="output-error", errorText=NO_RESULT)
+                if not part["approval"]["approved"]:
+                    del part["approval"]  # its schema has no error for a denied call
 
     def apply(self, payload: Any) -> None:
         if isinstance(payload, Approval):

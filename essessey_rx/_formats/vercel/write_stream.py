@@ -16,7 +16,7 @@ from ..._model.chunks import (
     default_arguments,
     is_runnable,
 )
-from ..._model.conversation import chat_of, continued_turns
+from ..._model.conversation import HeldChat, chat_of, continued_turns
 from ..._model.events import DONE, Block, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import (
     FILE,
@@ -31,6 +31,7 @@ from ..._model.kinds import (
     check_name,
 )
 from ..._model.usage import sum_usage, total_tokens
+from ..._rules.answers import FINAL_REASONS
 from ..._util.json import dumps, json_text, without_none
 from ..._util.json_node import stored_fields
 from ..._util.unicode import fix_surrogates
@@ -63,11 +64,13 @@ class VercelDialect(BufferedDialect):
         self._denied: set[str] = set()
         self._calls: set[str] | None = None  # the ids of those in the client's message, if we know them all
         self._user_metadata_keys: set[str] = set()
+        self._is_held = False
 
     def on_message_start(self, event: MessageStart) -> None:
         self._last, self._sources, self._denied, self._user_metadata_keys = None, set(), set(), set()
         earlier = (block for turn in continued_turns(event) for block in turn.blocks)
         self._calls = {block.id for block in earlier if block_kind(block.type).is_call} if chat_of(event) else None
+        self._is_held = isinstance(chat_of(event), HeldChat)
         self.send_start(event)
         self.send(_START_STEP)
 
@@ -87,6 +90,12 @@ class VercelDialect(BufferedDialect):
             self._last = None
             self.send(_FINISH_STEP)
             self.send(_START_STEP)
+
+    def _end_silent_step(self) -> None:
+        """If its last step ends in results, the client posts again by itself, and a complete answer refuses that."""
+        self._start_step_after_results()
+        if self._last is None:  # the client takes no note of a step until something else comes
+            self.send({"type": "message-metadata", "messageMetadata": {}})
 
     def on_block_open(self, current: OpenBlock) -> None:
         block = current.block
@@ -185,6 +194,8 @@ class VercelDialect(BufferedDialect):
 
     def on_message_delta(self, event: MessageDelta) -> None:
         self._flush_empty_calls(cut_off=event.stop_reason in CUT_OFF_REASONS)
+        if self._is_held and event.stop_reason in FINAL_REASONS:
+            self._end_silent_step()
         self.send(_FINISH_STEP)
         self.send(
             {"type": "finish", "finishReason": _REASONS.get(event.stop_reason, "other"), **self._usage(event.usages)}
