@@ -71,11 +71,6 @@ REFUSED = {
     "lacks another tab's result": ([*LOCATED, failed("a1")], [*LOCATING, NEW], {}),
     "lacks the words after its result": ([*LOCATED, turn("a1", "Ok")], [*LOCATED, NEW], {}),
     "lacks the call after its result": ([*LOCATED, turn("a1", ToolCall("b", "pay"))], [*LOCATED, NEW], {}),
-    "lacks what another tab allowed, in a run that failed": (
-        [*WAITING, Turn(id="a1", parts=[Approval("ask", "pay", True)]), failed("a1", ToolResult("pay", "Paid."))],
-        [*WAITING, NEW],
-        {},
-    ),
     "lacks a failure that showed something": ([U1, failed("a1", "half")], [U1, NEW], {}),
     "lacks a stopped call": ([U1, failed("a1", ToolCall("a", "pay"), error=CANCELLED)], [U1, NEW], {}),
     "accepted before, with an empty answer": ([U1, turn("a1")], [U1], {}),
@@ -115,6 +110,18 @@ def test_what_is_a_conflict(name, dialect):
 def test_a_reload_ends_every_conflict(name, dialect):
     stored = REFUSED[name][0]
     assert reconcile(posted([*stored, NEW], dialect), stored).history == [*stored, NEW]
+
+
+def test_a_page_must_see_what_another_tab_allowed_in_a_run_that_failed():
+    stored = [*WAITING, Turn(id="a1", parts=[Approval("ask", "pay", True)]), failed("a1", ToolResult("pay", "Paid."))]
+    # An AG-UI client sends no new message without an answer to its interrupt.
+    moves_on = {
+        "messages": to_messages([*WAITING, NEW], "ag-ui"),
+        "resume": [{"interruptId": "ask", "status": "cancelled"}],
+    }
+    for chat in (posted([*WAITING, NEW], "vercel"), read_chat(moves_on, "ag-ui")):
+        with pytest.raises(ConflictError):
+            reconcile(chat, stored)
 
 
 def test_a_post_may_hold_only_its_new_message():
