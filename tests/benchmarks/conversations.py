@@ -22,6 +22,11 @@ RECORDING = STREAMS.parent / "long-streams" / "openai-chat-2.sse"
 OTHERS, ROUNDS = 100_000, 21
 
 
+def ratio_of(costs, baselines):
+    """Round by round, since the machine's speed changes: two medians could come from a fast round and a slow one."""
+    return median(cost / baseline for cost, baseline in zip(costs, baselines, strict=True))
+
+
 class Bench:
     def __init__(self, engine):
         self._engine, self._written = engine, 0
@@ -61,7 +66,7 @@ class Bench:
         return accepted - began, time.perf_counter() - accepted, self._written
 
     async def token_cpu(self, repeats):
-        """Seconds of CPU without `record` and with it, from the provider's bytes to the client's. Storing counts."""
+        """Seconds of CPU from the provider's bytes to the client's, without `record` and with it, and their ratio."""
         times, frames = {False: [], True: []}, self._frames[:1] + self._frames[1:-5] * repeats + self._frames[-5:]
         for number in range(ROUNDS):
             chat = await self.store.accept(Chat(history=[User("Go")], thread_id=f"cpu {repeats} {number}"))
@@ -72,7 +77,7 @@ class Bench:
                 await (pipeline | to_sink(Publisher(SSESink(file), dialect="vercel")))
                 times[is_recorded].append(time.process_time() - began)
             assert (await self.store.history(chat.thread_id))[-1].text.endswith(self._turn.text[-20:])
-        return median(times[False]), median(times[True])
+        return median(times[False]), median(times[True]), ratio_of(times[True], times[False])
 
 
 @asynccontextmanager
@@ -94,7 +99,7 @@ async def check(target):
 
 async def check_database(name, alone, crowded, target):
     await crowded.fill(map(str, range(OTHERS)), 2)
-    benches, figures = {0: alone, OTHERS: crowded}, {}
+    benches = {0: alone, OTHERS: crowded}
     rounds = {(length, others): [] for length in (100, 1000) for others in benches}
     for length, others in rounds:
         await benches[others].fill([f"{number} of {length}" for number in range(ROUNDS)], length)
@@ -102,17 +107,18 @@ async def check_database(name, alone, crowded, target):
         for length, others in rounds:
             rounds[length, others].append(await benches[others].exchange(f"{number} of {length}"))
     for (length, others), costs in rounds.items():
-        accept, record, size = figures[length, others] = [*map(median, zip(*costs, strict=True))]
+        accept, record, size = map(median, zip(*costs, strict=True))
         times = f"accept {accept * 1e3:.1f} ms, record {record * 1e3:.1f} ms"
         print(f"       {name}, {length} messages, {others} others: {times}, {size} bytes")
-    accept, record, size = (long / short for short, long in zip(figures[100, 0], figures[1000, 0], strict=True))
+    accept, record, size = map(ratio_of, zip(*rounds[1000, 0], strict=True), zip(*rounds[100, 0], strict=True))
     target(f"{name}: accept at 1,000 messages, in that at 100 (at most 12)", accept, accept <= 12)
     target(f"{name}: record at 1,000 messages, in that at 100 (at most 1.5)", record, record <= 1.5)
     target(f"{name}: bytes at 1,000 messages, in those at 100 (at most 1.01)", size, size <= 1.01)
     for length in 100, 1000:
-        ratio = sum(figures[length, OTHERS][:2]) / sum(figures[length, 0][:2])
+        ratio = ratio_of(*([sum(cost[:2]) for cost in rounds[length, others]] for others in (OTHERS, 0)))
         target(f"{name}: {length} messages among {OTHERS} others, in those alone (at most 1.25)", ratio, ratio <= 1.25)
     for repeats in 1, 10:
-        without, recorded = await alone.token_cpu(repeats)
-        print(f"       {name}, {alone.tokens * repeats} chunks: {without * 1e3:.1f} ms, {recorded * 1e3:.1f} recorded")
-    target(f"{name}: CPU for a token with record, in that without (at most 1.2)", r := recorded / without, r <= 1.2)
+        without, recorded, ratio = await alone.token_cpu(repeats)
+        times = f"{without * 1e3:.1f} ms, {recorded * 1e3:.1f} recorded, {ratio:.2f} times"
+        print(f"       {name}, {alone.tokens * repeats} chunks: {times}")
+    target(f"{name}: CPU for a token with record, in that without (at most 1.2)", ratio, ratio <= 1.2)
