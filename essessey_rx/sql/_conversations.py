@@ -57,15 +57,15 @@ class Conversations:
             nonlocal accepted
             thread = Thread(connection, key)
             if not (accepted and thread.renew(token, lease)):  # a commit may go through, and its answer be lost
-                accepted = thread.accept(chat, owner_key, token, lease, only_after_a_cut=has_waited)
+                accepted = thread.accept(chat, owner_key, token, lease, has_waited=has_waited)
             return accepted
 
-        while (outcome := await self._database.run(try_to_accept)) is None:
+        while (accepted := await self._database.run(try_to_accept)) is None:
             if monotonic() >= deadline:
                 raise ConflictError(BEING_ANSWERED)
             await asyncio.sleep(_POLL_INTERVAL)
             has_waited = True
-        held, place = outcome
+        held, place = accepted
         held.claim = Claim(self._database, key, token, lease, place)
         return held
 

@@ -47,20 +47,21 @@ class Thread:
         self._is_this = conversations.c.key == key
 
     def accept(
-        self, chat: Chat, owner: str, claim: str, lease: float, *, only_after_a_cut: bool
+        self, chat: Chat, owner: str, claim: str, lease: float, *, has_waited: bool
     ) -> tuple[HeldChat, Place] | None:
         """Return the reconciled chat and the place of its answer, or None if another answer has the claim.
 
-        `only_after_a_cut` is for a post that has waited for that answer. It must have stopped it, or have it.
+        A post that `has_waited` for that answer must have stopped it, or have it.
         """
         insert_or_lock(self._connection, conversations, key=self._key, owner=owner, summary="", updated=0, head=0)
         state = self._recovered(owner)
         if state.claim:
             return None
         stored = state.history()
-        seen = {item.id for item in chat.history[:-1]} - {""}
-        if only_after_a_cut and not any(turn.error or turn.id in seen for turn in last_turns(stored)[-1:]):
-            raise ConflictError(BEING_ANSWERED)
+        if has_waited:
+            seen = {item.id for item in chat.history[:-1]} - {""}
+            if not any(turn.error or turn.id in seen for turn in last_turns(stored)[-1:]):
+                raise ConflictError(BEING_ANSWERED)
         held = held_chat(chat, stored)
         place = Place(state.next_place.number, [0, *state.branch][len(held.history) - len(held.added)])
         place = self._add_items(place, [encode(item.to_dict()) for item in held.added])

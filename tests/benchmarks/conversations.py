@@ -115,7 +115,8 @@ async def check_database(name, alone, crowded, target):
     target(f"{name}: record at 1,000 messages, in that at 100 (at most 1.5)", record, record <= 1.5)
     target(f"{name}: bytes at 1,000 messages, in those at 100 (at most 1.01)", size, size <= 1.01)
     for length in 100, 1000:
-        ratio = ratio_of(*([sum(cost[:2]) for cost in rounds[length, others]] for others in (OTHERS, 0)))
+        seconds = {others: [accept + record for accept, record, _ in rounds[length, others]] for others in benches}
+        ratio = ratio_of(seconds[OTHERS], seconds[0])
         target(f"{name}: {length} messages among {OTHERS} others, in those alone (at most 1.25)", ratio, ratio <= 1.25)
     for repeats in 1, 10:
         without, recorded, ratio = await alone.token_cpu(repeats)
