@@ -15,7 +15,7 @@ import pytest
 from essessey_rx._cli import _parser
 from tests.helpers import ROOT
 
-MODULES = ["", ".aio", ".chat", ".extend", ".nats", ".notebook", ".resume", ".sql", ".testing", ".web"]
+MODULES = ["", ".aio", ".chat", ".extend", ".mcp", ".nats", ".notebook", ".resume", ".sql", ".testing", ".web"]
 PROTOCOLS = ("__call__", "__or__", "__ror__", "__iter__", "__aiter__", "__await__", "__enter__")
 
 
@@ -137,6 +137,9 @@ def test_only_aio_loads_aiostream_and_the_core_loads_no_extra():
         ("web", "starlette", "import essessey_rx.web"),
         ("nats", "nats", "import essessey_rx.nats"),
         ("notebook", "IPython", "import essessey_rx.notebook"),
+        ("mcp", "mcp", "import essessey_rx.mcp"),
+        ("pydantic", "pydantic", "from essessey_rx.aio import *; Tool.typed(lambda: 1)"),
+        ("pydantic", "pydantic", "from essessey_rx.aio import *; partial_object(int)"),
         ("sql", "sqlalchemy", "import essessey_rx.sql"),
         ("redis", "redis", "from essessey_rx.resume import *; RedisStore(None)"),
     ],

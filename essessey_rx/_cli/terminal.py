@@ -7,6 +7,7 @@ from .._model.chunks import ProviderData
 from .._model.events import Block
 from .._model.kinds import NOTES, block_label, describe_block
 from .._model.notes import describe_note
+from .._model.results import split_by_part
 from .._model.turn import Turn
 
 # Control characters are shown as escapes, so that a model's text cannot send commands to the terminal.
@@ -21,7 +22,8 @@ def print_turn(turn: Turn) -> None:
     lines = []
     for part in turn.parts:
         if isinstance(part, Block):
-            lines += [f"[{part.index}] {block_label(part)}", indent(describe_block(part), "    ")]
+            lines.append(f"[{part.index}] {block_label(part)}")
+            lines += [indent(describe_block(each), "    ") for each in split_by_part(part)]
         elif not isinstance(part, ProviderData):  # that is meant for the provider, and not for people
             lines.append(f"{NOTES[type(part)].name}: {' '.join(describe_note(part).split())}")
     if turn.error is not None:

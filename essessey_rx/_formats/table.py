@@ -1,7 +1,8 @@
 """The one list of formats. Dialects, `read_chat`, `to_messages` and the command all find them here."""
 
+import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._model.chunks import ProviderData
 from .._model.conversation import Chat
@@ -39,28 +40,38 @@ from .vercel.recap import RecappingDialect
 from .vercel.write_stream import VercelDialect
 
 
+class RequestWriter(Protocol):
+    """What each `write_request.py` has."""
+
+    TOOL_NAME: re.Pattern[str]
+
+    def write_messages(self, history: History) -> list[Message]: ...
+
+    def write_tools(self, tools: list[Message]) -> list[Message]: ...
+
+
 class Format(NamedTuple):
     """Each field is named for the file that gives it, in the format's folder."""
 
     read_stream: type[Provider] | None = None
     write_stream: type[Dialect] | None = None
     read_request: Callable[[JsonNode, bool], Chat] | None = None
-    write_request: Callable[[History], list[Message]] | None = None
+    write_request: RequestWriter | None = None
 
 
 # The first that recognises a stream gets it.
 FORMATS = {
     "essessey": Format(write_stream=EssesseyDialect),
-    "anthropic": Format(AnthropicProvider, AnthropicDialect, write_request=anthropic_request.write_messages),
-    "bedrock": Format(BedrockProvider, write_request=bedrock_request.write_messages),
-    "gemini": Format(GeminiProvider, write_request=gemini_request.write_messages),
-    "gemini-interactions": Format(InteractionsProvider, write_request=interactions_request.write_messages),
+    "anthropic": Format(AnthropicProvider, AnthropicDialect, write_request=anthropic_request),
+    "bedrock": Format(BedrockProvider, write_request=bedrock_request),
+    "gemini": Format(GeminiProvider, write_request=gemini_request),
+    "gemini-interactions": Format(InteractionsProvider, write_request=interactions_request),
     "langchain": Format(LangChainProvider),
-    "ollama": Format(OllamaProvider, write_request=ollama_request.write_messages),
-    "vercel": Format(None, VercelDialect, vercel_posted.read_request, vercel_request.write_messages),
-    "ag-ui": Format(None, AgUiDialect, ag_ui_posted.read_request, ag_ui_request.write_messages),
-    "openai-chat": Format(OpenAiChatProvider, OpenAiChatDialect, write_request=openai_chat_request.write_messages),
-    "openai-responses": Format(ResponsesProvider, write_request=responses_request.write_messages),
+    "ollama": Format(OllamaProvider, write_request=ollama_request),
+    "vercel": Format(None, VercelDialect, vercel_posted.read_request, vercel_request),
+    "ag-ui": Format(None, AgUiDialect, ag_ui_posted.read_request, ag_ui_request),
+    "openai-chat": Format(OpenAiChatProvider, OpenAiChatDialect, write_request=openai_chat_request),
+    "openai-responses": Format(ResponsesProvider, write_request=responses_request),
 }
 PROVIDERS = {name: row.read_stream for name, row in FORMATS.items() if row.read_stream}
 DIALECTS = {name: row.write_stream for name, row in FORMATS.items() if row.write_stream}
@@ -82,7 +93,7 @@ def needs_its_reasoning(data: ProviderData) -> bool:
 def get_request_writer(format: str) -> Callable[[list[Any]], list[Any]]:
     """Takes a built-in format's name, or that of any Provider that has been defined."""
     if format in REQUEST_WRITERS:
-        return REQUEST_WRITERS[format]
+        return REQUEST_WRITERS[format].write_messages
     providers = DEFINED_PROVIDERS | PROVIDERS
     if format not in providers:
         raise PipelineError(f"There is no format {format!r}. Choose one of: {', '.join(providers | REQUEST_WRITERS)}.")

@@ -126,7 +126,7 @@ class ToolCallDelta:
 @shows_added_fields
 @dataclass(slots=True)
 class ToolResult:
-    """What the call with this id gave. Content that is not a `str` is sent as JSON."""
+    """What the call with this id gave. Its content is a `str`, an `Attachment`, a list that has one, or else JSON."""
 
     id: str
     content: Any

@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 
 from .._util.dataclass_compat import opens_older_pickles
 from .._util.errors import PipelineError
-from .._util.json import JsonText, content_text
 from .._util.json_node import JsonNode
 from .chunks import (
     SIGNATURE,
@@ -22,7 +21,8 @@ from .chunks import (
 )
 from .events import Block, MessageStart, attach_chat, attached_chat
 from .files import base64_bytes, base64_text
-from .kinds import TEXT, THINKING, TOOL_RESULT, TOOL_USE, BlockKind
+from .kinds import TEXT, THINKING, TOOL_USE, BlockKind
+from .results import block_of_result
 from .turn import Turn
 
 _USER_FORMAT = 1
@@ -133,11 +133,6 @@ def _set_text(blocks: list[Block], kind: BlockKind, text: str) -> set[int]:
 
 def _holds_the_original(data: ProviderData) -> bool:
     return data.kind in (SIGNATURE, WHOLE_BLOCK) or bool(data.repeats)
-
-
-def block_of_result(result: ToolResult) -> Block:
-    text = content_text(result.content)
-    return Block(0, TOOL_RESULT.name, text, result.id, "", bool(result.is_error), is_json=isinstance(text, JsonText))
 
 
 @dataclass(slots=True, kw_only=True)

@@ -10,6 +10,7 @@ from .events import Block, Event
 from .files import is_web_url
 from .kinds import FILE, GREY, NOTES, RED, THINKING, block_kind, block_label, describe_block
 from .notes import describe_note
+from .results import split_by_part
 from .usage import sum_usage
 
 _MAX_ROWS, _MAX_CARDS, _MAX_CHARACTERS, _MAX_INLINE = 60, 200, 20_000, 4_000_000
@@ -80,11 +81,15 @@ def _note(note: Note) -> str:
     return _code(f"<b>{kind.name}</b> · {words}", _SMALL)
 
 
+def _content(block: Block) -> str:
+    kind = block_kind(block.type)
+    return _file(block) if kind is FILE else _code(escape_text(block.text), "" if kind.is_prose else _MONO)
+
+
 def _card(block: Block, notes: Sequence[Note]) -> str:
     kind = block_kind(block.type)
     title = _code(f"<b>{block.index}</b> · {escape_text(block_label(block), 200)}", f"display:inline;{_SMALL}")
-    body = _file(block) if kind is FILE else _code(escape_text(describe_block(block)), "" if kind.is_prose else _MONO)
-    body += "".join(map(_note, notes))
+    body = "".join([*map(_content, split_by_part(block)), *map(_note, notes)])
     return _box(RED if block.is_error else kind.colour, _details(title, body) if kind is THINKING else title + body)
 
 

@@ -96,7 +96,8 @@ def check_name(what: str, name: object) -> str:
 
 
 def block_label(block: Block | ContentBlockStart) -> str:
-    words = [block.type, block.media_type, block.name, block.id and f"({block.id})", "failed" if block.is_error else ""]
+    media_type = "" if block_kind(block.type).is_result else block.media_type
+    words = [block.type, media_type, block.name, block.id and f"({block.id})", "failed" if block.is_error else ""]
     return " ".join(filter(None, words))
 
 

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from .._model.chunks import ANSWERED, Approval, ProviderData, StopReason, ToolCall, ToolResult, denial_text
-from .._model.conversation import block_of_result
 from .._model.events import Block
 from .._model.kinds import TOOL_RESULT, TOOL_USE
+from .._model.results import block_of_result
 from .._model.turn import Part, Turn, answered_call_ids
 from .._util.errors import ConflictError
 

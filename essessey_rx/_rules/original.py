@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._model.chunks import INTERRUPTED, ORIGINAL, UNSEEN, ProviderData, ToolResult
-from .._model.conversation import block_of_result
 from .._model.events import Block
 from .._model.kinds import TOOL_RESULT, TOOL_USE
+from .._model.results import block_of_result
 from .._model.turn import Part, Turn, answered_call_ids
 
 _NOT_SHOWN = "The answer ended before this result was shown."
@@ -54,7 +54,7 @@ def as_shown(turn: Turn) -> Turn:
         if not isinstance(part, Block):
             parts.append(part)
         elif part.id not in hidden_ids:
-            parts.append(replace(part, text=_NOT_SHOWN, is_json=False) if part.index in unseen else part)
+            parts.append(replace(part, text=_NOT_SHOWN, is_json=False, media_type="") if part.index in unseen else part)
     return replace(turn, parts=parts)  # type: ignore[call-arg]  # mypy reads the fields, and not our __init__
 
 

@@ -26,11 +26,11 @@ from .._model.chunks import (
     arguments_text,
     default_arguments,
 )
-from .._model.events import ContentBlockStart
+from .._model.events import ContentBlockStart, start_event
 from .._model.field_types import checked
 from .._model.kinds import PROVIDER_CALL, PROVIDER_RESULT, TOOL_RESULT, TOOL_USE, BlockKind
+from .._model.results import block_of_result
 from .._util.errors import MIB, PipelineError, ProtocolError, limit_error
-from .._util.json import JsonText, content_text
 from .._util.unicode import fix_surrogates
 from .buffer_size import ITEM_OVERHEAD, estimate_size
 from .calls import Call, CallRegistry
@@ -271,10 +271,8 @@ class ToolBlocks:
 
 
 def _result_block(kind: BlockKind, result: ToolResult) -> _CompleteBlock:
-    text = content_text(result.content)
-    start = ContentBlockStart(0, kind.name, result.id, "", result.is_error)
-    start.is_json = isinstance(text, JsonText)
-    return _CompleteBlock(start, str(text), result.native)
+    block = block_of_result(result, kind)
+    return _CompleteBlock(start_event(block, 0), str(block.text), result.native)
 
 
 def _queued_size(item: object) -> int:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
 from .._model.chunks import INTERRUPTED, ProviderData, ToolCall, ToolResult, arguments_text
-from .._model.conversation import block_of_result
 from .._model.events import Block
 from .._model.kinds import TOOL_USE
+from .._model.results import block_of_result
 from .._model.turn import Part, Turn, answered_call_ids
 from .calls import UniqueIds
 from .server_calls import ServerCall, server_call_of

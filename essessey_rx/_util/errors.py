@@ -1,10 +1,12 @@
 """The errors we raise. Their text never quotes model output, except a provider's own error message."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 
 MIB = 1024 * 1024
+_MAX_PROBLEMS = 20
 
 
 class EssesseyError(Exception):
@@ -40,6 +42,16 @@ class ProviderError(EssesseyError):
 
 class LimitError(EssesseyError):
     """Input went past a stated limit."""
+
+
+class ArgumentsError(EssesseyError):
+    """A call's arguments do not fit its tool's schema. The text is for the model, and names the fields to mend."""
+
+    @classmethod
+    def at(cls, problems: Iterable[tuple[Iterable[object], str]]) -> Self:
+        """Each problem is a field's path, and what is wrong there."""
+        named = (f"{'.'.join(map(str, path)) or 'the object'}: {problem}" for path, problem in problems)
+        return cls("; ".join(islice(named, _MAX_PROBLEMS)))
 
 
 def limit_error(what: str, name: str, limit: int, owner: str) -> LimitError:

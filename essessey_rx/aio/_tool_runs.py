@@ -1,7 +1,7 @@
 """Logs each tool that starts in the run's Journal, and runs an approved call once for all sources that resume it."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Self
 
@@ -10,14 +10,17 @@ from .._model.notes import is_transient
 from .._model.turn import Turn
 from .._rules.journal import JOURNAL, current_journal
 from .._rules.tool_log import ToolLog, ToolRun
-from ._toolbox import Outcome, RunTool, SendNote, error_outcome
+from ._binding import CheckedCall
+from ._sub_agents import SendNote, SubAgents
+from ._toolbox import Outcome, Toolbox, error_outcome
 
 
 class ToolRuns:
     """Those of one `tool_rounds`, which enters this for as long as it gives chunks."""
 
-    def __init__(self, source: object) -> None:
+    def __init__(self, source: object, toolbox: Toolbox) -> None:
         self.journal = journal = current_journal()
+        self._toolbox, self.sub_agents = toolbox, SubAgents(journal)
         self._approved_runs, self._log = journal.approved_runs, ToolLog(source)
         self._approval_ids: dict[str, str] = {}  # of this round, by the call's id
         self._call_data: Mapping[str, list[ProviderData]] = {}  # likewise
@@ -38,15 +41,16 @@ class ToolRuns:
         self._approval_ids = {approval.call_id: approval.id for approval in approvals}
         self._log.rounds.append([])
 
-    async def run(self, run_tool: RunTool, call: ToolCall, send_note: SendNote) -> Outcome:
-        if (approval_id := self._approval_ids.get(call.id)) is None:
-            return await self._run_and_record(run_tool, call, send_note)
+    async def run(self, checked: CheckedCall, send_note: SendNote) -> Outcome:
+        if (approval_id := self._approval_ids.get(checked.call.id)) is None:
+            return await self._run_and_record(checked, send_note)
         if approval_id not in self._approved_runs:
-            self._approved_runs[approval_id] = _SharedRun(partial(self._run_and_record, run_tool), call)
+            self._approved_runs[approval_id] = _SharedRun(partial(self._run_and_record, checked), checked.call)
         shared: _SharedRun = self._approved_runs[approval_id]
         return await shared.join(send_note)
 
-    async def _run_and_record(self, run_tool: RunTool, call: ToolCall, send_note: SendNote) -> Outcome:
+    async def _run_and_record(self, checked: CheckedCall, send_note: SendNote) -> Outcome:
+        call = checked.call
         JOURNAL.set(None)  # in the tool's own task: what a tool reads is no part of this answer
         self._log.rounds[-1].append(run := ToolRun(call, self._call_data.get(call.id, [])))
         try:
@@ -54,7 +58,7 @@ class ToolRuns:
         except BaseException:
             run.result = error_outcome(call, NOT_RUN).for_client
             raise
-        outcome = await run_tool(call, send_note)
+        outcome = await self._toolbox.run(checked, self.sub_agents, send_note)
         run.result = outcome.for_client
         await self.journal.checkpoint()
         return outcome
@@ -63,10 +67,10 @@ class ToolRuns:
 class _SharedRun:
     """A tool on a task of its own, since the source that began it may lose a race. The last to leave cancels it."""
 
-    def __init__(self, run_tool: RunTool, call: ToolCall) -> None:
+    def __init__(self, run_tool: Callable[[SendNote], Awaitable[Outcome]], call: ToolCall) -> None:
         self._call, self._notes = call, list[Note | None]()
         self._changed, self._note_sent, self._joined = asyncio.Event(), asyncio.Event(), 0
-        self._task = asyncio.ensure_future(run_tool(call, self._add_note))
+        self._task = asyncio.ensure_future(run_tool(self._add_note))
         self._task.add_done_callback(lambda _: self._changed.set())
 
     async def join(self, send_note: SendNote) -> Outcome:

@@ -1,10 +1,12 @@
-"""A history as a provider's or a client's messages."""
+"""A history as a provider's or a client's messages, and tools as its declarations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._formats._base.history import History
 from .._formats._base.strict import strict_history
-from .._formats.table import REQUEST_READERS, get_request_writer
+from .._formats.table import REQUEST_READERS, REQUEST_WRITERS, get_request_writer
+from .._model.tool import Tool, Tools, require_tools
 from .._rules.original import with_originals
 from .._util.errors import EssesseyError, PipelineError, ProtocolError
 
@@ -27,3 +29,26 @@ def to_messages(history: History, format: str, *, strict: bool = False) -> list[
         raise ProtocolError(
             f"The history holds a file or ProviderData that is not as {format} gives it. Pass each turn unchanged."
         ) from error
+
+
+def to_tools(tools: Tools, format: str) -> list[Any]:
+    """Plain dicts for an SDK's `tools`, from the dict that `tool_rounds` takes. Each Tool needs a schema."""
+    require_tools(tools)
+    if (writer := REQUEST_WRITERS.get(format)) is None:
+        raise PipelineError(f"to_tools() cannot write {format!r}. Choose one of: {', '.join(REQUEST_WRITERS)}.")
+    declared = []
+    for name, tool in tools.items():
+        if not (isinstance(name, str) and writer.TOOL_NAME.fullmatch(name)):
+            raise PipelineError(
+                f"{format} would refuse the tool name {name!r}. Rename it to match {writer.TOOL_NAME.pattern}."
+            )
+        if not isinstance(tool, Tool) or tool.parameters is None:
+            raise PipelineError(
+                f"The tool {name!r} has no schema. Write Tool.typed(function), or Tool(..., parameters=schema)."
+            )
+        if tool.parameters.get("type", "object") != "object" or not isinstance(
+            tool.parameters.get("properties", {}), Mapping
+        ):
+            raise PipelineError(f"The schema of the tool {name!r} is not that of an object. Give it `properties`.")
+        declared.append({"name": name, "description": tool.description, "parameters": tool.parameters})
+    return writer.write_tools(declared)

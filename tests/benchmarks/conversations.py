@@ -16,15 +16,11 @@ from essessey_rx.sql._tables import conversations, encode, items, key_of
 from tests.recordings import STREAMS
 from tests.servers import Postgres
 
+from .cpu import ratio_of
 from .workload import stream
 
 RECORDING = STREAMS.parent / "long-streams" / "openai-chat-2.sse"
 OTHERS, ROUNDS = 100_000, 21
-
-
-def ratio_of(costs, baselines):
-    """Round by round, since the machine's speed changes: two medians could come from a fast round and a slow one."""
-    return median(cost / baseline for cost, baseline in zip(costs, baselines, strict=True))
 
 
 class Bench:

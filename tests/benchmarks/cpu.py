@@ -22,3 +22,8 @@ async def race(workload, contenders, rounds, repeats=1):
             times[name].append((time.process_time() - began) / repeats)
             workload.check(files[-1].getvalue())
     return {name: median(seconds) for name, seconds in times.items()}
+
+
+def ratio_of(costs, baselines):
+    """Round by round, since the machine's speed changes: two medians could come from a fast round and a slow one."""
+    return median(cost / baseline for cost, baseline in zip(costs, baselines, strict=True))

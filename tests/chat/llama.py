@@ -2,6 +2,7 @@
 
 A small model cannot be made to call a tool, so the first call is scripted. The tool's round is then in every request,
 and the server's own count of the prompt shows that the history and the tool's result have reached the model.
+Each request also declares tools with nested, optional, enum and recursive parameters.
 """
 
 import argparse
@@ -12,36 +13,29 @@ from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 
 from essessey_rx import *
-from essessey_rx.aio import tool_rounds
-from essessey_rx.chat import User, read_chat, to_messages
+from essessey_rx.aio import Tool, tool_rounds
+from essessey_rx.chat import User, read_chat, to_messages, to_tools
+
+from .schemas import TOOLS
 
 QUESTIONS = ["What is the weather in Oslo?", "My name is Ada. Say hello.", "What should I wear there?"]
 CALL = ["I will look that up.", ToolCall("call_1", "get_weather", {"city": "Oslo"})]
-CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-NAMED = {"name": "get_weather", "description": "The weather in a city"}
 MODEL, TOKENS = "default", 32
 
 
-def chat_completions(openai, anthropic, messages):
-    tools = [{"type": "function", "function": NAMED | {"parameters": CITY}}]
+def chat_completions(openai, anthropic, **request):
     settings = {"max_tokens": TOKENS, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
-    return openai.chat.completions.create(model=MODEL, messages=messages, tools=tools, **settings) | openai_chat(
-        rich=True
-    )
+    return openai.chat.completions.create(model=MODEL, **request, **settings) | openai_chat(rich=True)
 
 
-def responses(openai, anthropic, messages):
-    tools = [NAMED | {"type": "function", "parameters": CITY}]
+def responses(openai, anthropic, messages, tools):
     settings = {"max_output_tokens": TOKENS, "temperature": 0, "stream": True}
     return openai.responses.create(model=MODEL, input=messages, tools=tools, **settings) | openai_responses(rich=True)
 
 
-def messages_api(openai, anthropic, messages):
-    tools = [NAMED | {"input_schema": CITY}]
+def messages_api(openai, anthropic, **request):
     settings = {"max_tokens": TOKENS, "extra_body": {"temperature": 0}}
-    return anthropic.messages.stream(model=MODEL, messages=messages, tools=tools, **settings) | anthropic_messages(
-        rich=True
-    )
+    return anthropic.messages.stream(model=MODEL, **request, **settings) | anthropic_messages(rich=True)
 
 
 FORMATS = {"openai-chat": chat_completions, "openai-responses": responses, "anthropic": messages_api}
@@ -53,10 +47,17 @@ def require(condition, fault):
 
 
 async def answer(history, format, request, forecast="4 C, sleet"):
-    async def ask(rounds):
-        return CALL if len(history) == 1 and not rounds else request(to_messages([*history, *rounds], format))
+    def get_weather(city: str):
+        """The weather in a city."""
+        return forecast
 
-    source = tool_rounds(ask, {"get_weather": lambda city: forecast})
+    async def ask(rounds):
+        if len(history) == 1 and not rounds:
+            return CALL
+        return request(messages=to_messages([*history, *rounds], format), tools=to_tools(tools, format))
+
+    tools = {"get_weather": Tool.typed(get_weather), **TOOLS}
+    source = tool_rounds(ask, tools)
     turn = await (source | blocks() | message() | to_sink(Publisher(MemorySink())))
     require(turn.stop_reason in ("end_turn", "max_tokens"), f"the turn ended in {turn.stop_reason}")
     require(turn.blocks[-1].type == "text" and turn.blocks[-1].text.strip(), "the model said nothing")

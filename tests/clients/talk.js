@@ -74,9 +74,9 @@ const agUi = async url => {
       return say(text, { messageId });
     },
     go,
-    answer({ output, error }) {
+    answer({ output, error, content }) {
       const answered = [...agent.messages, ...agent.pendingInterrupts].map(each => each.toolCallId);
-      const outcome = error ? { content: "", error } : { content: typeof output === "string" ? output : JSON.stringify(output) };
+      const outcome = error ? { content: "", error } : { content: content ?? (typeof output === "string" ? output : JSON.stringify(output)) };
       for (const { id, metadata } of agent.messages.flatMap(message => message.toolCalls ?? []))
         if (!answered.includes(id) && !metadata?.essessey?.providerExecuted)
           agent.addMessage({ id: `answered-${count++}`, role: "tool", toolCallId: id, ...outcome });

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from fastapi import FastAPI, Request
@@ -15,9 +16,11 @@ from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.chat import read_chat, to_messages
 from essessey_rx.sql import Conversations
 from essessey_rx.web import EXCEPTION_HANDLERS, SSEResponse
+from tests.aio.agents import PNG
 from tests.chat.models import MODELS
 from tests.chat.pages import DIALECTS, take_steps
 from tests.chat.test_prefixes import Conversation, as_text
+from tests.chat.test_result_files import CLIENTS_ANSWER, FOR_CLAUDE, paths_to
 from tests.helpers import SdkStream
 
 YES, NO = {"approved": True}, {"approved": False, "reason": "Too dear."}
@@ -154,3 +157,21 @@ def test_each_request_begins_with_the_one_before_it_whatever_is_rewritten(client
         assert len(each.requests) == len(each.answers)
         for earlier, later in pairwise(map(as_text, each.requests)):
             assert later.startswith(earlier)
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+def test_files_in_results_are_held_and_come_back_after_a_reload(client, url):
+    requests = []
+    responses = [[ToolCall("a", "shot", "{}"), ToolCall("b", "camera", "{}")], ["Seen"], ["Still"]]
+
+    def answer(chat):
+        def ask(rounds):
+            requests.append(to_messages([*chat.history, *rounds], "anthropic"))
+            return responses[len(requests) - 1]
+
+        return tool_rounds(ask, {"shot": lambda: ["The page:", PNG], "camera": Tool(client=True)}, resume=chat)
+
+    steps = [["say", "Hi"], ["answer", CLIENTS_ANSWER], ["go"], ["reload"], ["say", "More"]]
+    [page], refusals = hold(client, url, [SimpleNamespace(steps=steps, answer=answer)])
+    assert [result["content"] for result in requests[1][2]["content"]] == [FOR_CLAUDE] * 2
+    assert (requests[2][:3], len(paths_to(page)), refusals) == (requests[1], 2, [0])

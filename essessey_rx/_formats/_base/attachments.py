@@ -43,10 +43,14 @@ def normalize_part(part: str | Attachment) -> str | Attachment:
     return file if has_sample_rate else replace(file, media_type="image/jpeg" if kind == "image/jpg" else kind)
 
 
+def is_text_file(file: Attachment) -> bool:
+    kind = media_type_of(file)
+    return not file.url and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml")))
+
+
 def file_as_text(file: Attachment) -> str:
     """For a file that a provider does not take: its text if it has any, or else a line that tells the model of it."""
-    kind = media_type_of(file)
-    title = " ".join(filter(None, [file.name, f"({kind})", file.url]))
-    if not file.url and (kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))):
+    title = " ".join(filter(None, [file.name, f"({media_type_of(file)})", file.url]))
+    if is_text_file(file):
         return f"[The file {title}]\n{file.data.decode('utf-8-sig', 'replace')}"
     return f"[The file {title} is left out, since this model cannot be given it.]"

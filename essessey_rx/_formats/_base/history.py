@@ -6,12 +6,10 @@ It may have come from a client, so a writer takes from ProviderData only what a 
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from ..._model.chunks import (
     TOOL_ERROR,
-    Attachment,
     ProviderData,
     ToolResult,
     default_arguments,
@@ -19,102 +17,19 @@ from ..._model.chunks import (
 )
 from ..._model.conversation import Round, User, turn_of
 from ..._model.events import Block
-from ..._model.files import attachment_from_url
-from ..._model.kinds import FILE, TEXT, TOOL_RESULT, TOOL_USE, BlockKind
+from ..._model.kinds import TEXT, TOOL_RESULT, TOOL_USE
 from ..._model.turn import Turn, answered_call_ids
 from ..._rules.thinking_binding import Prefix
 from ..._util.errors import PipelineError
-from ..._util.json import JsonText, loads_writable
 from .attachments import normalize_part
 from .call_ids import OWN_ID, CallIds
+from .reply import Call, Piece, Reply, TakesFile
 
 History = Iterable[User | Turn | Round]
 NO_RESULT = "This call has no result. It may not have run."
-_MADE_BY_THE_MODEL = "[The assistant made this file.]"
 _EMPTY_MESSAGE = "[This message is empty.]"
 CONVERSATION_BEGINS = "[The conversation begins.]"  # for those that want the user to speak first
 _PLAIN_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
-
-
-@dataclass(slots=True, eq=False)
-class Piece:
-    """A block with what the provider needs back for it, or such data that stands alone."""
-
-    block: Block | None
-    data: list[ProviderData] = field(default_factory=list)
-
-    @property
-    def type(self) -> str:
-        return self.block.type if self.block else ""
-
-    @property
-    def text(self) -> str:
-        return self.block.text if self.block else ""
-
-    def data_of(self, kind: str) -> list[Any]:
-        return [each.data for each in self.data if each.kind == kind]
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    """Its arguments are a JSON object, and its id is unique in the history."""
-
-    id: str
-    name: str
-    arguments: str
-    piece: Piece
-    result: ToolResult | None = None  # None only in the history's last reply; JSON content is a JsonText
-
-    @property
-    def input(self) -> dict[str, Any]:
-        return loads_writable(self.arguments)  # type: ignore[no-any-return]
-
-    def sanitized_name(self, max_length: int = 64, also_allowed: str = "") -> str:
-        """A model can make up a name that its own provider then refuses."""
-        return re.sub(rf"[^\w{also_allowed}-]", "_", self.name[:max_length], flags=re.ASCII) or "_"
-
-
-@dataclass(slots=True)
-class Reply:
-    """What the model said between two requests. No text in it is blank."""
-
-    pieces: list[Piece] = field(default_factory=list)
-    calls: dict[int, Call] = field(default_factory=dict)  # by the position of their piece
-
-    def __iter__(self) -> Iterator[tuple[Piece, Call | None]]:
-        return ((piece, self.calls.get(position)) for position, piece in enumerate(self.pieces))
-
-    def text_of(self, kind: BlockKind) -> str:
-        return "".join(piece.text for piece in self.pieces if piece.type == kind.name)
-
-    def data_of(self, kind: str) -> list[Any]:
-        return [data for piece in self.pieces for data in piece.data_of(kind)]
-
-    @property
-    def results(self) -> list[tuple[Call, ToolResult]]:
-        return [(call, call.result) for call in self.calls.values() if call.result]
-
-    def put_calls_last(self) -> None:
-        """Claude refuses text between a call and its result. Only a provider's own reply must keep its order."""
-        others = [piece for piece, call in self if call is None]
-        self.pieces = others + [call.piece for call in self.calls.values()]
-        self.calls = dict(enumerate(self.calls.values(), len(others)))
-
-    def files_as_user(self, takes_file_back: Callable[[Piece], object]) -> User:
-        """Most providers take files only from the user. Nothing may come between a call and its result."""
-        made = [attachment_of(piece) for piece in self.pieces if piece.type == FILE.name and not takes_file_back(piece)]
-        is_answered = len(self.results) == len(self.calls)
-        return User(*[part for file in made if is_answered for part in (_MADE_BY_THE_MODEL, normalize_part(file))])
-
-
-def text_of_result(result: ToolResult) -> str:
-    """For the APIs that refuse a result with no text."""
-    return result.content if result.content.strip() else "(nothing)"
-
-
-def attachment_of(piece: Piece) -> Attachment:
-    assert piece.block
-    return attachment_from_url(piece.text, piece.block.media_type, piece.block.name)
 
 
 def group_by_user_message(
@@ -124,14 +39,16 @@ def group_by_user_message(
     valid_id: re.Pattern[str] = _PLAIN_ID,
     claims_untagged: Callable[[ProviderData], object] = lambda data: False,
     takes_file_back: Callable[[Piece], object] = lambda piece: False,
+    takes_file_in_result: TakesFile = lambda call, file: False,
 ) -> Iterator[tuple[list[Reply], User | None]]:
     """The loop that writes every request: each user message with the replies before it, then the replies after all.
 
     Only this format's ProviderData is kept, and that with no format which `claims_untagged`. A call id that is not a
     `valid_id` is replaced, unless this format's server made it.
-    A file that the model made becomes a user message, unless the format `takes_file_back`.
+    A file that the model made becomes a user message, unless the format `takes_file_back`. So does a tool's file,
+    unless it `takes_file_in_result`.
     """
-    builder = _Builder(format, valid_id, claims_untagged)
+    builder = _Builder(format, valid_id, claims_untagged, takes_file_in_result)
     for item in history:
         if isinstance(item, User):
             builder.add_user(item)
@@ -156,9 +73,13 @@ def as_turn(item: object) -> Turn:
 
 class _Builder:
     def __init__(
-        self, format: str | None, valid_id: re.Pattern[str], claims_untagged: Callable[[ProviderData], object]
+        self,
+        format: str | None,
+        valid_id: re.Pattern[str],
+        claims_untagged: Callable[[ProviderData], object],
+        takes_file: TakesFile,
     ) -> None:
-        self._format, self._claims_untagged = format, claims_untagged
+        self._format, self._claims_untagged, self._takes_file = format, claims_untagged, takes_file
         self._ids, self._prefix = CallIds(valid_id), Prefix()
         self._entries: list[User | Reply] = []
         self._reply: Reply | None = None  # while it can take more
@@ -225,8 +146,7 @@ class _Builder:
         """A result whose call is not in the history is left out, as every provider refuses it."""
         reply, calls = self._unanswered.get(block.id, (None, None))
         if calls:
-            call = calls.popleft()
-            call.result = ToolResult(call.id, JsonText(block.text) if block.is_json else block.text, block.is_error)
+            calls.popleft().answer(block, self._takes_file)
             self._reply = None if reply is self._reply else self._reply
 
     def finish(self) -> list[User | Reply]:

@@ -93,7 +93,10 @@ def posted_name(node: JsonNode) -> str:
     return name
 
 
-def posted_file(node: JsonNode, url: str, media_type: str, name: str) -> Attachment:
+def posted_file(node: JsonNode, url: str, media_type: str, name: str, *, may_be_ours: bool = False) -> Attachment:
+    """We may have sent any URL. If a provider must not get it from a client, the model is told that it is left out."""
+    if may_be_ours and not is_public_url(url):
+        url = LEFT_OUT
     if not is_public_url(url):
         raise node.error("must be a data URL, or an http or https URL that is not of a provider's stored file")
     try:

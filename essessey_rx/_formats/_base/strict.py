@@ -7,7 +7,8 @@ from ..._model.chunks import Attachment, ToolCall, ToolResult
 from ..._model.conversation import Round, User
 from ..._model.kinds import TEXT
 from ..._rules.calls import UniqueIds
-from .history import CONVERSATION_BEGINS, History, Reply, group_by_user_message
+from .history import CONVERSATION_BEGINS, History, group_by_user_message
+from .reply import Reply
 
 _NO_ANSWER = "[The assistant did not answer.]"
 _ID_LENGTH = 9  # Mistral's templates take no other

@@ -1,32 +1,30 @@
 """What an AG-UI client posts, as a history."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from math import inf
 
-from ..._model.chunks import Approval, Attachment, Citation
+from ..._model.chunks import Approval, Citation, ToolResult
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.kinds import LIBRARY_KEY, PROVIDER_CALL, PROVIDER_RESULT, TEXT, THINKING, TOOL_RESULT, TOOL_USE
+from ..._model.results import block_of_result, joined
 from ..._model.turn import Turn
 from ..._util.json import parse_object
 from ..._util.json_node import JsonNode
-from .._base.attachments import file_as_text
 from .._base.posted import (
-    LEFT_OUT,
     TurnBuilder,
     declared_tools,
     is_json,
-    posted_file,
     posted_message_id,
     posted_name,
     system_text,
     unread_fields,
 )
+from .parts import read_parts
 
 _TURN_ROLES = ("assistant", "reasoning", "tool", "activity")
-MEDIA_PARTS = ("image", "audio", "video")
 # One piece of a turn: our metadata on it, the id of its call if it has one, and the function that adds it.
 _Piece = tuple[JsonNode, str, Callable[[], None]]
 
@@ -44,7 +42,7 @@ def read_request(body: JsonNode, allow_system: bool) -> Chat:
             continue
         for message in messages:
             if message["role"].text() == "user":
-                chat.history.append(_user(message))
+                chat.history.append(User(*read_parts(message["content"]), id=message["id"].text("")))
                 chat.message_id = None
             elif message["role"].text() in ("system", "developer"):
                 instructions.append(system_text(message, message["content"].text(), allow_system))
@@ -79,35 +77,6 @@ def _approval_answer(entry: JsonNode) -> Approval:
     return Approval(id, "", payload["approved"].expect(bool), payload["reason"].text(""))
 
 
-def _user(message: JsonNode) -> User:
-    content = message["content"]
-    parts = [content.text()] if not isinstance(content.value, list) else [_user_part(part) for part in content]
-    return User(*parts, id=message["id"].text(""))
-
-
-def _user_part(part: JsonNode) -> str | Attachment:
-    if (type := part["type"].text()) == "text":
-        return part["text"].text()
-    if type == "binary":  # as clients before 1.0 post files
-        source, media_type, name = (
-            part["url" if part["url"] else "data"],
-            part["mimeType"].text(),
-            part["filename"].text(""),
-        )
-        is_url = bool(part["url"])
-    elif type in (*MEDIA_PARTS, "document"):
-        if (source_type := part["source"]["type"].text()) not in ("data", "url", "file"):
-            raise part["source"]["type"].error("must be data, url or file")
-        source, is_url = part["source"]["value"], source_type == "url"
-        media_type = part["source"]["mimeType"].text("") or (f"{type}/*" if type in MEDIA_PARTS else "")
-        name = part["metadata"]["filename"].text("") if isinstance(part["metadata"].value, Mapping) else ""
-        if source_type == "file":  # a provider's file could be anyone's, so the model is told that it is left out
-            return posted_file(source, LEFT_OUT, media_type, name)
-    else:
-        raise part["type"].error("is not that of text or a file")
-    return posted_file(source, source.text() if is_url else f"data:;base64,{source.text()}", media_type, name)
-
-
 def _turn(messages: list[JsonNode]) -> Turn:
     """The client moves each result next to its call. The positions in our metadata restore the order."""
     first = next(iter(messages[0]["toolCalls"]), messages[0]) if not messages[0]["metadata"] else messages[0]
@@ -136,13 +105,13 @@ def _pieces(message: JsonNode, builder: TurnBuilder) -> Iterator[_Piece]:
         return  # a placeholder that keeps the client from running the provider's call
     if role == "tool":
         id, error = posted_name(message["toolCallId"]), message["error"].text("")
-        parts = _user(message).parts if message["content"] else []
-        text = "\n".join(
-            filter(None, [*(part if isinstance(part, str) else file_as_text(part) for part in parts), error])
-        )
+        content = read_parts(message["content"], may_be_ours=True) if message["content"] else []
+        parts = [part for part in (*content, error) if part]
         kind = PROVIDER_RESULT if saved["providerExecuted"].expect(bool, False) else TOOL_RESULT
-        block = Block(0, kind.name, text, id, "", bool(error) or saved["isError"].expect(bool, False))
-        block.is_json = saved["isJson"].expect(bool, False) and is_json(text)
+        block = block_of_result(
+            ToolResult(id, joined(parts), bool(error) or saved["isError"].expect(bool, False)), kind
+        )
+        block.is_json = saved["isJson"].expect(bool, False) and not block.media_type and is_json(block.text)
         yield saved, id, partial(builder.add, block, saved)
     elif role != "activity":
         citations = tuple(citation.to_dataclass(Citation) for citation in message["metadata"]["citations"])

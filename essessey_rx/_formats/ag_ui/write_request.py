@@ -1,20 +1,22 @@
 """A history as the messages that an AG-UI client holds, for a page that is loaded anew."""
 
+import re
 from typing import Any
 
-from ..._model.chunks import Approval, Attachment
+from ..._model.chunks import Approval
 from ..._model.conversation import User
 from ..._model.events import MessageStart
-from ..._model.files import base64_text
 from ..._model.kinds import LIBRARY_KEY
 from ..._rules.calls import UniqueIds
-from ..._util.json import without_none
 from .._base.history import History, as_turn
 from .._base.message_ids import MessageIds
 from .._base.messages import Message, json_copy
 from .._base.replay import replay
-from .read_request import MEDIA_PARTS
+from .._base.tools import declaration
+from .parts import write_part
 from .write_stream import AgUiDialect
+
+TOOL_NAME = re.compile(r".+")
 
 
 def write_messages(history: History) -> list[Message]:
@@ -23,7 +25,7 @@ def write_messages(history: History) -> list[Message]:
     for position, item in enumerate(items):
         if isinstance(item, User):
             is_text = len(item.parts) == 1 and isinstance(item.parts[0], str)
-            content = item.text if is_text else [*map(_part, item.parts)]
+            content = item.text if is_text else [*map(write_part, item.parts)]
             client.add_user({"id": ids.take(item, position), "role": "user", "content": content})
         else:
             for payload in replay(item, AgUiDialect(), MessageStart(ids.take(item, position))):
@@ -36,20 +38,9 @@ def write_messages(history: History) -> list[Message]:
     return json_copy(messages)
 
 
-def _part(part: str | Attachment) -> Message:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    kind = part.media_type.partition("/")[0]
-    source = {
-        "type": "url" if part.url else "data",
-        "value": part.url or base64_text(part.data),
-        "mimeType": part.media_type,
-    }
-    return without_none(
-        type=kind if kind in MEDIA_PARTS else "document",
-        source=source,
-        metadata={"filename": part.name} if part.name else None,
-    )
+def write_tools(tools: list[Message]) -> list[Message]:
+    """As the client would post them."""
+    return [tool | declaration(tool) for tool in tools]
 
 
 class _ClientState:

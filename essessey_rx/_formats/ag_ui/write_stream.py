@@ -21,11 +21,13 @@ from ..._model.chunks import (
 from ..._model.conversation import chat_of
 from ..._model.events import Block, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import FILE, LIBRARY_KEY, TEXT, THINKING, TOOL_RESULT, TOOL_USE, block_kind
+from ..._model.results import content_of
 from ..._model.usage import by_model, total_tokens
 from ..._util.json import without_none
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
 from .._base.javascript import kept_data
 from .._base.payloads import Payload
+from .parts import write_part
 
 _VERSION = "1.0"
 _NORMAL_STOP_REASONS = ("end_turn", "tool_use", "stop_sequence")
@@ -234,7 +236,8 @@ def _stop_payloads(block: Block, message_id: str) -> list[Payload]:
     if kind.is_call:
         return [{"type": "TOOL_CALL_END", "toolCallId": block.id}]
     if kind.is_result:
-        return [{"type": "TOOL_CALL_RESULT", "messageId": message_id, "toolCallId": block.id, "content": block.text}]
+        result = [*map(write_part, parts)] if isinstance(parts := content_of(block), list) else block.text
+        return [{"type": "TOOL_CALL_RESULT", "messageId": message_id, "toolCallId": block.id, "content": result}]
     content = {"mediaType": block.media_type, "url": block.text} if kind is FILE else {"text": block.text}
     return [{"type": "CUSTOM", "name": block.type, "value": {"name": block.name, **content}}]
 

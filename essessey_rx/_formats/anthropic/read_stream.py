@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking, TokenUsage
+from ..._model.results import PARTS_TYPE, parse_parts
 from ..._model.usage import by_model
 from ..._util.json import loads_writable, parse_object
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text, sum_counts
@@ -186,6 +187,8 @@ class AnthropicProvider(Provider):
                 self._message.empty_call = index
         elif block.type == "tool_result":  # in a stream of this library's anthropic dialect
             content = block.start.get("content") or block.deltas["text"].getvalue()
+            if block.start.get("media_type") == PARTS_TYPE:
+                content = parse_parts(as_text(content)) or content
             self.send_tool_result(block.start["tool_use_id"], content, as_bool(block.start.get("is_error")))
         else:
             if self._in_block:

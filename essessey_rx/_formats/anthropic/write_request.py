@@ -1,13 +1,18 @@
-"""A history as the `messages` of Anthropic's Messages API."""
+"""A history as the `messages`, and tools as the `tools`, of Anthropic's Messages API."""
+
+import re
 
 from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult
 from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
-from .._base.history import Call, History, Piece, Reply, group_by_user_message, text_of_result
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
+from .._base.reply import Call, Piece, Reply, text_of_result
+from .._base.tools import declaration
 
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
 _THINKING_TYPES = ("thinking", "redacted_thinking")
 _SENT_BACK_WHOLE = ("redacted_thinking", "fallback", "mcp_tool_listing")
@@ -16,7 +21,10 @@ _SENT_BACK_WHOLE = ("redacted_thinking", "fallback", "mcp_tool_listing")
 def write_messages(history: History) -> list[Message]:
     messages: list[Message] = []
     started: set[str] = set()
-    for replies, user in group_by_user_message(history, "anthropic", claims_untagged=_is_signed_thinking):
+    groups = group_by_user_message(
+        history, "anthropic", claims_untagged=_is_signed_thinking, takes_file_in_result=lambda call, file: True
+    )
+    for replies, user in groups:
         contents = [_assistant_blocks(reply) for reply in replies]
         answered = {block.get("tool_use_id") for blocks in contents for block in blocks}
         running: set[str] = set()
@@ -24,12 +32,17 @@ def write_messages(history: History) -> list[Message]:
             blocks = [b for b in blocks if not (user and _is_server_call(b) and b["id"] not in answered)]
             append_content(messages, "assistant", blocks := _without_orphans(blocks, started, running))
             calls = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
-            append_content(
-                messages, "user", [_result_block(calls[c.id], result) for c, result in reply.results if c.id in calls]
-            )
+            results = [
+                _result_block(call, result, calls[call.id]) for call, result in reply.results if call.id in calls
+            ]
+            append_content(messages, "user", results)
         append_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
     trim_last_answer(messages)
     return json_copy(messages)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    return [declaration(tool, "input_schema") for tool in tools]
 
 
 def is_bound(data: ProviderData) -> bool:
@@ -103,9 +116,10 @@ def _without_orphans(blocks: list[Message], started: set[str], running: set[str]
     return kept
 
 
-def _result_block(call: Message, result: ToolResult) -> Message:
-    marks = without_none(is_error=result.is_error or None, toolset_name=call.get("toolset_name"))
-    return {"type": "tool_result", "tool_use_id": call["id"], "content": text_of_result(result), **marks}
+def _result_block(call: Call, result: ToolResult, tool_use: Message) -> Message:
+    marks = without_none(is_error=result.is_error or None, toolset_name=tool_use.get("toolset_name"))
+    content = [*map(_user_block, call.result_parts)] or text_of_result(result)
+    return {"type": "tool_result", "tool_use_id": call.id, "content": content, **marks}
 
 
 def _user_block(part: str | Attachment) -> Message:

@@ -99,7 +99,7 @@ class AnthropicDialect(EssesseyDialect):
             self._mcp_calls.discard(block.id)
             content = [{"type": "text", "text": block.text}]
             result = {"tool_use_id": block.id, "is_error": block.is_error, "content": content}
-            self._send_whole({"type": "mcp_tool_result", **result})
+            self._send_whole({"type": "mcp_tool_result", **result, **without_none(media_type=block.media_type or None)})
         else:
             self.send_extra(block_payload(block))
 

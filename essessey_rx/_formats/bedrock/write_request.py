@@ -1,20 +1,23 @@
-"""A history as the `messages` of Bedrock's Converse API."""
+"""A history as the `messages`, and tools as the `tools`, of Bedrock's Converse API."""
 
 import re
 from itertools import pairwise
 
 from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult
-from ..._model.conversation import User
 from ..._model.files import base64_bytes, base64_text
 from ..._model.kinds import TEXT, THINKING
+from ..._model.results import Parts
 from ..._rules.calls import UniqueIds
 from ..._util.json import JsonText, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.fields import Fields, as_text
-from .._base.history import CONVERSATION_BEGINS, Call, History, Piece, Reply, group_by_user_message, text_of_result
+from .._base.history import CONVERSATION_BEGINS, History, group_by_user_message
 from .._base.messages import Message, append_content, json_copy, trim_last_answer
+from .._base.reply import Call, Piece, Reply, text_of_result
+from .._base.tools import PLAIN_NAME, declaration
 from .read_stream import SERVER_CALL, SIGNED_TEXT
 
+TOOL_NAME = PLAIN_NAME
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _FILES = {
     **{f"image/{format}": ("image", format) for format in ("png", "jpeg", "gif", "webp")},
@@ -32,16 +35,23 @@ def write_messages(history: History) -> list[Message]:
     """Bedrock wants the roles in turn, the user's first."""
     messages: list[Message] = []
     document_names = UniqueIds()
-    for replies, user in group_by_user_message(history, "bedrock"):
+    for replies, user in group_by_user_message(history, "bedrock", takes_file_in_result=lambda call, file: True):
         for reply in replies:
             append_content(messages, "assistant", _assistant_blocks(reply))
-            append_content(messages, "user", [_result_block(call, result) for call, result in reply.results])
+            append_content(
+                messages, "user", [_result_block(call, result, document_names) for call, result in reply.results]
+            )
         if user:
-            append_content(messages, "user", _user_blocks(user, document_names))
+            append_content(messages, "user", _user_blocks(user.parts, document_names))
     if messages and messages[0]["role"] == "assistant":
         messages.insert(0, {"role": "user", "content": [{"text": CONVERSATION_BEGINS}]})
     trim_last_answer(messages)
     return _with_bytes(json_copy(messages))
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    specs = [declaration(tool, "inputSchema") for tool in tools]
+    return [{"toolSpec": spec | {"inputSchema": {"json": spec["inputSchema"]}}} for spec in specs]
 
 
 def is_bound(data: ProviderData) -> bool:
@@ -51,7 +61,9 @@ def is_bound(data: ProviderData) -> bool:
 
 def _with_bytes(messages: list[Message]) -> list[Message]:
     """boto3 takes bytes where the wire has base64, and would encode a string once more."""
-    for kind, block in (pair for message in messages for part in message["content"] for pair in part.items()):
+    parts = [part for message in messages for part in message["content"]]
+    parts += [inner for part in parts if "toolResult" in part for inner in part["toolResult"]["content"]]
+    for kind, block in (pair for part in parts for pair in part.items()):
         if kind in ("image", "video", "document"):
             block["source"]["bytes"] = base64_bytes(block["source"]["bytes"])
         elif kind == "reasoningContent" and "redactedContent" in block:
@@ -102,16 +114,15 @@ def _rebuilt_block(whole: Fields) -> Message:
     return {"reasoningContent": {"redactedContent": as_text(whole["reasoningContent"]["redactedContent"])}}
 
 
-def _result_block(call: Call, result: ToolResult) -> Message:
+def _result_block(call: Call, result: ToolResult, document_names: UniqueIds) -> Message:
     value = loads_writable(result.content) if isinstance(result.content, JsonText) else None
-    content = {"json": value} if isinstance(value, dict) else {"text": text_of_result(result)}
-    return {
-        "toolResult": without_none(toolUseId=call.id, content=[content], status="error" if result.is_error else None)
-    }
+    parts = call.result_parts or [text_of_result(result)]
+    content = [{"json": value}] if isinstance(value, dict) else _user_blocks(parts, document_names)
+    return {"toolResult": without_none(toolUseId=call.id, content=content, status="error" if result.is_error else None)}
 
 
-def _user_blocks(user: User, document_names: UniqueIds) -> list[Message]:
-    blocks = [_user_block(part, document_names) for part in user.parts]
+def _user_blocks(parts: Parts, document_names: UniqueIds) -> list[Message]:
+    blocks = [_user_block(part, document_names) for part in parts]
     if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
         blocks.append({"text": "[See the attached file.]"})  # a document must come with text
     return blocks

@@ -90,7 +90,12 @@ def content_block(block: Block) -> Payload:
         return {"type": kind.name, "id": block.id, "name": block.name, "input": {}}
     if kind.is_result:
         flags = {flag: True for flag in ("is_error", "is_json") if getattr(block, flag)}
-        return {"type": kind.name, "tool_use_id": block.id, **flags}
+        return {
+            "type": kind.name,
+            "tool_use_id": block.id,
+            **flags,
+            **without_none(media_type=block.media_type or None),
+        }
     named = without_none(type=block.type, name=block.name or None)
     return named | {"media_type": block.media_type} if kind is FILE else named
 

@@ -1,4 +1,4 @@
-"""A history as the `contents` of Gemini's generateContent."""
+"""A history as the `contents`, and tools as the `tools`, of Gemini's generateContent."""
 
 import re
 
@@ -8,10 +8,13 @@ from ..._model.kinds import FILE, TEXT, THINKING
 from ..._rules.calls import MADE_UP_ID
 from ..._util.json import JsonText, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
-from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, json_copy
+from .._base.reply import Call, Piece, Reply, attachment_of
+from .._base.tools import declaration
 from .read_stream import camel_case
 
+TOOL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}")
 _VALID_ID = re.compile(r".{1,128}")
 # What Google documents for a call that Gemini 3 did not make itself, and so did not sign.
 NOT_SIGNED = "skip_thought_signature_validator"
@@ -19,11 +22,15 @@ _SENT_BACK_WHOLE = ("executableCode", "codeExecutionResult", "toolCall", "toolRe
 _PART_FLAGS = ("thought", "thoughtSignature", "partMetadata")
 _REF_KEY = re.compile(r'"\$ref"\s*:')
 _FILES = re.compile(r"image/(png|jpeg|webp|heic|heif)|(audio|video)/[^*]+|application/pdf")
+_RESPONSE_FILES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 
 
 def write_messages(history: History) -> list[Message]:
     contents: list[Message] = []
-    for replies, user in group_by_user_message(history, "gemini", valid_id=_VALID_ID, takes_file_back=lambda _: True):
+    groups = group_by_user_message(
+        history, "gemini", valid_id=_VALID_ID, takes_file_back=lambda _: True, takes_file_in_result=_fits_in_response
+    )
+    for replies, user in groups:
         for reply in replies:
             if parts := _model_parts(reply):
                 contents.append({"role": "model", "parts": parts})
@@ -37,6 +44,11 @@ def write_messages(history: History) -> list[Message]:
         if user:
             contents.append({"role": "user", "parts": [_user_part(part) for part in user.parts]})
     return json_copy(contents)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    """Its `parameters` field takes only a part of JSON Schema."""
+    return [{"functionDeclarations": [declaration(tool, "parametersJsonSchema") for tool in tools]}] if tools else []
 
 
 def _model_parts(reply: Reply) -> list[Message]:
@@ -95,7 +107,13 @@ def _function_response(call: Call, result: ToolResult) -> Message:
     is_value = isinstance(result.content, JsonText) and not _REF_KEY.search(result.content)
     value = loads_writable(result.content) if is_value else result.content
     response = {"error" if result.is_error else "output": value}
-    return {"functionResponse": without_none(id=_id(call), name=_name(call), response=response)}
+    files = [_user_part(part) for part in call.result_parts if isinstance(part, Attachment)]
+    return {"functionResponse": without_none(id=_id(call), name=_name(call), response=response, parts=files or None)}
+
+
+def _fits_in_response(call: Call, file: Attachment) -> bool:
+    """Models before Gemini 3 refuse a file there, and they give a call no id."""
+    return bool(_id(call) and file.data) and media_type_of(file) in _RESPONSE_FILES
 
 
 def _user_part(part: str | Attachment) -> Message:

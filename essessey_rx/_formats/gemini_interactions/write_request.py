@@ -1,4 +1,4 @@
-"""A history as the `input` of Gemini's Interactions API."""
+"""A history as the `input`, and tools as the `tools`, of Gemini's Interactions API."""
 
 from ..._model.chunks import SIGNATURE, Attachment, ToolResult
 from ..._model.files import base64_text
@@ -6,15 +6,21 @@ from ..._model.kinds import FILE, TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.fields import as_text
-from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message, text_of_result
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, json_copy
+from .._base.reply import Call, Piece, Reply, attachment_of, text_of_result
+from .._base.tools import declaration
 from ..gemini.write_request import NOT_SIGNED
+from ..gemini.write_request import TOOL_NAME as TOOL_NAME
 from .read_stream import MEDIA_TYPES, SERVER_STEP, WHOLE_STEP
 
 
 def write_messages(history: History) -> list[Message]:
     steps: list[Message] = []
-    for replies, user in group_by_user_message(history, "gemini-interactions", takes_file_back=lambda _: True):
+    groups = group_by_user_message(
+        history, "gemini-interactions", takes_file_back=lambda _: True, takes_file_in_result=lambda call, file: True
+    )
+    for replies, user in groups:
         for reply in replies:
             output = _model_steps(reply)
             if reply.calls and not any(step.get("signature") for step in output):
@@ -23,6 +29,10 @@ def write_messages(history: History) -> list[Message]:
         if user:
             steps.append({"type": "user_input", "content": [_content(part) for part in user.parts]})
     return json_copy(steps)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    return [{"type": "function", **declaration(tool)} for tool in tools]
 
 
 def _model_steps(reply: Reply) -> list[Message]:
@@ -54,7 +64,7 @@ def _steps_of(piece: Piece, call: Call | None) -> list[Message]:
 
 
 def _result_step(call: Call, result: ToolResult) -> Message:
-    content = [{"type": "text", "text": text_of_result(result)}]
+    content = [*map(_content, call.result_parts or [text_of_result(result)])]
     return without_none(
         type="function_result", call_id=call.id, name=call.name, result=content, is_error=result.is_error or None
     )

@@ -1,4 +1,6 @@
-"""A history as the `messages` of Ollama's /api/chat."""
+"""A history as the `messages`, and tools as the `tools`, of Ollama's /api/chat."""
+
+import re
 
 from ..._model.chunks import Attachment
 from ..._model.conversation import User
@@ -6,12 +8,16 @@ from ..._model.files import base64_text
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_in
-from .._base.history import History, Reply, group_by_user_message
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, json_copy
+from .._base.reply import Reply
+from .._base.tools import declaration, resolved, with_rules
 from .read_stream import OWN_THINKING
 
+TOOL_NAME = re.compile(r".+")
 # The `ollama` package reads a local file if an image's string is a path. The base64 of these formats cannot be one.
 _IMAGES = ("image/png", "image/jpeg", "image/webp")
+_KEPT_KEYWORDS = ("type", "items", "description", "enum", "title")
 
 
 def write_messages(history: History) -> list[Message]:
@@ -26,6 +32,22 @@ def write_messages(history: History) -> list[Message]:
         if user:
             messages.append(_user(user))
     return json_copy(messages)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    functions = [declaration(tool) for tool in tools]
+    for schema in (function["parameters"] for function in functions):
+        schema["properties"] = {name: _property(each, schema) for name, each in schema["properties"].items()}
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def _property(schema: object, root: Message) -> Message:
+    """The `ollama` package silently drops most of a property's keywords, so its description repeats those."""
+    whole = resolved(schema, root)
+    if len(choices := [each for each in whole.get("anyOf", ()) if each != {"type": "null"}]) == 1:
+        whole = resolved(choices[0], root) | {key: value for key, value in whole.items() if key != "anyOf"}
+    rules = {key: value for key, value in whole.items() if key not in _KEPT_KEYWORDS and value is not None}
+    return whole | {"description": with_rules(whole.get("description"), rules)} if rules else whole
 
 
 def _assistant(reply: Reply) -> list[Message]:

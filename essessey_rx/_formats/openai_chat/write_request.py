@@ -1,4 +1,4 @@
-"""A history as the `messages` of Chat Completions."""
+"""A history as the `messages`, and tools as the `tools`, of Chat Completions."""
 
 import re
 
@@ -7,11 +7,14 @@ from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
-from .._base.history import Call, History, Reply, group_by_user_message
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, json_copy
+from .._base.reply import Call, Reply
+from .._base.tools import PLAIN_NAME, declaration
 from .read_stream import REASONING_FIELDS
 from .tool_calls import extra_fields
 
+TOOL_NAME = PLAIN_NAME
 _VALID_ID = re.compile(r".{1,40}")
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 OPENAI_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/*")
@@ -29,6 +32,10 @@ def write_messages(history: History) -> list[Message]:
             is_text = len(user.parts) == 1 and isinstance(user.parts[0], str)  # which is all that some servers take
             messages.append({"role": "user", "content": user.text if is_text else [*map(_user_part, user.parts)]})
     return json_copy(messages)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    return [{"type": "function", "function": declaration(tool)} for tool in tools]
 
 
 def _assistant(reply: Reply) -> list[Message]:

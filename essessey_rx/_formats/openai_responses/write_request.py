@@ -1,4 +1,4 @@
-"""A history as the `input` of OpenAI's Responses API."""
+"""A history as the `input`, and tools as the `tools`, of OpenAI's Responses API."""
 
 import re
 from collections.abc import Iterator
@@ -9,11 +9,14 @@ from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
-from .._base.history import Call, History, Piece, Reply, attachment_of, group_by_user_message
+from .._base.history import History, group_by_user_message
 from .._base.messages import Message, json_copy
+from .._base.reply import Call, Piece, Reply, attachment_of
+from .._base.tools import PLAIN_NAME, declaration
 from ..openai_chat.write_request import OPENAI_IMAGES
 from .read_stream import CALL_TYPES, STORE
 
+TOOL_NAME = PLAIN_NAME
 _VALID_ID = re.compile(r".{1,64}")
 _NEED_NO_REASONING = ("compaction", "reasoning_deadline", "current_time_reminder")
 # Not an item that gives instructions, grants an approval, or stands for some other stored item.
@@ -39,13 +42,22 @@ class _Slot:
 def write_messages(history: History) -> list[Message]:
     writer = _Writer()
     groups = group_by_user_message(
-        history, "openai-responses", valid_id=_VALID_ID, takes_file_back=lambda piece: piece.data
+        history,
+        "openai-responses",
+        valid_id=_VALID_ID,
+        takes_file_back=lambda piece: piece.data,
+        takes_file_in_result=lambda call, file: True,
     )
     for replies, user in groups:
         writer.add_replies(replies, is_last=user is None)
         if user:
             writer.items.append({"role": "user", "content": [_user_part(part) for part in user.parts]})
     return json_copy(writer.items)
+
+
+def write_tools(tools: list[Message]) -> list[Message]:
+    """Unless told otherwise, this API makes a tool strict, and the model then fills in every optional parameter."""
+    return [{"type": "function", **declaration(tool), "strict": False} for tool in tools]
 
 
 def _slots(reply: Reply) -> list[_Slot]:
@@ -108,7 +120,8 @@ class _Writer:
             added = self._add(slots, is_stored=not reply.data_of(STORE))
             calls = {item["call_id"]: item for item in added if item.get("type") in CALL_TYPES}
             for call, result in reply.results:
-                output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": result.content}
+                content = [*map(_user_part, call.result_parts)] or result.content
+                output = {"type": f"{calls[call.id]['type']}_output", "call_id": call.id, "output": content}
                 self.items.append(output | without_none(caller=calls[call.id].get("caller")))
 
     def _add(self, slots: list[_Slot], *, is_stored: bool) -> list[Message]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, denial_text
+from ..._model.chunks import Approval, Attachment, Citation, DataPart, MessageMetadata, ToolResult, denial_text
 from ..._model.conversation import Chat, User
 from ..._model.events import Block
 from ..._model.files import url_of
@@ -15,14 +15,14 @@ from ..._model.kinds import (
     TOOL_USE,
     block_kind,
 )
+from ..._model.results import PARTS_TYPE, block_of_result, is_parts_value
 from ..._model.turn import Turn
 from ..._util.errors import ConflictError
-from ..._util.json import JsonText, json_text, parse_object
+from ..._util.json import JsonText, json_text, loads, parse_object
 from ..._util.json_node import JsonNode
 from ..._util.unicode import fix_surrogates
 from .._base.javascript import original_of
 from .._base.posted import (
-    LEFT_OUT,
     TurnBuilder,
     declared_tools,
     is_json,
@@ -32,7 +32,6 @@ from .._base.posted import (
     system_text,
     unread_fields,
 )
-from .._base.references import is_public_url
 from .write_stream import PROSE_PARTS
 
 REGENERATE = "regenerate-message"
@@ -106,11 +105,17 @@ def _user(message: JsonNode) -> User:
     return User(*parts, id=message["id"].text(""))
 
 
-def _file(part: JsonNode, *, is_ours: bool = False) -> Attachment:
-    """We may have sent any URL. If a provider must not get it from a client, the model is told that it is left out."""
+def _file(part: JsonNode, *, may_be_ours: bool = False) -> Attachment:
     name = part["filename"].text("") or part["providerMetadata"][LIBRARY_KEY]["name"].text("")
-    url = LEFT_OUT if is_ours and not is_public_url(part["url"].text()) else part["url"].text()
-    return posted_file(part["url"], url, part["mediaType"].text(""), name)
+    return posted_file(part["url"], part["url"].text(), part["mediaType"].text(""), name, may_be_ours=may_be_ours)
+
+
+def _with_files(result: Block, output: JsonNode) -> Block:
+    """The result as it is, unless `output` is a list of text and file parts."""
+    if not is_parts_value(output.value):
+        return result
+    parts = [part["text"].text() if part["text"] else _file(part, may_be_ours=True) for part in output]
+    return block_of_result(ToolResult(result.id, parts, result.is_error), block_kind(result.type))
 
 
 def _late_result(node: JsonNode) -> Block:
@@ -118,8 +123,9 @@ def _late_result(node: JsonNode) -> Block:
     block = node.to_dataclass(Block)
     if not block_kind(block.type).is_result:
         raise node["type"].error("is not that of a result")
-    block.is_json = block.is_json and is_json(block.text)
-    return block
+    may_have_files = block.media_type == PARTS_TYPE and is_json(block.text)
+    block.media_type, block.is_json = "", block.is_json and is_json(block.text)
+    return _with_files(block, JsonNode(loads(block.text), "text", node)) if may_have_files else block
 
 
 def _original(value: object, saved: JsonNode) -> JsonText | None:
@@ -153,7 +159,7 @@ class _TurnReader:
         elif type.startswith("tool-") or type == "dynamic-tool":
             self._tool(part, posted_name(part["toolName"]) if type == "dynamic-tool" else type.removeprefix("tool-"))
         elif type == "file":
-            file = _file(part, is_ours=True)
+            file = _file(part, may_be_ours=True)
             block = Block(0, FILE.name, url_of(file), name=file.name, media_type=file.media_type)
             builder.add(block, part["providerMetadata"][LIBRARY_KEY])
         elif type in ("source-url", "source-document"):
@@ -197,10 +203,13 @@ class _TurnReader:
         if state in _WAITING or part["preliminary"].expect(bool, False):
             return
         if state == "output-available":
-            result = result_block(type, id, _original(output := part["output"].value, result_saved) or output)
+            original = _original(output := part["output"].value, result_saved)
+            result = result_block(type, id, original or output)
+            result = result if original else _with_files(result, part["output"])
         elif state in ("output-error", "output-denied"):
             text = part["errorText"].text("") if state == "output-error" else denial_text(reason)
             result = result_block(type, id, _original(text, result_saved) or text, True)
+            result = _with_files(result, result_saved["parts"])
         else:
             raise part["state"].error("is not a state of a tool call")
         if not provider_executed:

@@ -1,19 +1,23 @@
 """A history as the messages that `useChat` holds, for a page that is loaded anew."""
 
+import re
 from typing import Any
 
-from ..._model.chunks import Approval, Attachment
+from ..._model.chunks import Approval
 from ..._model.conversation import User, start_of_answer
 from ..._model.events import MessageStart
-from ..._model.files import url_of
 from ..._model.kinds import block_kind
+from ..._model.results import part_value
 from ..._model.turn import Turn
 from ..._util.json import without_none
 from .._base.history import NO_RESULT, History, as_turn
 from .._base.message_ids import MessageIds
 from .._base.messages import Message, json_copy
 from .._base.replay import replay
+from .._base.tools import declaration
 from .write_stream import PROSE_PARTS, VercelDialect
+
+TOOL_NAME = re.compile(r".+")
 
 
 def write_messages(history: History) -> list[Message]:
@@ -23,7 +27,7 @@ def write_messages(history: History) -> list[Message]:
     client: _ClientState | None = None
     for position, item in enumerate(items):
         if isinstance(item, User):
-            messages.append({"id": ids.take(item, position), "role": "user", "parts": [*map(_part, item.parts)]})
+            messages.append({"id": ids.take(item, position), "role": "user", "parts": [*map(part_value, item.parts)]})
             if client:
                 client.pass_over()
             client = None
@@ -38,10 +42,9 @@ def write_messages(history: History) -> list[Message]:
     return json_copy(messages)
 
 
-def _part(part: str | Attachment) -> Message:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return without_none(type="file", mediaType=part.media_type, url=url_of(part), filename=part.name or None)
+def write_tools(tools: list[Message]) -> list[Message]:
+    """As the client would post them."""
+    return [tool | declaration(tool) for tool in tools]
 
 
 class _ClientState:

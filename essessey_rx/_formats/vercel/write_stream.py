@@ -30,9 +30,10 @@ from ..._model.kinds import (
     block_kind,
     check_name,
 )
+from ..._model.results import content_of, is_parts_value, part_value
 from ..._model.usage import sum_usage, total_tokens
 from ..._rules.answers import FINAL_REASONS
-from ..._util.json import dumps, json_text, without_none
+from ..._util.json import dumps, json_text, loads, without_none
 from ..._util.json_node import stored_fields
 from ..._util.unicode import fix_surrogates
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
@@ -138,9 +139,11 @@ class VercelDialect(BufferedDialect):
         if current.kind is FILE and block.name:
             kept["name"] = block.name
         is_json = block.is_json if current.kind.is_result else payload["type"] == "tool-input-available"
-        may_change = is_json and ("errorText" in payload or not comes_back_unchanged(block.text))
+        may_change = is_json and ("errorText" in payload or _comes_back_changed(block))
         if self.rich and may_change and not current.kind.provider_executed:
             kept["json"] = block.text
+        if "errorText" in payload and isinstance(content := content_of(block), list):
+            kept["parts"] = [*map(part_value, content)]  # the client keeps no output with an error
         self.send(payload | {"providerMetadata": {LIBRARY_KEY: kept}} if kept else payload)
 
     def _flush_empty_calls(self, *, cut_off: bool) -> None:
@@ -235,6 +238,11 @@ def _sendable(value: object) -> object:
     return as_value(json_text(value)) if isinstance(value, dict | list) else value
 
 
+def _comes_back_changed(block: Block) -> bool:
+    """A value that only looks like parts must not come back as files."""
+    return not comes_back_unchanged(block.text) or ('"mediaType"' in block.text and is_parts_value(loads(block.text)))
+
+
 def _prose_payload(block: Block, phase: str) -> Payload:
     return {"type": f"{PROSE_PARTS[block.type]}-{phase}", "id": str(block.index)}
 
@@ -254,9 +262,11 @@ def _stop_payload(block: Block, kind: BlockKind) -> Payload:
         problem = NOT_RUN if block.is_error else "The arguments are not a whole JSON object."
         return {"type": "tool-input-error", **call, "input": block.text, "errorText": problem}
     if kind.is_result:
+        parts = content if isinstance(content := content_of(block), list) else None
         if block.is_error:
-            return {"type": "tool-output-error", **_call_fields(block), "errorText": block.text}
-        output = as_value(block.text) if block.is_json else block.text
+            text = "\n".join(part for part in parts if isinstance(part, str)) if parts else block.text
+            return {"type": "tool-output-error", **_call_fields(block), "errorText": text}
+        output = as_value(block.text) if block.is_json or parts else block.text
         return {"type": "tool-output-available", **_call_fields(block), "output": output}
     if kind is FILE:
         return {"type": "file", "url": block.text, "mediaType": block.media_type}

@@ -1,0 +1,74 @@
+"""Tools as a request declares them. Each is a dict of `name`, `description` and `parameters`, a JSON Schema."""
+
+import re
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from ..._util.json import json_text, to_json_value, without_none
+from .messages import Message
+
+PLAIN_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PORTABLE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")  # every format takes these
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMAS = ("items", "prefixItems", "additionalProperties", "not", *_COMBINATORS)  # each is one schema, or a list
+
+
+def portable_names(names: Iterable[str], valid: re.Pattern[str] = _PORTABLE_NAME) -> dict[str, str]:
+    """A distinct name for each, which every format takes. One that is `valid` stays as it is."""
+    mapped = dict.fromkeys(names, "")
+    taken = {name for name in mapped if valid.fullmatch(name)}
+    for name in mapped:
+        plain = name
+        if not valid.fullmatch(name):
+            plain = re.sub(r"[^a-zA-Z0-9_-]|^(?![a-zA-Z_])", "_", name)
+            while plain in taken or not _PORTABLE_NAME.fullmatch(plain):
+                plain = f"{plain[:55]}_{sha256(ascii((name, plain)).encode()).hexdigest()[:8]}"
+        taken.add(plain)
+        mapped[name] = plain
+    return mapped
+
+
+def declaration(tool: Message, schema_key: str = "parameters") -> Message:
+    """Some APIs refuse an empty description."""
+    named = without_none(name=tool["name"], description=tool["description"] or None)
+    return named | {schema_key: object_schema(tool["parameters"])}
+
+
+def object_schema(parameters: Mapping[str, Any]) -> Message:
+    """A copy, mended where a provider would refuse it: the top is a plain object, and each array has `items`."""
+    schema: Message = to_json_value(parameters)
+    schema = resolved(schema, schema)
+    if choices := {key: schema.pop(key) for key in _COMBINATORS if isinstance(schema.get(key), list)}:
+        for choice in (each for listed in choices.values() for each in listed):
+            schema["properties"] = resolved(choice, schema).get("properties", {}) | schema.get("properties", {})
+        schema["description"] = with_rules(schema.get("description"), choices)
+    _add_items(schema)
+    return {"type": "object", "properties": {}} | schema
+
+
+def resolved(schema: object, root: Message) -> Message:
+    """With a `$ref` at its top replaced by that definition. Deeper ones stay, since they may be recursive."""
+    if not isinstance(schema, dict):
+        return {}
+    place, _, name = str(schema.get("$ref")).removeprefix("#/").partition("/")
+    target = root[place].get(name) if isinstance(root.get(place), dict) else None
+    return target | {k: v for k, v in schema.items() if k != "$ref"} if isinstance(target, dict) else schema
+
+
+def with_rules(description: object, rules: Message) -> str:
+    """For the parts of a schema that an API has no place for. The model can still read them."""
+    return f"{description or ''}\nIt must fit this JSON Schema: {json_text(rules)}".lstrip()
+
+
+def _add_items(root: Message) -> None:
+    schemas: list[Any] = [root]
+    while schemas:
+        if isinstance(schema := schemas.pop(), list):
+            schemas += schema
+        elif isinstance(schema, dict):
+            if "array" in (types if isinstance(types := schema.get("type"), list) else [types]):
+                schema.setdefault("items", {})
+            schemas += [schema.get(key) for key in _SCHEMAS]
+            schemas += [[*schema[key].values()] for key in _SCHEMA_MAPS if isinstance(schema.get(key), dict)]

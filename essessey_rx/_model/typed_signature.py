@@ -1,0 +1,91 @@
+"""What pydantic makes of a function's signature: a JSON Schema, and a validator for a call's arguments."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from inspect import Parameter, Signature, getdoc, signature, unwrap
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from .._util.errors import ArgumentsError, PipelineError, needs_extra
+from .._util.json import json_text
+
+with needs_extra("pydantic"):
+    from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+    from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import to_jsonable_python
+
+# "nan" would pass an approval such as `amount > 100`.
+_CONFIG = ConfigDict(allow_inf_nan=False)
+_NO_SCHEMA = NameError, PydanticUndefinedAnnotation, PydanticUserError, TypeError, SyntaxError, AttributeError
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A field's title only repeats its name, and costs tokens in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class TypedSignature:
+    """The model cannot set a parameter that `is_hidden`, nor one that a `functools.partial` has bound."""
+
+    def __init__(self, function: Callable[..., Any], is_hidden: Callable[[Parameter], bool]) -> None:
+        try:
+            parameters = signature(function).parameters.values()
+        except (TypeError, ValueError):
+            raise PipelineError("Tool.typed() takes a function that has a signature. Wrap this in one.") from None
+        self._hidden = {each.name for each in parameters if is_hidden(each)}
+        while isinstance(function := unwrap(function), partial):
+            self._hidden |= function.keywords.keys()
+            function = function.func
+        shown = [_checked(each, function) for each in parameters if each.name not in self._hidden]
+        self._adapter = _adapter_for(shown)
+        self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
+        self.description = getdoc(function) or ""
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        # As JSON, since a strict type takes a date or an enum from nothing else.
+        given = json_text({name: value for name, value in arguments.items() if name not in self._hidden})
+        try:
+            return self._adapter.validate_json(given)
+        except ValidationError as error:
+            raise ArgumentsError.at((each["loc"], each["msg"]) for each in error.errors()) from None
+
+
+def dump(value: Any) -> Any:
+    return value if isinstance(value, str) else to_jsonable_python(value)
+
+
+def _checked(parameter: Parameter, function: Any) -> Parameter:
+    """With its annotation resolved. Each is tried alone, so that an error can name it."""
+    where = f"The parameter {parameter.name!r} of {getattr(function, '__name__', type(function).__name__)}"
+    if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
+        raise PipelineError(f"{where} cannot be given by name, as a model gives it. Make it an ordinary parameter.")
+    if parameter.annotation is Parameter.empty:
+        raise PipelineError(f"{where} has no type. Annotate it, with typing.Any if any JSON value will do.")
+    try:
+        names = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
+        holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
+        [annotation] = get_type_hints(holder, names, include_extras=True).values()
+        kind = Parameter.VAR_KEYWORD if parameter.kind is Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY
+        parameter = parameter.replace(annotation=annotation, kind=kind)
+        _adapter_for([parameter]).json_schema()
+    except _NO_SCHEMA as error:
+        raise PipelineError(
+            f"{where} has no JSON Schema. Give it a type that pydantic knows, defined at the top of a module. "
+            "If it is not for the model to set, bind it with functools.partial."
+        ) from error
+    return parameter
+
+
+def _adapter_for(parameters: Iterable[Parameter]) -> TypeAdapter[dict[str, Any]]:
+    """pydantic validates a function's arguments only by calling it. So it gets a twin, which returns them."""
+
+    def arguments(**values: Any) -> dict[str, Any]:
+        return values
+
+    twin: Any = arguments
+    twin.__signature__ = Signature(list(parameters))
+    twin.__annotations__ = {name: each.annotation for name, each in twin.__signature__.parameters.items()}
+    return TypeAdapter(twin, config=_CONFIG)
