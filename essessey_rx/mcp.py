@@ -15,6 +15,7 @@ from ._model.results import joined
 from ._model.tool import Tool, ValidatingTool
 from ._util.errors import MIB, ArgumentsError, PipelineError, ProtocolError, limit_error, needs_extra, require_positive
 from ._util.json import content_text, json_text, loads, without_none
+from ._util.log import log_warning
 
 with needs_extra("mcp"):
     from jsonschema import Draft202012Validator, validators
@@ -41,6 +42,11 @@ async def mcp_tools(
     require_positive(timeout=timeout, max_size=max_size)
     if not isinstance(client, Client | ClientSession):
         raise PipelineError(f"mcp_tools() takes an open mcp.Client or ClientSession, not {type(client).__name__}.")
+    if isinstance(client, Client) and isinstance(client.server, str) and not client.keep_open_on_network_error:
+        log_warning(
+            "If this MCP server dies, the SDK will cancel the task that opened its client. "
+            "To get an error result instead, write Client(url, keep_open_on_network_error=True)."
+        )
     server = _Server(client, timeout, max_size)
     listed = {prefix + tool.name: tool for tool in await server.list_tools()}
     return {

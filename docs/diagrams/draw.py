@@ -5,7 +5,7 @@ from pathlib import Path
 
 import essessey_rx as rx
 from essessey_rx import Finish, Thinking, ToolCall, ToolCallDelta, ToolResult
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, partial_object, race
 from essessey_rx.notebook import diagram
 
 
@@ -68,6 +68,7 @@ def pipelines():
         "blocks": [Thinking("Hm."), "Hi", Thinking("So.")] | rx.blocks(),
         "message": ["Hi", Finish("max_tokens", 1)] | rx.text_block() | rx.message("m"),
         "think_tags": ["<th", "ink>Hm.", "</think", ">Hi"] | rx.think_tags(),
+        "partial_object": ["[1", "2,", "3]"] | partial_object(list[int], "n"),
         "coalesce": ["a", "b", "c", Thinking("d")] | rx.text_block() | rx.coalesce(60),
         "decode_sse": [b"data: 1", b"\n\ndata: 2\n\n"] | rx.decode_sse(),
         "encode_sse": ["Hel", "lo"] | rx.text_block() | rx.encode_sse(),

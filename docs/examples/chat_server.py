@@ -18,27 +18,28 @@ from fastapi.responses import FileResponse
 
 from essessey_rx import Citation, MessageMetadata, Turn, blocks, message
 from essessey_rx.aio import Tool, tool_rounds
-from essessey_rx.chat import User, read_chat, to_messages
+from essessey_rx.chat import User, read_chat, to_messages, to_tools
 from essessey_rx.resume import MemoryStore, RedisStore, StreamRunningError, Streams
 from essessey_rx.sql import Conversations
 from essessey_rx.web import EXCEPTION_HANDLERS, SSEResponse
 
-CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 FORECASTS = {"Paris": "18 C, sunny", "Oslo": "4 C, sleet"}
 ENDINGS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool-calls"}
 
 
 def make_tools(pause):
-    async def get_weather(city):
+    async def get_weather(city: str):
+        """The weather in a city."""
         yield f"Asking the station in {city}…"
         await asyncio.sleep(8 * pause)
         yield Citation(f"https://example.com/weather/{quote(city)}", f"The weather in {city}")
         yield FORECASTS.get(city, "No forecast for this city.")
 
-    async def book_hotel(city):
+    async def book_hotel(city: str):
+        """Book a hotel room."""
         return f"A room in {city} is booked."
 
-    return {"get_weather": get_weather, "book_hotel": Tool(book_hotel, approval=True)}
+    return {"get_weather": Tool.typed(get_weather), "book_hotel": Tool.typed(book_hotel, approval=True)}
 
 
 def ending_of(item):
@@ -51,7 +52,7 @@ def ending_of(item):
 
 
 def make_app(ask, tools, streams, conversations):
-    schemas = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in tools]
+    schemas = to_tools(tools, "openai-chat")
 
     @asynccontextmanager
     async def lifespan(app):

@@ -38,3 +38,7 @@ def log_failure(what: str, error: BaseException, logger: Any = None, *, recovere
         getattr(logger or logging.getLogger(_NAME), level)("%s: %s at %s", what, kind, location)
     else:
         getattr(logger, level)(what, error_type=kind, raised_at=location)
+
+
+def log_warning(text: str) -> None:
+    (structlog.get_logger(_NAME) if structlog.is_configured() else logging.getLogger(_NAME)).warning(text)

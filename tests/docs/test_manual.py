@@ -93,9 +93,9 @@ async def test_the_readmes_backend_holds_a_conversation(run_page):
         assert (await client.post("/chat", json=body)).status_code == 409
         assert (await client.post("/chat", content="{")).status_code == 400
     assert second[0] == first[0]
-    assert "".join(event.get("delta", "") for event in second) == "It is sunny in Paris.; Refunded #."
+    assert "".join(event.get("delta", "") for event in second) == "It is sunny in Paris.; Refunded #.#."
     history = await names["conversations"].history("chat", owner="ann")
-    assert to_messages(history, "openai-chat")[-1]["content"] == "It is sunny in Paris.; Refunded 5."
+    assert to_messages(history, "openai-chat")[-1]["content"] == "It is sunny in Paris.; Refunded 5.0."
     await names["conversations"].aclose()
 
 

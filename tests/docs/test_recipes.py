@@ -129,13 +129,18 @@ async def test_drafts_grow_to_the_arguments_wherever_they_are_cut():
     arguments = {"to": 'é "😀" \\', "count": -12.5, "tags": [True, {"a": None}]}
     for pieces in cuts(" " + json.dumps(arguments)):
         drafts = await drafts_of([ToolCallDelta(0, piece, "a", "f") for piece in pieces])
-        assert drafts[-1] == ("a", arguments)
+        assert drafts[-1][0] == "a" and drafts[-1][1]["to"] == arguments["to"]
         assert all(arguments["to"].startswith(draft.get("to", "")) for _, draft in drafts)
+
+
+async def test_the_drafts_of_a_long_call_are_thinned():
+    drafts = await drafts_of([ToolCallDelta(0, piece, "a", "f") for piece in ['{"x": "', *["word"] * 3000, '"}']])
+    assert 12_000 < sum(len(draft["x"]) for _, draft in drafts) < 18 * 12_000
 
 
 async def test_drafts_of_interleaved_calls_stay_apart_and_other_blocks_have_none():
     calls = [ToolCallDelta(0, '{"x": "1', "a", "f"), ToolCallDelta(1, '{"y": 2}', "b", "g"), ToolCallDelta(0, '"}')]
-    assert await drafts_of(["{}", *calls, ToolResult("a", "{}")]) == [("a", {"x": "1"}), ("b", {"y": 2})]
+    assert dict(await drafts_of(["{}", *calls, ToolResult("a", "{}")])) == {"a": {"x": "1"}, "b": {"y": 2}}
 
 
 CALL = '<tool_call>\n{"name": "f", "arguments": {"x": "a<b"}}\n</tool_call>'

@@ -26,7 +26,7 @@ def connect(request):
         yield lambda **options: Client(StdioServerParameters(command=sys.executable, args=MODULE, cwd=ROOT), **options)
         return
     with Process(port := free_port(), sys.executable, *MODULE, port, cwd=ROOT) as server:
-        yield lambda **options: Client(f"{server.url}/mcp", **options)
+        yield lambda **options: Client(f"{server.url}/mcp", **{"keep_open_on_network_error": True} | options)
 
 
 async def told(tools, name, **arguments):
@@ -89,6 +89,14 @@ async def test_a_server_that_dies_gives_error_results_and_the_turn_goes_on(conne
     async with connect() as client:
         tools = await mcp_tools(client, timeout=20)
         assert (await told(tools, "die"))[1] and (await told(tools, "weather", city="Oslo"))[1]
+
+
+@pytest.mark.parametrize("connect", ["http"], indirect=True)
+async def test_a_client_that_would_not_outlive_its_server_is_warned_of(connect, logs):
+    for keeps_open in True, False:
+        async with connect(keep_open_on_network_error=keeps_open) as client:
+            await mcp_tools(client)
+        assert ["keep_open_on_network_error=True" in line["event"] for line in logs] == [True] * (not keeps_open)
 
 
 async def test_approval_never_sees_a_value_that_the_server_would_convert(connect):

@@ -12,11 +12,13 @@ import anthropic
 import openai
 import reactivex
 from fastapi import FastAPI
+from mcp import Client
 from reactivex import operators as ops
 
 from essessey_rx import (
     AnyChunk,
     ContentBlockDelta,
+    DataPart,
     Event,
     Finish,
     MemorySink,
@@ -44,8 +46,9 @@ from essessey_rx import (
     think_tags,
     to_sink,
 )
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race
-from essessey_rx.chat import Chat, reconcile
+from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, paced, partial_object, race
+from essessey_rx.chat import Chat, reconcile, to_tools
+from essessey_rx.mcp import mcp_tools
 from essessey_rx.sql import Conversations
 from essessey_rx.web import EXCEPTION_HANDLERS
 
@@ -145,6 +148,12 @@ async def sources_may_be_lazy(claude: anthropic.AsyncAnthropic, gpt: openai.Open
     answer = fallback(race(first, second), merge_chunks(third, words), when=lambda error: bool(error.args))
     assert_type(answer, Pipeline[AnyChunk])
     assert_type(await (answer | blocks() | message() | to_sink(pub)), Turn)
+
+
+async def an_agent_has_typed_tools(claude: anthropic.AsyncAnthropic, server: Client, texts: Pipeline[str]) -> None:
+    tools = {"translate": Tool.typed(translate, approval=True)} | await mcp_tools(server)
+    claude.messages.stream(model="m", max_tokens=9, messages=[], tools=to_tools(tools, "anthropic"))
+    assert_type(texts | partial_object(list[int]), Pipeline[str | DataPart])
 
 
 async def a_conversation_is_held(conversations: Conversations, posted: Chat) -> None:
