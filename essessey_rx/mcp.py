@@ -4,6 +4,7 @@ All that a server sends is untrusted. So it is limited in size, and no URL in it
 """
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,7 @@ with needs_extra("mcp"):
 __all__ = ["mcp_tools"]
 
 _MAX_PROGRESS_TEXT = 1000  # characters
+_PATTERN_KEY = re.compile(r'"pattern":"|"patternProperties":')
 
 
 async def mcp_tools(
@@ -153,12 +155,11 @@ def _part(block: types.ContentBlock) -> str | Attachment:
 def _validator_for(schema: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """A server may take "false" for false, so `approval` must never see a value of the wrong type.
 
-    A `pattern` is left to the server: it is not in Python's syntax, and could take for ever. With an empty registry,
-    no `$ref` is fetched.
+    With an empty registry, no `$ref` is fetched.
     """
-    dialect = validators.validator_for(schema, Draft202012Validator)
-    without_patterns = validators.extend(dialect, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
-    validator = without_patterns(schema, registry=Registry())
+    if _PATTERN_KEY.search(json_text(schema)):
+        schema = _without_patterns(schema)
+    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
     def validate(arguments: dict[str, Any]) -> dict[str, Any]:
         if problems := [(error.absolute_path, error.message) for error in validator.iter_errors(arguments)]:
@@ -166,3 +167,19 @@ def _validator_for(schema: dict[str, Any]) -> Callable[[dict[str, Any]], dict[st
         return arguments
 
     return validate
+
+
+def _without_patterns(schema: Any) -> Any:
+    """Patterns are left to the server: they are not in Python's syntax, and could take for ever.
+
+    So is each rule that would refuse a valid value once they are gone.
+    """
+    if isinstance(schema, list):
+        return [*map(_without_patterns, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    left_out = {"not", "if", "maxContains", "unevaluatedProperties", "patternProperties"}
+    left_out |= {"additionalProperties"} if "patternProperties" in schema else set()
+    left_out |= {"pattern"} if isinstance(schema.get("pattern"), str) else set()
+    kept = {key: _without_patterns(value) for key, value in schema.items() if key not in left_out}
+    return {"anyOf" if key == "oneOf" else key: value for key, value in kept.items()}

@@ -9,9 +9,17 @@ from typing import Any, get_type_hints
 
 from .._util.errors import ArgumentsError, PipelineError, needs_extra
 from .._util.json import json_text
+from .chunks import Attachment
 
 with needs_extra("pydantic"):
-    from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+    from pydantic import (
+        BaseModel,
+        ConfigDict,
+        PydanticUndefinedAnnotation,
+        PydanticUserError,
+        TypeAdapter,
+        ValidationError,
+    )
     from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import to_jsonable_python
 
@@ -20,11 +28,18 @@ _CONFIG = ConfigDict(allow_inf_nan=False)
 _NO_SCHEMA = NameError, PydanticUndefinedAnnotation, PydanticUserError, TypeError, SyntaxError, AttributeError
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    """A field's title only repeats its name, and costs tokens in every request."""
-
+class _SchemaWriter(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
+        """A field's title only repeats its name, and costs tokens in every request."""
         return False
+
+    def generator_schema(self, schema: Any) -> Any:
+        """pydantic validates an Iterable only as it is read, and it can be read only once."""
+        return self.handle_invalid_for_json_schema(schema, "an Iterable. Use a list")
+
+
+def schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+    return adapter.json_schema(schema_generator=_SchemaWriter)
 
 
 class TypedSignature:
@@ -32,7 +47,7 @@ class TypedSignature:
 
     def __init__(self, function: Callable[..., Any], is_hidden: Callable[[Parameter], bool]) -> None:
         try:
-            parameters = signature(function).parameters.values()
+            parameters = signature(function := _with_bare_partials(function)).parameters.values()
         except (TypeError, ValueError):
             raise PipelineError("Tool.typed() takes a function that has a signature. Wrap this in one.") from None
         self._hidden = {each.name for each in parameters if is_hidden(each)}
@@ -41,7 +56,10 @@ class TypedSignature:
             function = function.func
         shown = [_checked(each, function) for each in parameters if each.name not in self._hidden]
         self._adapter = _adapter_for(shown)
-        self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
+        self.schema = schema_of(self._adapter)
+        # Beside its alias, such a name would reach the parameter through **kwargs, and not be validated as it.
+        named = {each.name for each in shown if each.kind is Parameter.KEYWORD_ONLY}
+        self._hidden |= named - self.schema["properties"].keys()
         self.description = getdoc(function) or ""
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +72,23 @@ class TypedSignature:
 
 
 def dump(value: Any) -> Any:
+    if _holds_file(value):
+        raise PipelineError("An Attachment is inside another value. Give it alone, or in a list beside that value.")
     return value if isinstance(value, str) else to_jsonable_python(value)
+
+
+def _holds_file(value: object) -> bool:
+    if isinstance(value, BaseModel | dict):
+        return any(map(_holds_file, dict(value).values()))
+    return isinstance(value, Attachment) or (isinstance(value, list | tuple) and any(map(_holds_file, value)))
+
+
+def _with_bare_partials(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After `update_wrapper`, a partial has the signature of what it wraps, as if it had bound nothing."""
+    inner = unwrap(function, stop=lambda each: isinstance(each, partial))
+    if not isinstance(inner, partial):
+        return function
+    return partial(_with_bare_partials(inner.func), *inner.args, **inner.keywords)
 
 
 def _checked(parameter: Parameter, function: Any) -> Parameter:
@@ -70,10 +104,11 @@ def _checked(parameter: Parameter, function: Any) -> Parameter:
         [annotation] = get_type_hints(holder, names, include_extras=True).values()
         kind = Parameter.VAR_KEYWORD if parameter.kind is Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY
         parameter = parameter.replace(annotation=annotation, kind=kind)
-        _adapter_for([parameter]).json_schema()
+        schema_of(_adapter_for([parameter]))
     except _NO_SCHEMA as error:
         raise PipelineError(
-            f"{where} has no JSON Schema. Give it a type that pydantic knows, defined at the top of a module. "
+            f"{where} has no JSON Schema. Give it a type that pydantic knows, defined at the top of a module, "
+            "and a list in place of an Iterable. "
             "If it is not for the model to set, bind it with functools.partial."
         ) from error
     return parameter

@@ -41,12 +41,16 @@ class _Reader:
         with needs_extra("pydantic"):
             import pydantic
             import pydantic_core
+
+            from .._model.typed_signature import schema_of
         self._from_json, self._invalid = pydantic_core.from_json, pydantic.ValidationError
         try:
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(type)
-            self._schema = str(self._adapter.json_schema())
+            self._schema = str(schema_of(self._adapter))
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
-            raise PipelineError("partial_object() takes a type that has a JSON Schema, such as a BaseModel.") from error
+            raise PipelineError(
+                "partial_object() takes a type that has a JSON Schema, such as a BaseModel or a list."
+            ) from error
 
     def draft(self, text: str) -> Any:
         """None if no value has begun."""
@@ -55,13 +59,12 @@ class _Reader:
         return None
 
     def value(self, text: str, stop_reason: str | None) -> Any:
+        if stop_reason in CUT_OFF_REASONS or stop_reason == "max_rounds":  # 12 is valid, though 123 was meant
+            fix = "Change the request" if stop_reason == StopReason.REFUSAL else "Allow more, or ask again"
+            raise ProtocolError(f"The answer ended with {stop_reason} before its object was whole. {fix}.")
         try:
             value = self._adapter.validate_json(_FENCE.sub("", text))
         except self._invalid as error:
-            if stop_reason in CUT_OFF_REASONS or stop_reason == "max_rounds":
-                raise ProtocolError(
-                    f"The answer ended with {stop_reason} before its object was whole. Allow more, or ask again."
-                ) from None
             problems = [f"{each['type']} at {self._path(each['loc'])}" for each in error.errors()[:_MAX_PROBLEMS]]
             raise ProtocolError(
                 f"The answer is not the object that was asked for: {', '.join(problems)}. "

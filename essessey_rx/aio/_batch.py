@@ -34,8 +34,6 @@ class ToolBatch:
                     self.results.append(item.for_model)
                     prefix.add(block_of_result(item.for_model))
                     runs.add_original(partial(piece_of_result, item.for_client))
-                for finish in runs.sub_agents.take_usage():
-                    yield finish
                 yield item.for_client if isinstance(item, Outcome) else item
         for request in self.approval_requests:
             yield request

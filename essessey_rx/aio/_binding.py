@@ -42,11 +42,16 @@ class CheckedCall:
             return partial(approval, **keywords)
         if len(parameters) == 1 and not self._call_keywords(approval):
             [(name, only)] = parameters.items()
-            is_tool_parameter = name in tool_parameters and tool_parameters[name].kind not in VARIADIC
-            may_be_in_kwargs = _takes_kwargs(tool_parameters) and name not in _NAMES_FOR_ALL_ARGUMENTS
-            if only.default is only.empty and not (is_tool_parameter or may_be_in_kwargs):
+            if only.default is only.empty and self._stands_for_all(name, tool_parameters):
                 return partial(approval, arguments)
         return partial(approval, **{name: keywords[name] for name in parameters if name in keywords})
+
+    def _stands_for_all(self, name: str, tool_parameters: Mapping[str, Parameter]) -> bool:
+        if name in tool_parameters and tool_parameters[name].kind not in VARIADIC:
+            return False
+        if self.validated is not None:  # any other name may be a mistake, and a test of the wrong value could pass
+            return name == "arguments" and name not in (self.tool.parameters or {}).get("properties", ())
+        return name in _NAMES_FOR_ALL_ARGUMENTS or not _takes_kwargs(tool_parameters)
 
     def _call_keywords(self, function: Any) -> dict[str, ToolCall]:
         call = replace(self.call, id=str(self.call.id))  # a plain str

@@ -23,6 +23,7 @@ from .._model.tool import Tools
 from .._model.turn import Turn
 from .._model.usage import TallyGroup
 from .._rules.calls import UniqueIds
+from .._rules.journal import JOURNAL
 from .._rules.thinking_binding import Prefix
 from .._util.errors import PipelineError, require_positive
 from ._approvals import approval_request
@@ -30,7 +31,7 @@ from ._batch import ToolBatch
 from ._binding import CheckedCall
 from ._response import ResponseRecorder, join_calls
 from ._resumed import resumed_calls
-from ._tool_runs import ToolRuns
+from ._tool_runs import INSIDE_TOOL, ToolRuns
 from ._toolbox import Outcome, Toolbox, error_outcome
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
@@ -54,6 +55,9 @@ class _AgentLoop:
                 async with aclosing(step) as chunks:
                     async for chunk in chunks:
                         yield chunk
+            if JOURNAL.get() is not runs.journal:  # no Turn is being made, which would take these from the Journal
+                for finish in runs.sub_agents.take_usage():
+                    yield finish
 
 
 class _Answer:
@@ -96,6 +100,9 @@ class _Answer:
         async with aclosing(aiter(join_calls(partial(self._loop.ask, self._rounds.copy())))) as items:
             async for item in items:
                 if (chunk := response.record(item)) is not None:
+                    if isinstance(chunk, Finish):  # just ahead of it, since a Turn's model is that of its last usage
+                        for finish in self._runs.sub_agents.take_usage():
+                            yield finish
                     yield chunk
 
     async def _answer_calls(self, response: ResponseRecorder, *, is_last: bool) -> AsyncGenerator[Any, None]:
@@ -136,7 +143,7 @@ class _Answer:
         return batch
 
     def _approval_request(self, call: ToolCall) -> Approval:
-        if isinstance(self._loop.resume, HeldChat):  # its answer is checked against the stored request
+        if not _signs_approvals(self._loop.resume, self._loop.secret):
             return Approval(token_hex(16), call.id)
         return approval_request(_require_secret(self._loop.secret), call)
 
@@ -154,6 +161,11 @@ class _Answer:
                 batch.approval_responses.append(replace(approval, call_id=call.id))
                 batch.calls.append(checked if approval.approved else error_outcome(call, denial_text(approval.reason)))
         return batch
+
+
+def _signs_approvals(resume: Chat | None, secret: bytes | None) -> bool:
+    """A held chat's answer is checked against the stored request. A sub-agent's request never gets an answer."""
+    return not isinstance(resume, HeldChat) and bool(secret or not INSIDE_TOOL.get())
 
 
 def _require_secret(secret: bytes | None) -> bytes:
@@ -187,6 +199,6 @@ def tool_rounds(
         raise PipelineError("resume must be what read_chat() gave, and secret a str or bytes.")
     toolbox = Toolbox(tools, timeout, on_error)
     key = secret.encode() if isinstance(secret, str) else secret
-    if toolbox.uses_approvals and not isinstance(resume, HeldChat):
+    if toolbox.uses_approvals and _signs_approvals(resume, key):
         _require_secret(key)
     return as_pipeline(_AgentLoop(ask, toolbox, max_rounds, max_concurrency, resume, key))

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from .._engine.pipeline import Operator, Pipeline
@@ -27,7 +28,7 @@ from .._model.kinds import TEXT, block_kind
 from .._model.notes import checked_note
 from .._model.results import joined
 from .._model.transcript import Transcript
-from .._model.turn import answered_call_ids
+from .._model.turn import Turn, answered_call_ids
 from .._operators.tools import blocks
 from .._rules.journal import JOURNAL, Journal
 from .._rules.misplaced import reject_content
@@ -35,7 +36,6 @@ from .._rules.thinning import Thinning
 
 SendNote = Callable[[Note], Awaitable[None]]
 _COMPLETE = (None, StopReason.END_TURN, StopReason.STOP_SEQUENCE)
-_STEP_SIZE = 1024  # a call or a result counts as this much growth, so that it shows at once in all but a long answer
 
 
 class SubAgents:
@@ -79,7 +79,7 @@ class _SubAgent:
 
     def result(self) -> ToolResult:
         turn = self.transcript.turn()
-        answered = answered_call_ids(turn)
+        answered, text = answered_call_ids(turn), _text_of(turn)
         waiting = {call.id: call.name for call in turn.tool_calls if call.id not in answered}
         if self.approval:
             name = waiting.get(self.approval.call_id, "a tool")
@@ -91,8 +91,8 @@ class _SubAgent:
         elif waiting:
             problem = f"called {', '.join(waiting.values())}, which nothing in it can run"
         else:
-            return ToolResult(self.call_id, joined([*filter(None, [turn.text]), *turn.attachments]))
-        so_far = f" Its text so far:\n{turn.text}" if turn.text else ""
+            return ToolResult(self.call_id, joined([*filter(None, [text]), *turn.attachments]))
+        so_far = f" Its text so far:\n{text}" if text else ""
         return ToolResult(self.call_id, f"The sub-agent {problem}.{so_far}", True)
 
 
@@ -102,7 +102,8 @@ class _SubAgentStage(Stage):
     def __init__(self, agent: _SubAgent, out: Stage | Tail) -> None:
         super().__init__(out)
         self._agent, self._transcript = agent, agent.transcript
-        self._thinning, self._size = Thinning(), 0
+        self._text_thinning, self._step_thinning = Thinning(), Thinning()
+        self._length = self._steps = 0  # a step is a call or a result
         self._running_tools: dict[str, str] = {}  # names, by the call's id
         self.context = {JOURNAL: agent.journal}
 
@@ -123,17 +124,28 @@ class _SubAgentStage(Stage):
 
     def _grow(self, item: Any) -> None:
         if isinstance(item, ContentBlockDelta) and item.type == TEXT.name:
-            self._size += len(item.text)
+            self._length += len(item.text)
+            self._send_progress_if_due(self._text_thinning, self._length)
         elif isinstance(item, ContentBlockStart) and item.id:
-            self._size += _STEP_SIZE
+            self._steps += 1
             if block_kind(item.type).is_call:
                 self._running_tools[item.id] = item.name
             else:
                 self._running_tools.pop(item.id, None)
-        if self._thinning.is_due(self._size):
-            self._thinning.note_copy(self._size)
+            self._send_progress_if_due(self._step_thinning, self._steps)
+
+    def _send_progress_if_due(self, thinning: Thinning, size: int) -> None:
+        if thinning.is_due(size):
+            thinning.note_copy(size)
             self._send_progress()
 
     def _send_progress(self) -> None:
-        value = {"text": self._transcript.turn().text, "tools": [*self._running_tools.values()]}
+        value = {"text": _text_of(self._transcript.turn()), "tools": [*self._running_tools.values()]}
         self.send(ToolProgress(self._agent.call_id, value))
+
+
+def _text_of(turn: Turn) -> str:
+    """What it said before and after using a tool are paragraphs of their own."""
+    runs = groupby(turn.blocks, lambda block: bool(block.id))
+    texts = ("".join(block.text for block in run if block.type == TEXT.name) for _, run in runs)
+    return "\n\n".join(filter(None, texts))

@@ -10,7 +10,7 @@ from .._engine.pipeline import Pipeline, as_pipeline
 from .._model.chunks import Attachment, Chunk, Citation, DataPart, MessageMetadata, ToolProgress, ToolResult
 from .._model.events import ProtocolEvent
 from .._model.files import url_of
-from .._model.notes import checked_note
+from .._model.notes import checked_note, describe_note
 from .._model.results import part_value, parts_in
 from .._model.tool import ValidatingTool
 from .._rules.thinning import Thinning
@@ -74,14 +74,15 @@ class ToolOutput:
             yield returned if isinstance(returned, ToolResult | Pipeline) else ToolResult(self._id, returned)
 
     async def _send_progress(self, value: Any) -> None:
-        """A long text that only grows is thinned, since each is a whole copy."""
-        text = value if isinstance(value, str) else ""
-        is_longer_copy = len(self._last_text) > _ALWAYS_SENT and text.startswith(self._last_text)
-        if is_longer_copy and not self._thinning.is_due(len(text)):
-            return
-        self._thinning.note_copy(len(text))
-        self._last_text, parts = text, parts_in(value := self._dump(value))
-        await self._send_note(checked_note(ToolProgress(self._id, [*map(part_value, parts)] if parts else value)))
+        """A long value that only grows is thinned, since each is a whole copy."""
+        parts = parts_in(value := self._dump(value))
+        note = checked_note(ToolProgress(self._id, [*map(part_value, parts)] if parts else value))
+        text, last = value if isinstance(value, str) else describe_note(note), self._last_text
+        is_longer_copy = len(text) > len(last) > _ALWAYS_SENT and text.startswith(last[: len(last) // 2])
+        if not is_longer_copy or self._thinning.is_due(len(text)):
+            self._thinning.note_copy(len(text))
+            self._last_text = text
+            await self._send_note(note)
 
 
 def _misplaced_chunk_text(chunk: object) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Self
 
@@ -13,6 +14,8 @@ from .._rules.tool_log import ToolLog, ToolRun
 from ._binding import CheckedCall
 from ._sub_agents import SendNote, SubAgents
 from ._toolbox import Outcome, Toolbox, error_outcome
+
+INSIDE_TOOL = ContextVar("inside_tool", default=False)
 
 
 class ToolRuns:
@@ -52,6 +55,7 @@ class ToolRuns:
     async def _run_and_record(self, checked: CheckedCall, send_note: SendNote) -> Outcome:
         call = checked.call
         JOURNAL.set(None)  # in the tool's own task: what a tool reads is no part of this answer
+        INSIDE_TOOL.set(True)
         self._log.rounds[-1].append(run := ToolRun(call, self._call_data.get(call.id, [])))
         try:
             await self.journal.checkpoint()

@@ -65,8 +65,9 @@ class Toolbox:
         except ProtocolError:
             return error_outcome(call, "The arguments are not a JSON object. Call the tool again with valid JSON.")
         try:
-            checked = CheckedCall(call, tool, tool.validate(arguments) if isinstance(tool, ValidatingTool) else None)
-            _require_fit(checked)
+            if isinstance(tool, ValidatingTool):
+                return CheckedCall(call, tool, tool.validate(arguments))
+            _require_fit(checked := CheckedCall(call, tool, None))
         except ArgumentsError as error:
             return error_outcome(call, f"Invalid arguments: {error}.")
         except Exception as error:  # from a validator of the user's

@@ -71,7 +71,7 @@ async def test_the_client_sees_it_work():
         {"text": "Let me look. ", "tools": []},
         {"text": "Let me look. ", "tools": ["look"]},
         {"text": "Let me look. ", "tools": []},
-        {"text": "Let me look. " + "word " * 40, "tools": []},
+        {"text": "Let me look. \n\n" + "word " * 40, "tools": []},
     ]
 
 
@@ -119,7 +119,7 @@ async def test_an_answer_that_is_not_whole_is_an_error_result_and_is_still_bille
 
 async def test_a_call_that_needs_approval_is_refused_and_not_run():
     ran = []
-    outcome = await call(lambda: agent({"look": Tool(lambda: ran.append(1), approval=True)}, [LOOK]))
+    outcome = await call(lambda: agent({"look": Tool(lambda: ran.append(1), approval=True)}, [LOOK], secret=None))
     assert (ran, outcome.approvals, outcome.told.is_error, outcome.turn.stop_reason) == ([], [], True, "end_turn")
     assert "look, which needs the user's approval" in outcome.told.content
 
@@ -196,5 +196,23 @@ async def test_ten_times_the_text_costs_about_ten_times_the_bytes(tool, most):
 
 
 async def test_progress_that_is_no_longer_copy_is_all_sent():
-    values = ["a" * 2000, "b" * 2001, "b", "bb", {"text": "b" * 2000}, {"text": "b" * 2001}]
+    values = ["a" * 2000, "b" * 2001, "b", "bb", {"text": "b" * 2000}, {"text": "c" * 2001}]
     assert (await call(lambda: (value for value in values))).progress == values
+
+
+async def test_a_value_that_grows_is_thinned_as_a_text_is():
+    short, long = [await call(lambda n=n: ({"text": "word " * at} for at in range(n))) for n in (300, 3000)]
+    assert long.size < 10 * short.size
+
+
+async def test_text_after_many_calls_shows_at_once():
+    outcome = await call(lambda: agent({"look": dict}, *[[LOOK]] * 7, ["Thinking", " hard"]))
+    assert [each["text"] for each in outcome.progress[-2:]] == ["Thinking", "Thinking hard"]
+
+
+async def test_the_turns_model_is_never_the_sub_agents():
+    tools = {"f": lambda: agent({}, ["Hi", used(1, 1, "small")])}
+    source = agent(tools, [ToolCall("a", "f", "{}"), used(10, 10, "big")], max_rounds=1)
+    turn = (await run(source)).turn
+    assert (turn.model, turn.usage.output_tokens) == ("big", 11)
+    assert [c.usage.model async for c in source if isinstance(c, Finish) and c.usage] == ["big", "small"]

@@ -1,9 +1,9 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import partial, update_wrapper
 from itertools import count
 from socket import socket
 from typing import Annotated, Any
@@ -215,3 +215,39 @@ async def test_a_copy_with_other_settings_still_validates():
 def test_a_tool_without_the_new_fields_prints_and_hashes_as_it_did():
     assert repr(Tool(client=True)) == "Tool(function=None, approval=False, client=True, timeout=None)"
     assert len({Tool(client=True), Tool(client=True), Tool(client=True, parameters={})}) == 2
+
+
+def orders(user: str, limit: int = 5):
+    return f"{limit} of {user}'s"
+
+
+@pytest.mark.parametrize("approval", [lambda user: user == "guest", lambda args: "limit" not in args])
+async def test_an_approval_that_names_what_it_cannot_get_runs_nothing(approval):
+    assert (await call(Tool.typed(partial(orders, "guest"), approval=approval))).told.is_error
+    assert (await call(Tool.typed(partial(orders, "guest"), approval=lambda arguments: arguments["limit"]))).approvals
+
+
+@pytest.mark.parametrize("bound", [partial(orders, user="ann"), partial(orders, "ann")])
+async def test_a_partial_that_looks_like_its_function_still_binds(bound):
+    tool = Tool.typed(update_wrapper(bound, orders))
+    assert list(tool.parameters["properties"]) == ["limit"] and (await call(tool)).told.content == "5 of ann's"
+    assert "bob" not in (await call(tool, {"user": "bob"})).told.content
+
+
+async def test_kwargs_are_no_way_round_an_alias():
+    def pay(amount: Annotated[int, Field(alias="sum", le=100)], **notes: Any):
+        return [amount, notes]
+
+    assert (await call(Tool.typed(pay), {"sum": 1, "amount": 9999, "to": "Bo"})).told.content == '[1,{"to":"Bo"}]'
+
+
+def test_an_iterable_is_refused_since_approval_would_use_it_up():
+    def wipe(paths: Iterable[str]): ...
+
+    with pytest.raises(PipelineError, match=r"'paths' of wipe.*a list in place of an Iterable"):
+        Tool.typed(wipe)
+
+
+async def test_a_file_inside_a_value_is_not_turned_into_text():
+    told = (await call(Tool.typed(lambda: {"shots": [Attachment("image/png", b"abc")]}))).told
+    assert told.is_error and "in a list beside" in told.content

@@ -142,3 +142,12 @@ def test_portable_names_are_distinct_and_taken_by_every_format():
     mapped = portable_names(names)
     assert (mapped["a_b"], mapped["ok"], mapped["2fa"], len(set(mapped.values()))) == ("a_b", "ok", "_2fa", len(names))
     assert all(writer.TOOL_NAME.fullmatch(name) for writer in REQUEST_WRITERS.values() for name in mapped.values())
+
+
+def test_choices_at_the_top_still_allow_each_choice():
+    first = {"properties": {"k": {"const": "a"}, "n": {"type": "integer"}}}
+    second = {"properties": {"k": {"const": "b"}, "m": {"$ref": "#/oneOf/0/properties/n"}}}
+    schema = {"oneOf": [first, second, {"properties": []}], "allOf": [{"required": ["k"]}]}
+    [tool] = to_tools({"f": Tool(client=True, parameters=schema)}, "anthropic")
+    values = [{"k": "a"}, {"k": "b", "m": 1}, {"k": "c"}, {"k": "b", "m": "one"}, {}]
+    assert [*map(Draft202012Validator(tool["input_schema"]).is_valid, values)] == [True, True, False, False, False]

@@ -162,9 +162,27 @@ async def test_a_damaged_file_is_an_error_result(image):
         assert (await told(tools, "f"))[1]
 
 
-async def test_a_pattern_is_left_to_the_server():
-    async with scripted(schema={"type": "object", "properties": {"a": {"pattern": r"^\p{L}+$"}}}) as tools:
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"properties": {"a": {"pattern": r"^\p{L}+$"}}},
+        {"properties": {"a": {"oneOf": [{"pattern": "^é"}, {"pattern": "^b"}]}}},
+        {"properties": {"a": {"not": {"pattern": "^/"}}}},
+        {"patternProperties": {r"^\p{L}+$": {}}, "additionalProperties": False},
+    ],
+)
+async def test_a_pattern_is_left_to_the_server_and_the_types_are_not(rule):
+    properties = rule.get("properties", {}) | {"pattern": {"type": "boolean"}}
+    async with scripted(schema={"type": "object", **rule, "properties": properties}) as tools:
         assert await told(tools, "f", a="é") == ("", False)
+        assert (await told(tools, "f", pattern="false"))[1]
+
+
+@pytest.mark.parametrize("name", ["args", "arguments"])
+async def test_approval_gets_an_argument_whatever_its_name(name):
+    approvals = {"args": lambda args: "--force" in args, "arguments": lambda arguments: "--force" in arguments}
+    async with scripted(schema={"type": "object", "properties": {name: {}}}, approval=approvals[name]) as tools:
+        assert (await call(tools, {name: ["--force"]})).approvals
 
 
 async def test_a_reference_to_another_document_is_not_fetched():

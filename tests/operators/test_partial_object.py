@@ -40,6 +40,7 @@ def parts(chunks, operator):
         ("'[1]' #", "('[1]' %n:'[1]'::!) #"),
         ("'[1' |", "('[1' %n:'[1]'::!) #"),
         ("@a:f $max_tokens |", "@a:f $max_tokens #"),
+        ("'[1]' $max_tokens |", "('[1]' %n:'[1]'::!) $max_tokens #"),
         ("|", "#"),
     ],
 )
@@ -72,7 +73,11 @@ def test_a_character_may_be_cut_in_half():
 )
 def test_an_invalid_end_is_an_error_that_quotes_nothing(chunks, problem):
     turn, _ = send(chunks | partial_object(Trip) | blocks() | message(), raises=ProtocolError)
-    assert (turn.text, turn.parts, turn.exception.__suppress_context__) == (chunks[0], turn.blocks, True)
+    assert (
+        turn.text,
+        turn.parts,
+    ) == (chunks[0], turn.blocks)
+    assert turn.exception.__suppress_context__ or not turn.exception.__context__
     with pytest.raises(ProtocolError, match=problem) as raised:
         raise turn.exception
     assert "secret" not in str(raised.value)

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
-from ..._util.json import json_text, to_json_value, without_none
+from ..._util.json import json_text, loads, to_json_value, without_none
 from .messages import Message
 
 PLAIN_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")  # every format takes these
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
+_REF_TO_CHOICE = re.compile(r'"\$ref":"#/(?=(any|one|all)Of/)')
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "not", *_COMBINATORS)  # each is one schema, or a list
 
@@ -41,11 +42,31 @@ def object_schema(parameters: Mapping[str, Any]) -> Message:
     schema: Message = to_json_value(parameters)
     schema = resolved(schema, schema)
     if choices := {key: schema.pop(key) for key in _COMBINATORS if isinstance(schema.get(key), list)}:
-        for choice in (each for listed in choices.values() for each in listed):
-            schema["properties"] = resolved(choice, schema).get("properties", {}) | schema.get("properties", {})
-        schema["description"] = with_rules(schema.get("description"), choices)
+        schema = _with_choices_merged(schema, choices)
     _add_items(schema)
     return {"type": "object", "properties": {}} | schema
+
+
+def _with_choices_merged(schema: Message, choices: dict[str, list[Any]]) -> Message:
+    """It allows all that the choices do, and its description has their exact rules."""
+    forms: dict[str, dict[str, Any]] = {}  # of each property, by their JSON
+    required = [*_field(schema, "required", list)]
+    for key, listed in choices.items():
+        for choice in (resolved(each, schema) for each in listed):
+            required += _field(choice, "required", list) if key == "allOf" else []
+            for name, form in _field(choice, "properties", dict).items():
+                forms.setdefault(name, {})[json_text(form)] = form
+    merged = {name: {"anyOf": [*each.values()]} if len(each) > 1 else each.popitem()[1] for name, each in forms.items()}
+    schema |= {"properties": merged | _field(schema, "properties", dict)}
+    schema |= {"required": [*dict.fromkeys(required)]} if required else {}
+    if _REF_TO_CHOICE.search(json_text(schema)):
+        schema["$defs"] = _field(schema, "$defs", dict) | {"_choices": choices}
+        schema = loads(_REF_TO_CHOICE.sub(r"\g<0>$defs/_choices/", json_text(schema)))
+    return schema | {"description": with_rules(schema.get("description"), choices)}
+
+
+def _field(schema: Message, key: str, kind: type) -> Any:
+    return schema[key] if isinstance(schema.get(key), kind) else kind()
 
 
 def resolved(schema: object, root: Message) -> Message:
