@@ -15,7 +15,20 @@ import pytest
 from essessey_rx._cli import _parser
 from tests.helpers import ROOT
 
-MODULES = ["", ".aio", ".chat", ".extend", ".mcp", ".nats", ".notebook", ".resume", ".sql", ".testing", ".web"]
+MODULES = [
+    "",
+    ".aio",
+    ".chat",
+    ".extend",
+    ".gateway",
+    ".mcp",
+    ".nats",
+    ".notebook",
+    ".resume",
+    ".sql",
+    ".testing",
+    ".web",
+]
 PROTOCOLS = ("__call__", "__or__", "__ror__", "__iter__", "__aiter__", "__await__", "__enter__")
 
 

@@ -5,9 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .._formats.table import DIALECTS, PROVIDERS
+from .._formats.table import BODY_WRITERS, DIALECTS, PROVIDERS
 from .._util.errors import EssesseyError
-from .commands import convert, demo, show
+from .commands import demo, show
+from .convert import Options, convert
 from .terminal import printable
 
 
@@ -15,18 +16,24 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="essessey-rx", description="Stream a model's answer as content blocks.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="run a scripted turn, with no key or network")
-    convert_parser = commands.add_parser("convert", help="turn a provider's response into one message, as SSE")
+    convert_parser = commands.add_parser(
+        "convert", help="turn a provider's response, or a request, into another format"
+    )
     show_parser = commands.add_parser("show", help="print a stream as a turn, or the rule that it breaks")
     for command in (convert_parser, show_parser):
         command.add_argument("file", nargs="?", default="-", help="SSE or JSON (default: standard input)")
     convert_parser.add_argument(
         "--from", dest="format", choices=PROVIDERS, help="default: recognised from the first items"
     )
-    convert_parser.add_argument("--to", dest="dialect", choices=DIALECTS, default="essessey", help="default: essessey")
+    convert_parser.add_argument(
+        "--to", dest="dialect", choices=DIALECTS | BODY_WRITERS, default="essessey", help="default: essessey"
+    )
     convert_parser.add_argument("--think-tags", action="store_true", help="move inline <think> text to thinking blocks")
     convert_parser.add_argument(
         "--rich", action="store_true", help="also send citations, files, provider-run tools and usage"
     )
+    convert_parser.add_argument("--whole", action="store_true", help="give a response as one whole reply, not as SSE")
+    convert_parser.add_argument("--strict", action="store_true", help="give a request only what every server takes")
     return parser
 
 
@@ -38,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
             if args.command == "convert":
-                convert(file, args.format, args.dialect, args.think_tags, args.rich)
+                convert(file, Options(*(getattr(args, name) for name in Options._fields)))
             else:
                 show(file)
     except BrokenPipeError:

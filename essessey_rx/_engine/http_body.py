@@ -18,7 +18,9 @@ class _Body:
     def _status_error(self, start: bytes) -> ProviderError:
         status, reason = self.response.status_code, " ".join(start.decode(errors="replace").split())
         message = f"The provider answered with status {status}: {reason or 'no reason given'}"
-        return ProviderError(message, status=status)
+        error = ProviderError(message, status=status)
+        error.detail, error.retry_after = start.decode(errors="replace"), self.response.headers.get("retry-after")
+        return error
 
 
 class _SyncBody(_Body):

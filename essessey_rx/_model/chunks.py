@@ -38,6 +38,7 @@ CUT_OFF_REASONS = frozenset(
         "reasoning_deadline_exceeded",
     }
 )
+UNFINISHED_REASONS = CUT_OFF_REASONS | {"max_rounds", "pause_turn"}
 NOT_RUN = "The call was cut off, so it was not run."
 INTERRUPTED = "This call was interrupted. It may have run, and is not run again."
 

@@ -96,7 +96,11 @@ class _MessageStage(NumberedStage):
 
     def on_input_end(self, error: Exception | None) -> None:
         self._end_call()
-        if error is None and self._tally.stop_reason not in CUT_OFF_REASONS and not all(self._unanswered.values()):
+        if error is None:
+            self.check_arguments()
+
+    def check_arguments(self) -> None:
+        if self._tally.stop_reason not in CUT_OFF_REASONS and not all(self._unanswered.values()):
             raise ProtocolError(
                 "The model finished, but a tool call's arguments are not a JSON object. "
                 "Ask again, or answer the call with a ToolResult that has is_error=True."
@@ -116,6 +120,15 @@ class _MessageStage(NumberedStage):
         if tally.output_tokens is not None or tally.input_tokens is not None:
             self.send(Finish(None, tally.output_tokens, tally.input_tokens))  # a failure is charged for too
         self.send(MessageError(error_text(error, self._on_error, FAILED), usages=usages))
+
+
+class _RelayingStage(_MessageStage):
+    def check_arguments(self) -> None:
+        """A gateway's client answers a malformed call itself, as it would one from its own provider."""
+
+
+def relaying_message(model: str, on_error: _OnError) -> Operator[Any]:
+    return Operator(Step("message", partial(_RelayingStage, None, "", model, on_error, True, MAX_NOTES)))
 
 
 def _start_event(id: str | Chat | None, stream_id: str, model: str) -> MessageStart:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from .._formats._base.dialect import Dialect
+from .._formats._base.reply_dialect import ReplyDialect
 from .._formats._base.wire import Wire
 from .._formats.essessey.read_stream import PAYLOAD_ERRORS, events_from_payload
 from .._formats.table import get_dialect
@@ -43,7 +44,7 @@ class Channel:
     def __init__(
         self,
         sink: Sink,
-        dialect: str | type[Dialect] = "essessey",
+        dialect: str | type[Dialect] | ReplyDialect = "essessey",
         logger: Any = None,
         publish_override: Publish | None = None,
     ) -> None:
@@ -51,7 +52,7 @@ class Channel:
         self._wire = Wire(sink.emit, frame_sender(sink))
         # The events that are inside the override now, each with its JSON as it would come back unchanged.
         self._in_override: list[tuple[Event, bytes]] = []
-        self._dialect = get_dialect(dialect)()
+        self._dialect = dialect if isinstance(dialect, ReplyDialect) else get_dialect(dialect)()
         self._dialect.wire = Wire(partial(self._call_override, publish_override)) if publish_override else self._wire
         self._drain, self._has_many_sinks = drain_of(sink), type(sink) is MultiSink
         self._wait_for_room = backpressure_of(sink)

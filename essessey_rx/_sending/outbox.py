@@ -30,6 +30,11 @@ class Outbox(Generic[T]):
         self._size += self._size_of(item)
         self.wake()
 
+    def put_back(self, items: list[T]) -> None:
+        """They begin the next batch, which is then due."""
+        self._batch[:0] = items
+        self.wake()
+
     def wake(self) -> None:
         """Make `next_batch` return, even with an empty batch."""
         self._woken = True

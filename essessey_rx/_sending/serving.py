@@ -5,6 +5,7 @@ from typing import Any
 
 from .._engine.pipeline import Source, as_pipeline
 from .._formats._base.dialect import Dialect
+from .._formats._base.reply_dialect import ReplyDialect
 from .channel import Channel
 from .outbox import Outbox
 from .run import Job
@@ -13,7 +14,9 @@ from .store_errors import ShuttingDownError
 from .writer import OnTurn
 
 
-def start_job(source: Source, sink: Sink, outbox: Outbox[Any], dialect: str | type[Dialect], caller: str) -> Job:
+def start_job(
+    source: Source, sink: Sink, outbox: Outbox[Any], dialect: str | type[Dialect] | ReplyDialect, caller: str
+) -> Job:
     """`sink` is to put its output in `outbox`. `caller` is the public name that error messages give."""
     job = Job(as_pipeline(source), Channel(sink, dialect, None), caller, owns_stream=True)
     job.when_done(outbox.wake)

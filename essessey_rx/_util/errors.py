@@ -18,7 +18,9 @@ class PipelineError(EssesseyError, TypeError):
 
 
 class ProtocolError(EssesseyError):
-    """A stream that breaks the rules of SSE or of content blocks."""
+    """A stream that breaks the rules of SSE or of content blocks, or a body that breaks those of its format."""
+
+    client_format: str = ""  # set if it is the fault of a gateway's client, which expects errors in that format
 
 
 class ConflictError(ProtocolError):
@@ -33,7 +35,11 @@ class ProviderError(EssesseyError):
     """The provider reported an error, sent what its format does not allow, or stopped without finishing.
 
     `status` is the HTTP status that the error stands for, and `code` the provider's own word for it, where known.
+    `detail` is what the provider said, without our words around it, and `retry_after` is its header of that name.
     """
+
+    detail: str = ""
+    retry_after: str | None = None
 
     def __init__(self, *args: object, status: int | None = None, code: str | None = None) -> None:
         super().__init__(*args)

@@ -74,6 +74,11 @@ def to_json_value(value: Any) -> Any:
     return loads(json_text(value))
 
 
+def copy_json(value: Any) -> Any:
+    """A quicker `to_json_value`, for a value that has no NaN."""
+    return loads_fast(dumps(value))
+
+
 def raw_json(text: str) -> orjson.Fragment:
     """Embeds valid JSON without parsing it, so numbers keep their digits. Line breaks would end an SSE field."""
     return orjson.Fragment(fix_surrogates(text).replace("\r", " ").replace("\n", " "))

@@ -1,6 +1,7 @@
 """Validates untrusted JSON. Each error is a ProtocolError that gives the path, and never quotes a value."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, fields
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -9,7 +10,10 @@ from .errors import ProtocolError
 from .unicode import fix_surrogates
 
 T = TypeVar("T")
-_TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", Mapping: "an object"}
+NUMBER = (int, float)
+_TYPE_NAMES: dict[object, str] = {str: "a string", int: "a whole number", NUMBER: "a number", bool: "true or false"}
+_TYPE_NAMES |= {list: "a list", Mapping: "an object", dict: "an object"}
+_PLAIN_KEY = re.compile(r"[\w$-]{1,64}", re.ASCII)
 _UNSTORED_FIELDS = ("call",)  # ProviderData.call means something only within its stream
 _ADDED_FIELDS = ("binding",)  # newer than the stored format, so they are stored only when they are set
 
@@ -17,14 +21,15 @@ _ADDED_FIELDS = ("binding",)  # newer than the stored format, so they are stored
 class JsonNode:
     """A value and its path from the root. An absent key reads as null."""
 
-    __slots__ = ("_key", "_parent", "value")
+    __slots__ = ("_parent", "key", "value")
 
     def __init__(self, value: Any, key: str | int, parent: "JsonNode | str") -> None:
         """The root's `parent` is the advice that ends each error."""
-        self.value, self._key, self._parent = value, key, parent
+        self.value, self.key, self._parent = value, key, parent
 
     def __getitem__(self, key: str) -> "JsonNode":
-        return JsonNode(None if self.value is None else self.expect(Mapping).get(key), key, self)
+        fields = self.value if type(self.value) is dict else self.expect(Mapping, {})
+        return JsonNode(fields.get(key), key, self)
 
     def __iter__(self) -> Iterator["JsonNode"]:
         return (JsonNode(value, position, self) for position, value in enumerate(self.expect(list, [])))
@@ -35,12 +40,40 @@ class JsonNode:
     def expect(self, kind: Any, default: Any = MISSING) -> Any:
         if self.value is None and default is not MISSING:
             return default
-        if not isinstance(self.value, kind) or (kind is int and isinstance(self.value, bool)):
+        if not isinstance(self.value, kind) or (kind in (int, NUMBER) and isinstance(self.value, bool)):
             raise self.error(f"must be {_TYPE_NAMES[kind]}")
         return fix_surrogates(self.value) if kind is str else self.value
 
     def text(self, default: Any = MISSING) -> str:
-        return self.expect(str, default)  # type: ignore[no-any-return]
+        return fix_surrogates(self.value) if type(self.value) is str else self.expect(str, default)
+
+    def one_of(self, *choices: str) -> str:
+        if self.value not in choices:
+            raise self.error(f"must be one of {', '.join(choices)}")
+        return self.value  # type: ignore[no-any-return]
+
+    def non_empty_list(self) -> "JsonNode":
+        if not self.expect(list):
+            raise self.error("is empty")
+        return self
+
+    def with_value(self, value: Any) -> "JsonNode":
+        return JsonNode(value, self.key, self._parent)
+
+    @property
+    def parent(self) -> "JsonNode":
+        assert isinstance(self._parent, JsonNode)
+        return self._parent
+
+    def replace(self, value: Any) -> None:
+        self.parent.value[self.key] = self.value = value
+
+    def remove(self) -> None:
+        """From a list it goes by identity, since others may have gone before it."""
+        if isinstance(siblings := self.parent.value, list):
+            siblings[:] = [each for each in siblings if each is not self.value]
+        else:
+            siblings.pop(self.key, None)
 
     def expect_format(self, version: int) -> None:
         """For the root of a stored form."""
@@ -52,9 +85,15 @@ class JsonNode:
 
     @property
     def path(self) -> str:
-        if not isinstance(self._parent, JsonNode):
-            return str(self._key)
-        return self._parent.path + (f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}")
+        return path_of(self._keys())
+
+    @property
+    def place(self) -> str:
+        """The path without its root."""
+        return path_of(self._keys()[1:])
+
+    def _keys(self) -> list[str | int]:
+        return [*self._parent._keys(), self.key] if isinstance(self._parent, JsonNode) else [self.key]
 
     def error(self, problem: str, fix: str = "") -> ProtocolError:
         root = self
@@ -80,6 +119,12 @@ class JsonNode:
         if get_origin(annotation) is tuple:
             return tuple(element.text() for element in self)
         return self.expect(get_origin(annotation) or annotation)
+
+
+def path_of(keys: Iterable[str | int]) -> str:
+    """A key that is no plain name may be anyone's text, and a path may be logged."""
+    steps = (f"[{key}]" if isinstance(key, int) else f".{key if _PLAIN_KEY.fullmatch(key) else '*'}" for key in keys)
+    return "".join(steps).removeprefix(".")
 
 
 def stored_fields(value: Any) -> dict[str, Any]:

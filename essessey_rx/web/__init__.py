@@ -4,7 +4,8 @@ from .._util.errors import needs_extra
 
 with needs_extra("web"):
     from ._handlers import EXCEPTION_HANDLERS
+    from ._respond import respond
     from ._response import SSEResponse
     from ._websocket import WebSocketSink
 
-__all__ = ["EXCEPTION_HANDLERS", "SSEResponse", "WebSocketSink"]
+__all__ = ["EXCEPTION_HANDLERS", "SSEResponse", "WebSocketSink", "respond"]

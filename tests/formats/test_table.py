@@ -23,10 +23,9 @@ def test_each_folder_has_a_row():
 def test_a_row_takes_each_field_from_the_file_of_that_name(name):
     for field, value in FORMATS[name]._asdict().items():
         if value:
-            assert (
-                getattr(value, "__module__", value.__name__) == f"essessey_rx._formats.{folder_of(name).name}.{field}"
-            )
-            assert getattr(value, "name", name) == name
+            file = "write_stream" if value is FORMATS[name].write_stream else field  # one dialect is both
+            assert getattr(value, "__module__", value.__name__).endswith(f"._formats.{folder_of(name).name}.{file}")
+            assert getattr(value, "format", getattr(value, "name", name)) == name
     unlisted = [f for f in Format._fields if not getattr(FORMATS[name], f) and (folder_of(name) / f"{f}.py").exists()]
     # Our own stream is read back by reassemble(), which is not a Provider.
     assert unlisted == (["read_stream"] if name == "essessey" else [])

@@ -18,6 +18,7 @@ from ..._model.chunks import (
 from ..._model.conversation import Round, User, turn_of
 from ..._model.events import Block
 from ..._model.kinds import TEXT, TOOL_RESULT, TOOL_USE
+from ..._model.request import SystemMessage
 from ..._model.turn import Turn, answered_call_ids
 from ..._rules.thinking_binding import Prefix
 from ..._util.errors import PipelineError
@@ -90,7 +91,7 @@ class _Builder:
     def add_user(self, user: User) -> None:
         """A blank message gets a placeholder. If it were left out, the model would go on with its last answer."""
         parts = [normalize_part(part) for part in user.parts if not isinstance(part, str) or part.strip()]
-        self._entries.append(User(*parts or [_EMPTY_MESSAGE]))
+        self._entries.append((SystemMessage if isinstance(user, SystemMessage) else User)(*parts or [_EMPTY_MESSAGE]))
         self._reply = None
 
     def add_turn(self, turn: Turn) -> None:

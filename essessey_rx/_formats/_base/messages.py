@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._util.json import to_json_value
+from ..._util.json import copy_json
 
 Message = dict[str, Any]
 
@@ -23,4 +23,4 @@ def trim_last_answer(messages: list[Message]) -> None:
 
 def json_copy(messages: list[Message]) -> list[Message]:
     """A copy that shares nothing with the history, and holds no half of a character."""
-    return to_json_value(messages)  # type: ignore[no-any-return]
+    return copy_json(messages)  # type: ignore[no-any-return]

@@ -50,12 +50,19 @@ class TurnBuilder:
     def add_data(self, saved: JsonNode, index: int | None = None) -> None:
         for entry in _entries(saved):
             block = self._calls.get(entry["call"].text()) if entry["call"] else index
-            kind, format, binding = entry["kind"].text(), entry["format"].text(), entry["binding"].text("")
-            if kind not in SERVER_ONLY and (data := without_references(entry["data"].value)) is not None:
-                self._parts.append(ProviderData(kind, data, format=format, block=block, binding=binding))
+            if data := posted_data(entry, block):
+                self._parts.append(data)
 
     def turn(self) -> Turn:
         return Turn(id=self._id, parts=self._parts, next_index=self._count)
+
+
+def posted_data(entry: JsonNode, block: int | None) -> ProviderData | None:
+    """What a client has kept for a provider. None if it is something that no client may give."""
+    kind, format, binding = entry["kind"].text(), entry["format"].text(), entry["binding"].text("")
+    if kind in SERVER_ONLY or (data := without_references(entry["data"].value)) is None:
+        return None
+    return ProviderData(kind, data, format=format, block=block, binding=binding)
 
 
 def _entries(saved: JsonNode) -> Iterator[JsonNode]:

@@ -70,7 +70,10 @@ def reported_error(error: Any) -> ProviderError:
         None,
     )
     status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or _STATUSES.get(code)
-    return ProviderError(f"The provider reported an error: {details.get('message') or error}", status=status, code=code)
+    detail = str(details.get("message") or error)
+    reported = ProviderError(f"The provider reported an error: {detail}", status=status, code=code)
+    reported.detail = detail
+    return reported
 
 
 def finish_reason_error(reason: str) -> ProviderError:

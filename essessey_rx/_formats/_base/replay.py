@@ -1,7 +1,7 @@
 """Sends a Turn through a dialect again, so that a client after a reload has what it had before."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +38,7 @@ def replay(turn: Turn, dialect: Dialect, start: MessageStart) -> Iterator[Any]:
     notes_by_block: defaultdict[int | None, list[Note]] = defaultdict(list)
 
     def take_payloads() -> list[Any]:
-        payloads = [loads_writable(event.data) for event in events if event.data != DONE]
+        payloads = payloads_of(events)
         events.clear()
         return payloads
 
@@ -61,6 +61,10 @@ def replay(turn: Turn, dialect: Dialect, start: MessageStart) -> Iterator[Any]:
     else:
         dialect.on_error(MessageError(turn.error, usages=usages))
     yield from take_payloads()
+
+
+def payloads_of(events: Iterable[Event]) -> list[Any]:
+    return [loads_writable(event.data) for event in events if event.data != DONE]
 
 
 def _send_block(dialect: Dialect, block: Block, notes: list[Note]) -> None:

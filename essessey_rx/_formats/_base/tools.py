@@ -1,7 +1,7 @@
 """Tools as a request declares them. Each is a dict of `name`, `description` and `parameters`, a JSON Schema."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -43,8 +43,10 @@ def object_schema(parameters: Mapping[str, Any]) -> Message:
     schema = resolved(schema, schema)
     if choices := {key: schema.pop(key) for key in _COMBINATORS if isinstance(schema.get(key), list)}:
         schema = _with_choices_merged(schema, choices)
-    _add_items(schema)
-    return {"type": "object", "properties": {}} | schema
+    for each in subschemas(schema):
+        if "array" in (types if isinstance(types := each.get("type"), list) else [types]):
+            each.setdefault("items", {})
+    return {"type": "object", "properties": {}} | schema | {"type": "object"}
 
 
 def _with_choices_merged(schema: Message, choices: dict[str, list[Any]]) -> Message:
@@ -83,13 +85,15 @@ def with_rules(description: object, rules: Message) -> str:
     return f"{description or ''}\nIt must fit this JSON Schema: {json_text(rules)}".lstrip()
 
 
-def _add_items(root: Message) -> None:
+def subschemas(root: Message) -> Iterator[Message]:
+    """The schema and all those in it. Each may be changed before the next is asked for."""
     schemas: list[Any] = [root]
     while schemas:
         if isinstance(schema := schemas.pop(), list):
             schemas += schema
         elif isinstance(schema, dict):
-            if "array" in (types if isinstance(types := schema.get("type"), list) else [types]):
-                schema.setdefault("items", {})
-            schemas += [schema.get(key) for key in _SCHEMAS]
-            schemas += [[*schema[key].values()] for key in _SCHEMA_MAPS if isinstance(schema.get(key), dict)]
+            yield schema
+            schemas += [schema[key] for key in schema.keys() & _SCHEMAS]
+            schemas += [
+                [*schema[key].values()] for key in schema.keys() & _SCHEMA_MAPS if isinstance(schema[key], dict)
+            ]

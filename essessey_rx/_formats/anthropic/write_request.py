@@ -45,6 +45,10 @@ def write_tools(tools: list[Message]) -> list[Message]:
     return [declaration(tool, "input_schema") for tool in tools]
 
 
+def takes_file(file: Attachment) -> bool:
+    return bool(file.data or is_web_url(file.url)) and media_type_of(file) in (*_IMAGES, "application/pdf")
+
+
 def is_bound(data: ProviderData) -> bool:
     is_redacted = isinstance(data.data, dict) and data.data.get("type") == "redacted_thinking"
     return data.format in ("anthropic", "") and (data.kind == SIGNATURE or is_redacted)
@@ -125,7 +129,9 @@ def _result_block(call: Call, result: ToolResult, tool_use: Message) -> Message:
 def _user_block(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    kind = media_type_of(part) if part.data or is_web_url(part.url) else ""
+    if not takes_file(part):
+        return {"type": "text", "text": file_as_text(part)}
+    kind = media_type_of(part)
     source = (
         {"type": "url", "url": part.url}
         if part.url
@@ -133,6 +139,4 @@ def _user_block(part: str | Attachment) -> Message:
     )
     if kind in _IMAGES:
         return {"type": "image", "source": source}
-    if kind == "application/pdf":
-        return without_none(type="document", source=source, title=part.name or None)
-    return {"type": "text", "text": file_as_text(part)}
+    return without_none(type="document", source=source, title=part.name or None)

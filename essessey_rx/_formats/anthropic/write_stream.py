@@ -6,7 +6,7 @@ out blocks, and numbers them itself.
 
 from io import StringIO
 
-from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Approval, Citation, Note, ProviderData, StopReason
+from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Approval, Citation, Note, ProviderData, StopReason, TokenUsage
 from ..._model.events import (
     Block,
     ContentBlockStart,
@@ -180,15 +180,18 @@ class AnthropicDialect(EssesseyDialect):
     def usage(self, event: MessageDelta) -> Payload:
         if not (self.rich and event.usages):
             return without_none(output_tokens=event.output_tokens, input_tokens=event.input_tokens)
-        usage = sum_usage(event.usages)
-        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-        return without_none(
-            output_tokens=usage.output_tokens or 0,
-            input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),  # Anthropic counts them apart
-            cache_read_input_tokens=usage.cache_read_tokens,
-            cache_creation_input_tokens=usage.cache_write_tokens,
-            output_tokens_details=without_none(thinking_tokens=usage.reasoning_tokens) or None,
-        )
+        return usage_payload(sum_usage(event.usages))
+
+
+def usage_payload(usage: TokenUsage) -> Payload:
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    return without_none(
+        output_tokens=usage.output_tokens or 0,
+        input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),  # Anthropic counts them apart
+        cache_read_input_tokens=usage.cache_read_tokens,
+        cache_creation_input_tokens=usage.cache_write_tokens,
+        output_tokens_details=without_none(thinking_tokens=usage.reasoning_tokens) or None,
+    )
 
 
 def _content_block(block: Block) -> Payload:

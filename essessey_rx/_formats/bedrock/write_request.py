@@ -54,6 +54,11 @@ def write_tools(tools: list[Message]) -> list[Message]:
     return [{"toolSpec": spec | {"inputSchema": {"json": spec["inputSchema"]}}} for spec in specs]
 
 
+def takes_file(file: Attachment) -> bool:
+    """Never by its URL: Bedrock would read one in S3 with the server's own rights."""
+    return bool(file.data) and media_type_of(file) in _FILES
+
+
 def is_bound(data: ProviderData) -> bool:
     is_redacted = isinstance(data.data, dict) and "reasoningContent" in data.data
     return data.format == "bedrock" and (data.kind == SIGNATURE or is_redacted)
@@ -131,8 +136,7 @@ def _user_blocks(parts: Parts, document_names: UniqueIds) -> list[Message]:
 def _user_block(part: str | Attachment, names: UniqueIds) -> Message:
     if isinstance(part, str):
         return {"text": part}
-    # Never by its URL: Bedrock would read one in S3 with the server's own rights.
-    if not (part.data and media_type_of(part) in _FILES):
+    if not takes_file(part):
         return {"text": file_as_text(part)}
     kind, format = _FILES[media_type_of(part)]
     block = {"format": format, "source": {"bytes": base64_text(part.data)}}

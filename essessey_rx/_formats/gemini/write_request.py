@@ -51,6 +51,10 @@ def write_tools(tools: list[Message]) -> list[Message]:
     return [{"functionDeclarations": [declaration(tool, "parametersJsonSchema") for tool in tools]}] if tools else []
 
 
+def takes_file(file: Attachment) -> bool:
+    return bool(_FILES.fullmatch(media_type_of(file)))
+
+
 def _model_parts(reply: Reply) -> list[Message]:
     is_from_gemini = any(piece.data for piece in reply.pieces)
     parts = [part for piece, call in reply for part in _parts(piece, call, is_from_gemini)]
@@ -119,7 +123,7 @@ def _fits_in_response(call: Call, file: Attachment) -> bool:
 def _user_part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"text": part}
-    if not _FILES.fullmatch(media_type_of(part)):
+    if not takes_file(part):
         return {"text": file_as_text(part)}
     if part.url:
         return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}

@@ -35,6 +35,14 @@ def write_tools(tools: list[Message]) -> list[Message]:
     return [{"type": "function", **declaration(tool)} for tool in tools]
 
 
+def takes_file(file: Attachment) -> bool:
+    return _kind_of(file) in MEDIA_TYPES and not media_type_of(file).startswith(("image/svg", "document/"))
+
+
+def _kind_of(file: Attachment) -> str:
+    return "document" if (media_type := media_type_of(file)) == "application/pdf" else media_type.partition("/")[0]
+
+
 def _model_steps(reply: Reply) -> list[Message]:
     steps = [step for piece, call in reply for step in _steps_of(piece, call)]
     server_steps = [step for step in steps if SERVER_STEP.fullmatch(step["type"])]
@@ -73,9 +81,8 @@ def _result_step(call: Call, result: ToolResult) -> Message:
 def _content(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    media_type = media_type_of(part)
-    kind = "document" if media_type == "application/pdf" else media_type.partition("/")[0]
-    if kind not in MEDIA_TYPES or media_type.startswith(("image/svg", "document/")):
+    if not takes_file(part):
         return {"type": "text", "text": file_as_text(part)}
+    media_type, kind = media_type_of(part), _kind_of(part)
     where = {"uri": part.url} if part.url else {"data": base64_text(part.data)}
     return without_none(type=kind, mime_type=None if media_type.endswith("*") else media_type, **where)

@@ -41,6 +41,10 @@ def write_tools(tools: list[Message]) -> list[Message]:
     return [{"type": "function", "function": function} for function in functions]
 
 
+def takes_file(file: Attachment) -> bool:
+    return media_type_in(file.data) in _IMAGES
+
+
 def _property(schema: object, root: Message) -> Message:
     """The `ollama` package silently drops most of a property's keywords, so its description repeats those."""
     whole = resolved(schema, root)
@@ -61,7 +65,7 @@ def _assistant(reply: Reply) -> list[Message]:
 def _user(user: User) -> Message:
     texts, images = [], []
     for part in user.parts:
-        if isinstance(part, Attachment) and media_type_in(part.data) in _IMAGES:
+        if isinstance(part, Attachment) and takes_file(part):
             images.append(base64_text(part.data))
         else:
             texts.append(part if isinstance(part, str) else file_as_text(part))

@@ -5,6 +5,7 @@ import re
 from ..._model.chunks import Attachment, ProviderData
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
+from ..._model.request import SystemMessage
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.history import History, group_by_user_message
@@ -28,7 +29,9 @@ def write_messages(history: History) -> list[Message]:
             messages += [
                 {"role": "tool", "tool_call_id": call.id, "content": result.content} for call, result in reply.results
             ]
-        if user:
+        if isinstance(user, SystemMessage) and all(isinstance(part, str) for part in user.parts):
+            messages.append({"role": "system", "content": user.text})  # many servers refuse "developer"
+        elif user:
             is_text = len(user.parts) == 1 and isinstance(user.parts[0], str)  # which is all that some servers take
             messages.append({"role": "user", "content": user.text if is_text else [*map(_user_part, user.parts)]})
     return json_copy(messages)
@@ -36,6 +39,12 @@ def write_messages(history: History) -> list[Message]:
 
 def write_tools(tools: list[Message]) -> list[Message]:
     return [{"type": "function", "function": declaration(tool)} for tool in tools]
+
+
+def takes_file(file: Attachment) -> bool:
+    if file.data:
+        return media_type_of(file) in (*OPENAI_IMAGES, *_AUDIO, "application/pdf")
+    return is_web_url(file.url) and media_type_of(file) in OPENAI_IMAGES
 
 
 def _assistant(reply: Reply) -> list[Message]:
@@ -106,12 +115,11 @@ def _is_signed(entry: Message) -> bool:
 def _user_part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    kind = media_type_of(part)
-    if kind in OPENAI_IMAGES and (part.data or is_web_url(part.url)):
+    if not takes_file(part):
+        return {"type": "text", "text": file_as_text(part)}
+    if (kind := media_type_of(part)) in OPENAI_IMAGES:
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
-    if kind in _AUDIO and part.data:
+    if kind in _AUDIO:
         format = "wav" if part.data.startswith(b"RIFF") else "mp3" if part.data.startswith(b"ID3") else _AUDIO[kind]
         return {"type": "input_audio", "input_audio": {"data": base64_text(part.data), "format": format}}
-    if kind == "application/pdf" and part.data:
-        return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": url_of(part)}}
-    return {"type": "text", "text": file_as_text(part)}
+    return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": url_of(part)}}

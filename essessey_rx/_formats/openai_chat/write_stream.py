@@ -2,7 +2,15 @@
 
 from time import time
 
-from ..._model.chunks import CUT_OFF_REASONS, Approval, Citation, Note, TokenUsage, default_arguments
+from ..._model.chunks import (
+    CUT_OFF_REASONS,
+    UNFINISHED_REASONS,
+    Approval,
+    Citation,
+    Note,
+    TokenUsage,
+    default_arguments,
+)
 from ..._model.events import DONE, MessageDelta, MessageError, MessageStart, MessageStop
 from ..._model.kinds import FILE, LIBRARY_KEY, TEXT, THINKING, TOOL_USE
 from ..._model.usage import sum_usage
@@ -11,7 +19,6 @@ from ..._util.json import without_none
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
 from .._base.payloads import Payload, block_payload, note_payload
 
-_UNFINISHED = CUT_OFF_REASONS | {"max_rounds", "pause_turn"}
 _TEXT_FIELDS = {TEXT: "content", THINKING: "reasoning_content"}
 
 
@@ -87,8 +94,7 @@ class OpenAiChatDialect(BufferedDialect):
 
     def on_client_note(self, note: Note) -> None:
         if isinstance(note, Citation) and note.url:
-            cited = {"url": note.url, "title": note.title, "start_index": 0, "end_index": 0}
-            self._annotations.setdefault(note.url, {"type": "url_citation", "url_citation": cited})
+            self._annotations.setdefault(note.url, annotation_of(note))
             return
         if isinstance(note, Approval):
             self._send_call_as_extra(note.call_id)
@@ -110,10 +116,10 @@ class OpenAiChatDialect(BufferedDialect):
             self.send(self._chunk({"tool_calls": [fragment]}))
             self._send_data_of(call)
         self._send_annotations()
-        reason = "length" if event.stop_reason in _UNFINISHED else "tool_calls" if calls else "stop"
+        reason = "length" if event.stop_reason in UNFINISHED_REASONS else "tool_calls" if calls else "stop"
         chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
         usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
-        self.send(chunk | without_none(model=usage.model, usage=_usage_payload(usage)))
+        self.send(chunk | without_none(model=usage.model, usage=usage_payload(usage)))
 
     def _send_annotations(self) -> None:
         """All at once: the SDKs do not add up a list whose entries have no index."""
@@ -128,11 +134,16 @@ class OpenAiChatDialect(BufferedDialect):
         self._send_calls_as_extras()
         self._send_annotations()
         error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
-        self.send(without_none(error=error, usage=_usage_payload(sum_usage(event.usages))))
+        self.send(without_none(error=error, usage=usage_payload(sum_usage(event.usages))))
         self.send(DONE)
 
 
-def _usage_payload(usage: TokenUsage) -> Payload | None:
+def annotation_of(citation: Citation) -> Payload:
+    cited = {"url": citation.url, "title": citation.title, "start_index": 0, "end_index": 0}
+    return {"type": "url_citation", "url_citation": cited}
+
+
+def usage_payload(usage: TokenUsage) -> Payload | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
     cached = without_none(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..._model.chunks import Attachment
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
+from ..._model.request import SystemMessage
 from ..._util.json import without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.history import History, group_by_user_message
@@ -51,13 +52,18 @@ def write_messages(history: History) -> list[Message]:
     for replies, user in groups:
         writer.add_replies(replies, is_last=user is None)
         if user:
-            writer.items.append({"role": "user", "content": [_user_part(part) for part in user.parts]})
+            role = "developer" if isinstance(user, SystemMessage) else "user"
+            writer.items.append({"role": role, "content": [_user_part(part) for part in user.parts]})
     return json_copy(writer.items)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:
     """Unless told otherwise, this API makes a tool strict, and the model then fills in every optional parameter."""
     return [{"type": "function", **declaration(tool), "strict": False} for tool in tools]
+
+
+def takes_file(file: Attachment) -> bool:
+    return bool(file.data or is_web_url(file.url)) and media_type_of(file) in (*OPENAI_IMAGES, "application/pdf")
 
 
 def _slots(reply: Reply) -> list[_Slot]:
@@ -215,10 +221,9 @@ def _with_image(item: Message, piece: Piece, items: list[Message]) -> Message:
 def _user_part(part: str | Attachment) -> Message:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    kind = media_type_of(part) if part.data or is_web_url(part.url) else ""
-    if kind in OPENAI_IMAGES:
+    if not takes_file(part):
+        return {"type": "input_text", "text": file_as_text(part)}
+    if media_type_of(part) in OPENAI_IMAGES:
         return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
-    if kind == "application/pdf":
-        where = {"file_url": part.url} if part.url else {"filename": part.name or "file.pdf", "file_data": url_of(part)}
-        return {"type": "input_file", **where}
-    return {"type": "input_text", "text": file_as_text(part)}
+    where = {"file_url": part.url} if part.url else {"filename": part.name or "file.pdf", "file_data": url_of(part)}
+    return {"type": "input_file", **where}
