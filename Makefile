@@ -9,9 +9,9 @@ PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile --no-loadscope-reor
 # The parts that lean on asyncio or on a dependency. The formats only use orjson, which their released bytes check.
 VERSION_TESTS = $(addprefix tests/,aio engine framing mcp model notebook operators resume rules sending testing web \
 	formats/dialects/test_released_bytes.py chat/test_damaged_bodies.py sql/test_conversations.py sql/test_record.py \
-	test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
+	gateway/test_respond.py test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
 
-.PHONY: demo test test-lowest lint bench diagrams notebooks example llama
+.PHONY: demo test test-lowest lint bench diagrams notebooks example gateway llama
 
 demo: $(VENV)/has-core
 	@$(VENV)/bin/essessey-rx demo
@@ -29,6 +29,10 @@ lint: $(VENV)/has-test
 
 example: $(VENV)/has-test
 	$(VENV)/bin/python docs/examples/chat_server.py
+
+# From a scripted model, or from a real one: make gateway URL=... FORMAT=...
+gateway: $(VENV)/has-test
+	$(VENV)/bin/python docs/examples/gateway.py $(if $(URL),'$(URL)' '$(FORMAT)')
 
 # A conversation against a running llama-server: make llama URL=...
 llama: $(VENV)/has-test

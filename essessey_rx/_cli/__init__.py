@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
             if args.command == "convert":
-                convert(file, Options(*(getattr(args, name) for name in Options._fields)))
+                convert(file, Options(args.format, args.dialect, args.think_tags, args.rich, args.whole, args.strict))
             else:
                 show(file)
     except BrokenPipeError:

@@ -13,7 +13,7 @@ SAMPLING = {name: name for name in ("temperature", "top_p", "frequency_penalty",
 
 def read_output_format(posted: PostedRequest, path: str, schema_path: str) -> None:
     kind = posted.node_at(f"{path}.type").text("")
-    if kind in ("text", "json_object", "json_schema"):
+    if kind in ("", "text", "json_object", "json_schema"):
         posted.take(f"{path}.type")
     if kind == "json_schema":
         posted.read_settings({f"output_{key}": f"{schema_path}.{key}" for key in ("schema", "name", "strict")})
