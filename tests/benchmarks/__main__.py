@@ -6,7 +6,7 @@ import sys
 from statistics import median
 
 from . import contenders as c
-from . import conversations, copies, growth, memory, server, whole_path
+from . import conversations, copies, growth, memory, server, translating, whole_path
 from . import history as posted
 from . import resume as redis
 from .cpu import race
@@ -98,7 +98,11 @@ async def agents():
     await copies.check(target)
 
 
-for part in [tokens, short, serving, million, tenfold, history, gateway, resume, held, agents]:
+async def requests():
+    await translating.check(target)
+
+
+for part in [tokens, short, serving, million, tenfold, history, gateway, resume, held, agents, requests]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))

@@ -24,6 +24,7 @@ from essessey_rx import (
 from .workload import stream, text_of
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or it would fetch one
+os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # likewise
 
 
 def floor(chunks):
