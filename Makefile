@@ -11,7 +11,7 @@ VERSION_TESTS = $(addprefix tests/,aio engine framing mcp model notebook operato
 	formats/dialects/test_released_bytes.py chat/test_damaged_bodies.py sql/test_conversations.py sql/test_record.py \
 	gateway/test_respond.py test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
 
-.PHONY: demo test test-lowest lint bench diagrams notebooks example gateway llama
+.PHONY: demo test test-lowest lint bench diagrams notebooks example gateway llama codex
 
 demo: $(VENV)/has-core
 	@$(VENV)/bin/essessey-rx demo
@@ -37,6 +37,13 @@ gateway: $(VENV)/has-test
 # A conversation against a running llama-server: make llama URL=...
 llama: $(VENV)/has-test
 	$(VENV)/bin/python -m tests.chat.llama $(URL)
+	$(VENV)/bin/python -m tests.gateway.llama $(URL)
+
+# Codex's CLI through the gateway, in a network namespace that has only loopback.
+codex: $(VENV)/has-test
+	npm install --prefix $(VENV)-codex --ignore-scripts --no-audit --no-fund --loglevel=error @openai/codex@0.177.3
+	unshare --map-root-user --net sh -c \
+		'ip link set lo up && $(VENV)/bin/python -m tests.gateway.codex $(VENV)-codex/node_modules/.bin/codex'
 
 diagrams: $(VENV)/has-core
 	$(VENV)/bin/python docs/diagrams/draw.py

@@ -1,6 +1,9 @@
 """Between a client of one API and a provider of another. It has no I/O.
 
-read_request     a body to a ModelRequest, which keeps the PostedRequest that it was read from
-write_request    that to a body: `translation` for another format, and `edits` for its own
-write_reply      a Turn to the client's whole reply, by way of its format's ReplyDialect
+A ModelRequest keeps the PostedRequest that it was read from, which knows where each part of it was in the body.
+
+    requests.py      read_request and write_request
+    translate_*.py   a request written anew, for another format
+    edit_*.py        the posted body with only the user's changes made to it, for its own format
+    replies.py       write_reply, by way of the format's ReplyDialect
 """

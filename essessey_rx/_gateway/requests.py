@@ -9,9 +9,11 @@ from .._formats._base.posted_request import PostedRequest, posted_request_of
 from .._formats.table import BODY_READERS, BODY_WRITERS
 from .._model.request import ModelRequest, Settings
 from .._util.errors import EssesseyError, PipelineError, ProtocolError
-from .._util.json import copy_json
-from .edits import Edits, apply_changes
-from .translation import Translation, with_sources
+from .._util.json import copy_json, with_whole_characters
+from .._util.json_node import path_of
+from .edit_body import apply_changes, edit_body
+from .translate_body import target_for, translate_body
+from .translate_history import translate_history, with_sources
 
 
 def read_request(body: Body, format: str, *, max_body: int = MAX_BODY, max_depth: int = MAX_DEPTH) -> ModelRequest:
@@ -23,7 +25,8 @@ def read_request(body: Body, format: str, *, max_body: int = MAX_BODY, max_depth
         raise PipelineError(f"read_request() cannot read {format!r}. Choose one of: {', '.join(BODY_READERS)}.")
     with _as_fault_of_client(format):
         root = parse_body(body, format, "read_request()", max_body, max_depth)
-        posted = PostedRequest(root.with_value(copy_json(body)) if isinstance(body, Mapping) else root, format)
+        value = copy_json(body) if isinstance(body, Mapping) else with_whole_characters(root.value)
+        posted = PostedRequest(root.with_value(value), format)
         BODY_READERS[format](posted)
         return posted.request()
 
@@ -37,14 +40,10 @@ def write_request(request: ModelRequest, format: str, *, strict: bool = False) -
     if format not in BODY_WRITERS:
         raise PipelineError(f"write_request() cannot write {format!r}. Choose one of: {', '.join(BODY_WRITERS)}.")
     _require_request(request)
-    is_own = format == request.format and not strict
+    has_its_body = format == request.format == posted_request_of(request).format
     with _as_fault_of_client(request.format):
         try:
-            body, dropped = (
-                _edited(request)
-                if is_own and posted_request_of(request).format == format
-                else _translated(request, format, strict)
-            )
+            body, dropped = edit_body(request) if has_its_body and not strict else _translated(request, format, strict)
         except EssesseyError:
             raise
         except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
@@ -56,22 +55,18 @@ def write_request(request: ModelRequest, format: str, *, strict: bool = False) -
     return body, list(dict.fromkeys(dropped))
 
 
-def _edited(request: ModelRequest) -> tuple[dict[str, Any], list[str]]:
-    edits = Edits(request)
-    return edits.body(), edits.dropped
-
-
 def _translated(request: ModelRequest, format: str, strict: bool) -> tuple[dict[str, Any], list[str]]:
-    for node in posted_request_of(request).not_portable:
-        if node.parent is not posted_request_of(request).body or request.extra.get(str(node.key)):
-            raise node.error("stands for something that only its own provider holds", "Send the whole conversation.")
-    translation = Translation(request, format, strict=strict)
-    body = translation.body(translation.messages(with_sources(request)))
-    if format == request.format and not strict:
+    posted, target = posted_request_of(request), target_for(request, format, strict=strict)
+    items = with_sources(request)
+    stored = [node for node in posted.not_portable if request.extra.get(str(node.key))]
+    for node in stored + [node for _, source in items if source for node in source.not_portable]:
+        raise node.error("stands for something that only its own provider holds", "Send the whole conversation.")
+    body = translate_body(request, translate_history(items, target, is_whole=True), target)
+    if target.is_own:
         apply_changes(body, {}, request.extra)
     else:
-        translation.name_extra()
-    return body, translation.dropped
+        target.dropped += map(path_of, posted.places_in(request.extra))
+    return body, target.dropped
 
 
 def _require_request(request: ModelRequest) -> None:

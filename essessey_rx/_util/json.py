@@ -79,6 +79,15 @@ def copy_json(value: Any) -> Any:
     return loads_fast(dumps(value))
 
 
+def with_whole_characters(value: Any) -> Any:
+    """The value itself, or a copy if it has half a character, which no HTTP client could send."""
+    try:
+        orjson.dumps(value)
+    except TypeError:
+        return to_json_value(value)
+    return value
+
+
 def raw_json(text: str) -> orjson.Fragment:
     """Embeds valid JSON without parsing it, so numbers keep their digits. Line breaks would end an SSE field."""
     return orjson.Fragment(fix_surrogates(text).replace("\r", " ").replace("\n", " "))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -90,10 +91,13 @@ class _ModelResponse(Response):
     async def _answer(
         self, job: Job, outbox: Outbox[bytes], client: Client, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        is_stream = self._request.stream
-        await self._wait(outbox, lambda: job.done or (is_stream and self._dialect.has_content))
-        if job.error and not (is_stream and self._dialect.has_content):
-            response = error_response(failure_of(job.error), self._request.format)
+        is_stream, dialect = self._request.stream, self._dialect
+        await self._wait(outbox, lambda: job.done or (is_stream and dialect.has_content))
+        failure = job.error and failure_of(job.error)
+        if failure and not (
+            is_stream and (dialect.has_content or dialect.streams_early(failure, Headers(scope=scope)))
+        ):
+            response = error_response(failure, self._request.format)
             self.status_code = response.status_code
             response.raw_headers += [each for each in self.raw_headers if each[0] != b"content-type"]
             await response(scope, receive, send)
@@ -101,7 +105,7 @@ class _ModelResponse(Response):
         for name, value in STREAM_HEADERS.items():
             self.headers.setdefault(name, value)
         # White space may come ahead of JSON. If a whole reply then fails, only a broken connection can say so.
-        keep_alive = self._dialect.keep_alive if is_stream else b" "
+        keep_alive = dialect.keep_alive if is_stream else b" "
         await client.stream(
             job, self.status_code, self.raw_headers, keep_alive, lambda: not is_stream and bool(job.error)
         )

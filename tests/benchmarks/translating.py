@@ -15,6 +15,7 @@ from starlette.responses import Response
 
 from essessey_rx import Text, decode_sse, openai_chat
 from essessey_rx.gateway import read_request, write_request
+from tests.gateway.example import example
 from tests.helpers import ROOT
 from tests.servers import Process, free_port, serving
 
@@ -130,11 +131,11 @@ async def check_translation(target):
 
 
 def check_gateways(target, body):
-    ports, example = [free_port(), free_port()], ROOT / "docs/examples/gateway.py"
+    port = free_port()
     with (
         serving(provider) as url,
-        Process(ports[0], "env", f"PORT={ports[0]}", sys.executable, example, url, "openai-chat") as our_server,
-        Process(ports[1], sys.executable, Path(__file__).with_name("litellm_gateway.py"), url, ports[1]) as peer,
+        example(url, "openai-chat") as our_server,
+        Process(port, sys.executable, Path(__file__).with_name("litellm_gateway.py"), url, port) as peer,
         httpx.Client(timeout=60) as client,
     ):
         ours_cpu, peers_cpu = zip(

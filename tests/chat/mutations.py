@@ -66,7 +66,8 @@ def damaged(bodies, pick, any_text):
     """One of these JSON texts, with parts of another."""
     body, other = (json.loads(pick(bodies)) for _ in range(2))
     for _ in range(pick([1, 1, 2, 3, 5])):
-        (holder, key), (source, name) = pick([*_places(body)] or [*_places(other)]), pick([*_places(other)])
+        spare = [({"a": 1}, "a")]  # in case nothing is left
+        (holder, key), (source, name) = pick([*_places(body)] or spare), pick([*_places(other)] or spare)
         theirs = [each[at] for each, at in _places(other) if at == key] or [source[name]]
         value = json.loads(json.dumps(pick([pick(ODD), pick(ODD), source[name], pick(theirs), any_text()])))
         if (action := pick(["set", "set", "add", "remove"])) == "remove":

@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 from essessey_rx import *
+from tests.gateway.bodies import CLIENTS, accepted
 from tests.helpers import ROOT, contents
 
 CASES = ROOT / "tests" / "cases"
@@ -86,3 +88,42 @@ def test_a_reader_that_leaves_causes_no_traceback(tmp_path):
         child.stdout.readline()
         child.stdout.close()
         assert child.stderr.read() == b""
+
+
+REQUEST = {"model": "m", "top_k": 5, "system": "Be \x1b[1mbrief.", "messages": [{"role": "user", "content": "Hi"}]}
+
+
+@pytest.mark.parametrize("saved", [lambda b: b, lambda b: b"\xef\xbb\xbf\r\n" + b.replace(b"\n", b"\r\n\r\n")])
+def test_convert_shows_what_a_request_becomes(saved):
+    done = run("convert", "--to", "openai-chat", input=saved(json.dumps(REQUEST, indent=1).encode()))
+    assert json.loads(done.stdout)["messages"][0] == {"role": "system", "content": REQUEST["system"]}
+    assert (done.returncode, done.stderr, b"\x1b" in done.stdout) == (0, b"essessey-rx: dropped top_k\n", False)
+
+
+@pytest.mark.parametrize("format", CLIENTS)
+def test_convert_tells_the_format_of_each_recorded_request(format):
+    lines = "\n".join(json.dumps({"model": "m"} | body) for body in accepted(format) if "compaction" not in str(body))
+    lines = "\n".join(
+        line for line in lines.splitlines() if not re.search('"(previous_response_id|conversation)"', line)
+    )
+    guessed, told = (run("convert", "--to", "ollama", *more, input=lines.encode()) for more in ([], ["--from", format]))
+    assert (guessed.returncode, guessed.stdout) == (0, told.stdout)
+
+
+def test_convert_gives_a_whole_reply():
+    reply = json.loads(run("convert", "--whole", "--to", "anthropic", input=SSE).stdout)
+    assert (reply["content"][-1], reply["stop_reason"]) == ({"type": "text", "text": "Yes."}, "end_turn")
+
+
+@pytest.mark.parametrize(
+    ("args", "input", "problem"),
+    [
+        ([], json.dumps(REQUEST).encode(), b"The input is a request. Give --to one of anthropic"),
+        (["--to", "gemini"], SSE, b"The input is no request."),
+        (["--whole"], SSE, b"Give --to one of anthropic, openai-chat, openai-responses"),
+        (["--to", "gemini"], b'{"model":"m","messages":[1]}', b"body.messages[0] must be an object"),
+    ],
+)
+def test_convert_says_which_options_fit_its_input(args, input, problem):
+    done = run("convert", *args, input=input)
+    assert (done.returncode, done.stdout) == (1, b"") and problem in done.stderr

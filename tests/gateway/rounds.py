@@ -24,12 +24,12 @@ def asking(format, names=("weather",), **fields):
     return {"model": "m", **body, **fields}
 
 
-async def answered(body, format, source, **options):
+async def answered(body, format, source, headers=None):
     async def app(scope, receive, send):
-        await (await respond(read_request(body, format), source, **options))(scope, receive, send)
+        await (await respond(read_request(body, format), source))(scope, receive, send)
 
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as client:
-        return await client.post("/")
+        return await client.post("/", headers=headers)
 
 
 def events_of(response):

@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -125,9 +126,7 @@ async def test_codexs_custom_and_namespaced_tools(provider):
         "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"},
     }
     find = {"type": "function", "name": "find", "parameters": SCHEMA}
-    spaces = [
-        {"type": "namespace", "name": name, "description": "Mine", "tools": [find]} for name in ("mcp__a", "mcp__b")
-    ]
+    spaces = [{"type": "namespace", "name": name, "tools": [find]} for name in ("mcp__a", "mcp__b")]
     first = asking("openai-responses", tools=[patch, *spaces])
     name = "mcp__b.find" if provider.startswith(("gemini", "ollama", "openai-responses")) else "mcp__b_find"
     assert "start: X" in all_text(sent := written(first, "openai-responses", provider)[0])
@@ -227,4 +226,4 @@ async def test_the_prompt_cache_is_not_defeated(provider):
         [line for line in all_text(history_in(provider, each)).splitlines() if line not in ("ephemeral", "default")]
         for each in bodies
     ]
-    assert all(longer[: len(shorter)] == shorter for shorter, longer in zip(texts, texts[1:], strict=False))
+    assert all(longer[: len(shorter)] == shorter for shorter, longer in pairwise(texts))

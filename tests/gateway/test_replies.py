@@ -47,7 +47,7 @@ def reply_of(response, client):
             return events.get_final_message().model_dump(exclude_none=True, warnings=False)
     if client == "openai-chat":
         with openai.OpenAI(**settings).chat.completions.stream(model="m", messages=[]) as events:
-            assert [event for event in events]
+            assert [*events]
             return events.current_completion_snapshot.model_dump(exclude_none=True, warnings=False)
     return [*openai.OpenAI(**settings).responses.create(model="m", input="", stream=True)][-1].response.to_dict(
         warnings=False
@@ -193,13 +193,10 @@ async def test_a_call_that_is_withdrawn_is_never_left_to_run(client, stream, und
     response = await answered(
         asking(client, stream=stream), client, [ToolCallDelta(0, "{}", "a", "weather"), undoing, "Hi"]
     )
-    if stream and client != "openai-responses":
-        assert "called off" in events_of(response)[-1]["error"]["message"]
+    if stream:
+        assert "called off" in json.dumps(events_of(response)[-1]) and "output_item.done" not in response.text
     else:
-        assert content_of(reply_of(response, client), client)[:3] == ("Hi", "", [])
-        assert not any(
-            e["type"].endswith("item.done") and "call_id" in e["item"] for e in (events_of(response) if stream else ())
-        )
+        assert content_of(response.json(), client)[:3] == ("Hi", "", [])
 
 
 class Upper:
@@ -210,7 +207,7 @@ class Upper:
 @pytest.mark.parametrize("provider", ["anthropic", "bedrock", "openai-chat"])
 async def test_thinking_that_an_operator_has_changed_loses_its_signature_and_does_not_leak(client, provider):
     asked = {"anthropic": {"thinking": {"type": "enabled", "budget_tokens": 2000}}}.get(client, {})
-    source = chunks_of(provider, ANSWERS[0]) | rewrite(Upper, thinking=True)
+    source = chunks_of(provider, ANSWERS[0]) | rewrite(Upper, takes=Thinking)
     second = await second_body(asking(client, **asked), client, source)
     request = read_request(second, client)
     body, _ = write_request(request, provider)
@@ -282,12 +279,14 @@ def test_a_turn_that_failed_is_no_reply():
         write_reply(Turn(), ModelRequest())
 
 
-def test_the_responses_dialect_is_read_back_by_our_own_reader():
-    source = [Thinking("Hm."), "Hi", ToolCall("a", "f", '{"a":1}'), "More", Finish(output_tokens=3)]
-    turn = (source | blocks() | message() | to_turn()).result()
-    frames = source | blocks() | message() | encode_sse(dialect="openai-responses")
-    again = (frames | decode_sse() | openai_responses() | blocks() | message() | to_turn()).result()
-    assert (again.blocks, again.stop_reason, again.output_tokens) == (turn.blocks, "tool_use", 3)
+def test_the_responses_dialect_holds_its_calls_and_gives_only_the_clients():
+    calls = [ToolCall("a", "f", "{}"), ToolCall("b", "f", '{"n":1}'), ToolResult("a", "Done")]
+    frames = [Thinking("Hm."), *calls, "Hi"] | blocks() | message() | encode_sse(dialect="openai-responses")
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=b"".join(frames)))
+    client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1", http_client=httpx2.Client(transport=transport))
+    with client.responses.stream(model="m", input="") as events:
+        reply = events.get_final_response().model_dump(exclude_none=True, warnings=False)
+    assert content_of(reply, "openai-responses") == ("Hi", "Hm.", [("b", "f", '{"n":1}')], "completed")
 
 
 def test_a_seal_of_the_first_version_still_opens():

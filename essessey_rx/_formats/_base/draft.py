@@ -34,11 +34,12 @@ class Draft:
     tool_choice: str | None  # "auto", "none" or "required"
     forced_tool: str | None  # the one that is required
     settings: dict[str, Any]  # those that have not been taken
-    marks: list[CacheMark]  # likewise
+    marks: list[CacheMark]
     places: Mapping[str, str]  # where the client had each setting
-    is_own: bool  # whether the client asked in this format
+    is_own: bool  # if the client asked in this format, it knows best what its server takes
     strict: bool
     dropped: list[str] = field(default_factory=list)
+    _placed: set[int] = field(default_factory=set)  # the ids of marks
 
     @property
     def system_text(self) -> str | None:
@@ -54,7 +55,7 @@ class Draft:
 
     def take_stop(self, key: str, most: int | None = None) -> Message:
         given = self.settings.pop("stop", [])
-        if (kept := [each for each in given if each][:most]) != given:
+        if (kept := [each for each in given if each][: None if self.is_own else most]) != given:
             self.drop("stop")
         return {key: kept} if kept else {}
 
@@ -88,8 +89,11 @@ class Draft:
                 found = next((at for at in range(position)[::-1] if _holds(blocks[at], mark.anchor)), None)
                 if found is not None:
                     position = found
-                    self.marks[self.marks.index(mark)] = mark._replace(area="")
+                    self._placed.add(id(mark))
                     yield blocks[found], mark
+
+    def unplaced_marks(self) -> list[str]:
+        return [mark.place for mark in self.marks if id(mark) not in self._placed]
 
 
 def _holds(value: object, anchor: tuple[str | bytes, ...]) -> bool:

@@ -15,9 +15,12 @@ _MAX_MESSAGE = 4096
 _HEADER_VALUE = re.compile(r"[\w ,:.]{1,40}", re.ASCII)
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _TOO_LONG = re.compile(
-    r"(prompt|input) is too long|context[_ ](length|window)|exceed.{0,30}context.size|token count.{0,30}exceeds",
+    r"(prompt|input) is too long|context[_ ](length|window)|exceed.{0,30}context.size|token count.{0,30}exceeds"
+    r"|maximum prompt length",
     re.IGNORECASE,
 )
+_BAD_KEY = re.compile(r"(incorrect|invalid|expired) api.?key|api.?key (is )?(not valid|invalid|expired)", re.IGNORECASE)
+_NOT_THE_PROVIDERS = re.compile(r"\A\s*<|[?&]\w*key=", re.IGNORECASE)  # a web server's page, which may quote our URL
 _UNREACHABLE = re.compile("TransportError|Connect|ClientPayloadError|ResponseStreamingError")
 
 
@@ -46,8 +49,11 @@ def failure_of(error: BaseException) -> Failure:
     said = _what_was_said(error)
     status = _status_of(error) or (said.status if said else None)
     wait = _retry_after(error)
+    if status == 400 and said and _BAD_KEY.search(said.detail):  # some providers say it so
+        status = 401
     if status in _REQUESTS_FAULTS:
         message = said.detail if said else str(error) if isinstance(error, ProviderError) else FAILED
+        message = FAILED if _NOT_THE_PROVIDERS.search(message) else message
         code = (said and said.code) or getattr(error, "code", None)
         return Failure(
             status, message[:_MAX_MESSAGE], code if isinstance(code, str) and _CODE.fullmatch(code) else None, wait
@@ -59,7 +65,9 @@ def failure_of(error: BaseException) -> Failure:
     kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
     if "Timeout" in kinds:
         return Failure(504, "The provider did not answer in time.")
-    return Failure(502 if said or isinstance(error, ProviderError) or _UNREACHABLE.search(kinds) else 500)
+    return Failure(
+        502 if said or isinstance(error, ProviderError | ProtocolError) or _UNREACHABLE.search(kinds) else 500
+    )
 
 
 def _response_of(error: BaseException) -> Any:
@@ -81,6 +89,8 @@ def _what_was_said(error: BaseException) -> ProviderError | None:
     response = _response_of(error)
     found = [getattr(error, name, None) for name in ("body", "details", "detail", "error")]
     found.append(response.get("Error") if isinstance(response, Mapping) else None)
+    with suppress(Exception):  # httpx has the text only of a response that has been read
+        found.append(response.text)
     body = next((each for each in found if each and isinstance(each, str | Mapping)), None)
     if isinstance(body, str):
         with suppress(ValueError):

@@ -18,6 +18,7 @@ from .references import is_public_url
 from .seals import unseal
 
 CACHE_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+PARSED_COPIES = ("parsed", "parsed_arguments", "parsed_output")  # the SDKs' helpers add these beside a text
 _NOT_GIVEN = "[A file is left out here, since this model cannot be given it.]"
 
 
@@ -57,6 +58,13 @@ class PostedItem:
     marks: list[Mark] = field(default_factory=list)
     error_flags: list[JsonNode] = field(default_factory=list)
     files: list[tuple[Attachment, JsonNode]] = field(default_factory=list)
+    not_portable: list[JsonNode] = field(default_factory=list)  # without these, another provider's answer is wrong
+    # The rest are of a Turn.
+    thoughts: dict[int, str] = field(default_factory=dict)  # as they came, by their blocks' indexes
+    short_names: dict[str, str] = field(default_factory=dict)  # of its calls, without their namespaces
+    starts: set[int] = field(default_factory=set)  # the index at which each of its later messages begins
+    texts_before: list[str] = field(default_factory=list)  # what another format is told, as the user's, in place of
+    texts_after: list[str] = field(default_factory=list)  # things that only this one has
     has_results: bool = False
     is_ours: bool = False  # it has a seal or an id that we made, so it cannot go to a provider as it came
     _referring: list[JsonNode] = field(default_factory=list)  # sealed data that names its call or its text
@@ -67,7 +75,7 @@ class PostedItem:
     def read_rest(self, node: JsonNode, known: Container[str], kept_by: str = "") -> None:
         """Call it once the node's content has been added. It finds a cache mark, and names each other field."""
         for key, value in node.value.items():
-            if key in known or not value:
+            if key in known or key in PARSED_COPIES or not value:
                 continue
             if key in CACHE_FIELDS and isinstance(value, dict) and self.nodes:
                 self.marks.append(Mark(node[key], len(self.nodes) - 1))
@@ -96,7 +104,10 @@ class PostedItem:
 
     def add_thinking(self, node: JsonNode, text: str) -> int | None:
         """Returns the index of its block. With no text it has none."""
-        return self._add(Block(0, THINKING.name, text), node) if text else None
+        if not text:
+            return None
+        self.thoughts[len(self.nodes)] = text
+        return self._add(Block(0, THINKING.name, text), node)
 
     def add_call(self, id: str, name: JsonNode, arguments: JsonNode, text: str | None = None, prefix: str = "") -> int:
         """`text` stands for `arguments`, which are otherwise JSON text or an object."""
@@ -106,6 +117,8 @@ class PostedItem:
             self.editable.add(len(self.nodes))
         elif text is None:
             text = json_text(arguments.expect(dict, {}))
+        if prefix:
+            self.short_names[prefix + name.text()] = name.text()
         return self._add(Block(0, TOOL_USE.name, text, id, prefix + posted_name(name)), arguments)
 
     def add_result(self, id: str, node: JsonNode, content: "PostedItem", error_flag: JsonNode | None) -> None:
@@ -131,7 +144,7 @@ class PostedItem:
 
     def add_seal(self, node: JsonNode, thinking: list[str]) -> None:
         """A damaged one is named as lost. An error would end the conversation, since it comes with every request."""
-        self.is_ours, before = True, len(self.parts)
+        self.is_ours = True
         try:
             sealed = JsonNode(unseal(node.text()), "seal", "")
             texts = [sealed["thinking"].text()] if sealed["thinking"] else thinking
@@ -145,8 +158,9 @@ class PostedItem:
             self.lose(node)
             return
         self.parts += [data for entry, data in entries if data and not _names_its_block(entry)]
-        if formats := {data.format if data else "" for _, data in entries} or ({""} if self.parts[before:] else None):
-            self.losses += [Loss(node, format) for format in sorted(formats)]
+        # No format keeps data that had to be cut down, or thinking that has none.
+        formats = {data.format if data and data.data is entry["data"].value else "" for entry, data in entries}
+        self.losses += [Loss(node, format) for format in sorted(formats or ([""] if any(texts) else []))]
 
     def _add(self, part: Any, node: JsonNode) -> int:
         if isinstance(part, Block):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 from ..._model.conversation import User
-from ..._model.request import ModelRequest, Settings, SystemMessage, attach_origin, attached_origin
+from ..._model.request import EFFORTS, ModelRequest, Settings, SystemMessage, attach_origin, attached_origin
 from ..._model.turn import Turn
 from ..._util.json_node import NUMBER, JsonNode
 from .posted import posted_name
@@ -23,6 +23,7 @@ class PostedTool(NamedTuple):
     fields: JsonNode
     schema_key: str
     rest: PostedItem  # its marks and losses
+    loaded_by: PostedItem | None = None  # if it is declared in the history
 
 
 class PostedRequest:
@@ -35,7 +36,8 @@ class PostedRequest:
         self.tool_choice: str | dict[str, Any] | None = None
         self.settings: dict[str, Any] = {}
         self.places: dict[str, str] = {}  # of the settings, as paths with dots
-        self.not_portable: list[JsonNode] = []  # without these, another provider's answer would be wrong
+        self.aliases: list[str] = []  # the settings whose place is not where our writer would put them
+        self.not_portable: list[JsonNode] = []  # the fields without which another provider's answer would be wrong
         self._taken: dict[str, Any] = {}  # the paths that have been read, as a tree whose leaves are True
         self._turns_by_call: dict[str, list[PostedItem]] = {}  # of the calls that have no result yet
 
@@ -54,13 +56,13 @@ class PostedRequest:
         tree[last] = True
         return self.node_at(path)
 
-    def read_settings(self, paths: Mapping[str, str]) -> None:
+    def read_settings(self, paths: Mapping[str, str], *, are_aliases: bool = False) -> None:
         for name, path in paths.items():
-            if name not in self.settings and (node := self.take(path)):
-                if name == "stop":
-                    self.set(name, path, [each.text() for each in ([node] if isinstance(node.value, str) else node)])
-                else:
-                    self.set(name, path, node.expect(_KINDS.get(Settings.__annotations__[name], dict)))
+            if name not in self.settings and _is_portable(name, value := _setting_in(name, self.node_at(path))):
+                self.take(path)
+                if value is not None:
+                    self.set(name, path, value)
+                    self.aliases += [name] if are_aliases else []
 
     def set(self, name: str, path: str, value: object) -> None:
         self.settings[name], self.places[name] = value, path
@@ -88,12 +90,16 @@ class PostedRequest:
             last = self.system
         elif not (kind is Turn and last and last.kind is Turn and not last.has_results):
             self.items.append(last := PostedItem(kind, self.format))
+        else:
+            last.starts.add(len(last.nodes))
         last.excerpts.append(excerpt)
         return last
 
-    def add_bystander(self, excerpt: Excerpt) -> None:
+    def add_bystander(self, excerpt: Excerpt) -> PostedItem:
         """A message that is no part of the history. In its own format it keeps its place."""
-        (self.items[-1] if self.items else self.system).excerpts.append(excerpt._replace(is_bystander=True))
+        item = self.items[-1] if self.items else self.system
+        item.excerpts.append(excerpt._replace(is_bystander=True))
+        return item
 
     def expect_result(self, id: str, turn: PostedItem) -> str:
         self._turns_by_call.setdefault(id, []).append(turn)
@@ -148,6 +154,19 @@ def posted_request_of(request: ModelRequest) -> PostedRequest:
     """An empty one for a request that was built by hand."""
     origin = attached_origin(request)
     return origin if isinstance(origin, PostedRequest) else PostedRequest(JsonNode(None, "body", ""), "")
+
+
+def _setting_in(name: str, node: JsonNode) -> Any:
+    if name == "stop" and node:
+        return [each.text() for each in ([node] if isinstance(node.value, str) else node)]
+    return node.expect(_KINDS.get(Settings.__annotations__[name], dict), None)
+
+
+def _is_portable(name: str, value: Any) -> bool:
+    """Some servers have values of their own, such as -1 for no limit. Those stay in `extra`."""
+    if name == "reasoning_effort":
+        return value in (None, *EFFORTS)
+    return name not in ("max_tokens", "reasoning_budget", "top_k") or value is None or value >= 0
 
 
 def _not_taken(fields: dict[str, Any], taken: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from .fields import Fields, as_plain
 
 # An error in mid-stream has no HTTP status of its own. These are the statuses that providers document for each code.
 _STATUSES: dict[str | None, int] = {
-    "invalid_request_error": 400,
+    **dict.fromkeys(["invalid_request_error", "context_length_exceeded", "invalid_prompt", "cyber_policy"], 400),
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
@@ -69,7 +69,11 @@ def reported_error(error: Any) -> ProviderError:
         (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
         None,
     )
-    status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or _STATUSES.get(code)
+    status = (
+        _status_in(details, ("code", *_STATUS_FIELDS, "type"))
+        or _STATUSES.get(code)
+        or _STATUSES.get(str(details.get("type")))
+    )
     detail = str(details.get("message") or error)
     reported = ProviderError(f"The provider reported an error: {detail}", status=status, code=code)
     reported.detail = detail

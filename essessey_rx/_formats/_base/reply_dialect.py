@@ -42,6 +42,7 @@ from ..._util.errors import not_open_error
 from .dialect import StencilDialect
 from .failures import Failure
 from .payloads import Payload, is_needed_back, provider_data_payload
+from .seals import sealable
 from .tools import portable_names
 
 _WITHDRAWN = Failure(502, "A tool call was called off after it had been sent. Run none of this answer's calls.")
@@ -60,12 +61,15 @@ class Item:
 
 
 class ReplyDialect(StencilDialect):
-    """With `is_whole`, its payloads are only gathered, for `whole_reply`."""
+    """With `is_whole`, its payloads are only gathered, for `whole_reply`.
+
+    With no request it is an ordinary dialect, whose source may well answer its own calls. So it holds those to the end.
+    """
 
     format: ClassVar[str]  # not `name`, which would make it the dialect that `dialect=` finds
 
     def __init__(self, request: ModelRequest | None = None, *, is_whole: bool = False) -> None:
-        self.request, self._is_whole = request or ModelRequest(), is_whole
+        self.request, self.is_whole, self._holds_calls = request or ModelRequest(), is_whole, request is None
         self.failure: Failure | None = None  # what to say if the message ends in an error
         self.has_content = False
         tools = {tool["name"]: tool for tool in self.request.tools}
@@ -75,9 +79,8 @@ class ReplyDialect(StencilDialect):
 
     def _reset(self) -> None:
         turns = (item for item in self.request.history if isinstance(item, Turn))
-        self._ids = UniqueIds(
-            call.id for turn in turns for call in turn.tool_calls
-        )  # some servers count from 0 each time
+        # Some servers number their calls from 0 in each answer.
+        self._ids = UniqueIds(call.id for turn in turns for call in turn.tool_calls)
         self._block: Block | None = None
         self._file = StringIO()
         self.item: Item | None = None
@@ -99,8 +102,8 @@ class ReplyDialect(StencilDialect):
     def close_item(self, item: Item) -> None: ...
 
     @abstractmethod
-    def send_native(self, note: ProviderData, item: Item | None) -> bool:
-        """Send data of this same API in its own field, and say if it has one. `item` is the one that it belongs to."""
+    def take_native(self, note: ProviderData, item: Item | None) -> bool:
+        """Use data that this API has a field for. `item` is its owner. Returns whether it then needs no seal."""
 
     @abstractmethod
     def send_image(self, block: Block) -> bool:
@@ -126,8 +129,9 @@ class ReplyDialect(StencilDialect):
     def seal_late(self, data: list[Payload]) -> None:
         """Data of the text that ends an answer. No provider needs that, so it goes only where it makes no new item."""
 
-    def can_withdraw_calls(self) -> bool:
-        return self._is_whole
+    def streams_early(self, failure: Failure, headers: Mapping[str, str]) -> bool:
+        """Whether the client that sent these headers understands this failure only as an event."""
+        return False
 
     def wants_empty_thoughts(self) -> bool:
         """A client that has asked for neither tools nor reasoning may expect its answer to be the first item."""
@@ -150,7 +154,8 @@ class ReplyDialect(StencilDialect):
         elif kind is TOOL_USE and not server_call_of(event.id):
             tool = self._tools.get(event.name, {})
             self.calls[event.id] = Item(kind, self._ids.take(event.id), tool.get("name", event.name), tool)
-            self._begin(self.calls[event.id])
+            self.end_item()
+            self.item = None if self._holds_calls else self.calls[event.id]
         elif kind is TOOL_RESULT:
             self._withdraw(event.id)
 
@@ -159,7 +164,9 @@ class ReplyDialect(StencilDialect):
             raise not_open_error(index)
         if type == FILE.name:
             return self._file.write
-        return self._write if self._shows_open_block() else len
+        if type == TOOL_USE.name and self._holds_calls and self._block.id in self.calls:
+            return self.calls[self._block.id].text.write
+        return self._write if self.item and self._shows_open_block() else len
 
     def _write(self, text: str) -> None:
         item = self.item
@@ -186,6 +193,8 @@ class ReplyDialect(StencilDialect):
             self.cite(note)
         elif isinstance(note, Approval):
             self._withdraw(note.call_id)
+        elif isinstance(note, ProviderData) and note.kind == "stop_sequence" and isinstance(note.data, str):
+            self._stop_sequence = note.data
         elif isinstance(note, ProviderData):
             self._add_data(note)
 
@@ -193,20 +202,28 @@ class ReplyDialect(StencilDialect):
         reason = event.stop_reason
         if reason == STOPPED_BY_USER:
             self.withdrawn |= {call.id for call in self.calls.values()}
-        has_calls = len(self.calls) > len(self.withdrawn)
-        self.end_item(is_last=not has_calls)
-        if self._waiting and has_calls:
+        calls = [call for call in self.calls.values() if call.id not in self.withdrawn]
+        for call in calls if self._holds_calls else ():
+            self._send_held(call)
+        self.end_item(ends_answer=not calls)
+        if self._waiting and calls:
             self._begin(Item(THINKING))
             self.end_item()
         elif self._waiting:
             self.seal_late(self._waiting)
-        if self.withdrawn and not self.can_withdraw_calls() and reason not in CUT_OFF_REASONS - {STOPPED_BY_USER}:
+        # The reason of an answer that was cut off tells a client not to run its calls. Nothing else does.
+        if self.withdrawn and not (self.is_whole or self._holds_calls or reason in CUT_OFF_REASONS - {STOPPED_BY_USER}):
             self.fail(_WITHDRAWN)
             return
-        if reason not in CUT_OFF_REASONS and (has_calls or (reason == "tool_use" and self.calls)):
-            reason = "tool_use" if has_calls else "end_turn"
+        if reason not in CUT_OFF_REASONS and (calls or (reason == "tool_use" and self.calls)):
+            reason = "tool_use" if calls else "end_turn"
         usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens)
         self.finish(reason, usage, event.stop_sequence or self._stop_sequence)
+
+    def _send_held(self, call: Item) -> None:
+        arguments, call.text = call.text.getvalue(), StringIO()
+        self._begin(call)
+        self._write(arguments)
 
     def on_message_stop(self, event: object) -> None:
         """`finish` has sent it, since the ending may have become an error there."""
@@ -233,27 +250,27 @@ class ReplyDialect(StencilDialect):
         item.write = self.open_item(item)
         return item.write
 
-    def end_item(self, *, is_last: bool = False) -> None:
-        """An answer does not end in an empty thought unless it has calls: only then is the data a must."""
+    def end_item(self, *, ends_answer: bool = False) -> None:
         if (item := self.item) is None:
             return
-        is_empty, self.item = item.write is None, None
+        self.item = None
         if item.kind is THINKING:
-            item.data = _sealable(item)
-            if is_empty and not (
-                self.keeps_empty(item) or ((item.data or self._waiting) and self.wants_empty_thoughts() and not is_last)
-            ):
+            item.data = sealable(item.notes, item.text.getvalue())
+        if item.write is None:
+            if not self._is_sent_empty(item, ends_answer):
                 return
-            item.data, self._waiting = self._waiting + item.data, []
-        elif is_empty and item.kind is TEXT:
-            return
-        if is_empty:
             self._open(item)
+        if item.kind is THINKING:
+            item.data, self._waiting = self._waiting + item.data, []
         self.close_item(item)
 
-    def keeps_empty(self, thought: Item) -> bool:
-        """Whether this same API has sent it so."""
-        return any(data["format"] == self.format for data in thought.data)
+    def _is_sent_empty(self, item: Item, ends_answer: bool) -> bool:
+        """A client may take the last item for the answer. Only after a call is the data there a must."""
+        if item.kind is not THINKING:
+            return item.kind is TOOL_USE
+        is_as_its_api_sent_it = any(data["format"] == self.format for data in item.data)
+        has_data = bool(item.data or self._waiting)
+        return is_as_its_api_sent_it or (has_data and self.wants_empty_thoughts() and not ends_answer)
 
     def _withdraw(self, id: str) -> None:
         if id in self.calls:
@@ -267,21 +284,28 @@ class ReplyDialect(StencilDialect):
             self._write(f"[The model made a file ({block.media_type}). {where}]")
             self.end_item()
 
+    # Provider data.
+
     def _add_data(self, note: ProviderData) -> None:
-        block = self._block
-        if note.kind == "stop_sequence" and isinstance(note.data, str):
-            self._stop_sequence = note.data
-        is_of_tool = note.call is not None or bool(block and block.type in (TOOL_USE.name, TOOL_RESULT.name))
-        call = self.calls.get(str(block.id if block and note.call is None else note.call)) if is_of_tool else None
-        item = call or (self.item if self._shows_open_block() else None)
-        if (is_of_tool and not call) or (block and block.type == FILE.name) or self.send_native(note, item):
-            return
-        if item and item.kind is not THINKING:
-            where: Payload = {"call": item.id} if call else {"text": self._text_count - (item.write is not None)}
-            if is_needed_back(note) and (data := provider_data_payload(note) | where) not in self._waiting[-1:]:
-                self._waiting.append(data)
-            return
-        thought = self.item if self.item and self.item.kind is THINKING else None
+        """That of a file, or of a call that the client is not shown, is of no use to it."""
+        block_type = self._block.type if self._block else ""
+        if note.call is not None or block_type == TOOL_USE.name:
+            call = self.calls.get(str(self._block.id if self._block and note.call is None else note.call))
+            if call and not self.take_native(note, call):
+                self._seal_later(note, call=call.id)
+        elif block_type == TEXT.name and self.item:
+            if not self.take_native(note, self.item):
+                self._seal_later(note, text=self._text_count - (self.item.write is not None))
+        elif block_type not in (FILE.name, TOOL_RESULT.name):
+            thought = self.item if self.item and self.item.kind is THINKING else None
+            if not self.take_native(note, thought):
+                self._add_to_thought(note, thought)
+
+    def _seal_later(self, note: ProviderData, **owner: object) -> None:
+        if is_needed_back(note) and (data := provider_data_payload(note) | owner) not in self._waiting[-1:]:
+            self._waiting.append(data)
+
+    def _add_to_thought(self, note: ProviderData, thought: Item | None) -> None:
         if is_needed_back(note) and (thought is None or (note.kind == SIGNATURE and _is_signed(thought))):
             thought = self._begin(Item(THINKING))
         if thought:
@@ -289,20 +313,5 @@ class ReplyDialect(StencilDialect):
 
 
 def _is_signed(thought: Item) -> bool:
-    """Two thoughts in a row come as one block, with a signature after each."""
+    """Two thoughts in a row come as one block, with a signature after each. At most two notes follow a signature."""
     return any(note.kind == SIGNATURE for note in thought.notes[-3:])
-
-
-def _sealable(thought: Item) -> list[Payload]:
-    """Nothing, if an operator has changed signed thinking. The provider would refuse it, and we hide the original."""
-    originals = [
-        note.data.get(key) for note in thought.notes if isinstance(note.data, Mapping) for key in ("thinking", "text")
-    ]
-    original = "".join(text for text in originals if isinstance(text, str))
-    if original and original != thought.text.getvalue() and any(note.kind == SIGNATURE for note in thought.notes):
-        return []
-    sealed: list[Payload] = []
-    for data in map(provider_data_payload, filter(is_needed_back, thought.notes)):
-        if data not in sealed[-1:]:  # per-token fragments are equal once their text is blanked
-            sealed.append(data)
-    return sealed

@@ -5,11 +5,14 @@ ProviderData. One of those with a `call` belongs to the call of that id, and one
 number. The rest belong to the thinking that the seal comes with. If a client may not return that, it is in `thinking`.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import groupby
 
+from ..._model.chunks import SIGNATURE, ProviderData
 from ..._model.files import base64_bytes, base64_text
 from ..._util.json import dumps, loads_writable, without_none
-from .payloads import Payload
+from .payloads import Payload, is_needed_back, provider_data_payload
 from .posted import is_json
 
 _PREFIX = "essessey1."
@@ -29,3 +32,16 @@ def unseal(sealed: str) -> object:
         if is_json(text := base64_bytes(sealed.removeprefix(_PREFIX)).decode()):
             return loads_writable(text)
     return None
+
+
+def sealable(notes: list[ProviderData], thinking: str) -> list[Payload]:
+    """What a thought's seal holds. Nothing if an operator has changed signed thinking, as that would be refused."""
+    objects = [note.data for note in notes if isinstance(note.data, Mapping)]
+    is_signed = any(note.kind == SIGNATURE for note in notes) or any(each.get("signature") for each in objects)
+    original = "".join(
+        text for each in objects for key in ("thinking", "text") if isinstance(text := each.get(key), str)
+    )
+    if is_signed and original and original not in (thinking, thinking * 2):  # some end by repeating all of it
+        return []
+    # Per-token fragments are equal once their text is blanked.
+    return [data for data, _ in groupby(map(provider_data_payload, filter(is_needed_back, notes)))]

@@ -61,16 +61,15 @@ def _read_settings(posted: PostedRequest) -> None:
         elif "reasoning_effort" not in posted.settings:
             posted.set("reasoning_effort", "thinking", "high")  # the API's default
     if "output_schema" not in posted.settings:  # where the beta had it
-        posted.read_settings({"output_schema": "output_format.schema"})
+        posted.read_settings({"output_schema": "output_format.schema"}, are_aliases=True)
     if place := posted.places.get("output_schema", "").removesuffix(".schema"):
         posted.take(f"{place}.type")
-        posted.places["output_schema"] = place
         posted.set("output_strict", f"{place}.type", True)
 
 
 def _read_message(posted: PostedRequest, message: JsonNode) -> None:
     role, content = message["role"].one_of("user", "assistant", "system"), message["content"]
-    if not isinstance(content.value, str | list):
+    if not isinstance(content.value, str | list) and (content or role != "system"):
         raise content.error("must be a string or a list")
     if role == "user" and isinstance(content.value, list) and content.value:
         _read_user_blocks(posted, message)
@@ -114,7 +113,7 @@ def _read_assistant_block(posted: PostedRequest, turn: PostedItem, block: JsonNo
         for citation in block["citations"]:
             turn.add_data("citation", citation.value, len(turn.nodes) - 1)
             turn.lose(citation, turn.format)
-        turn.read_rest(block, ("type", "text", "citations", "parsed_output"))  # the SDK's helpers add the last
+        turn.read_rest(block, ("type", "text", "citations"))
     elif kind == "thinking" and is_seal(block["signature"].value):
         turn.add_seal(block["signature"], [block["thinking"].text("")])
     elif kind == "thinking":
@@ -123,6 +122,8 @@ def _read_assistant_block(posted: PostedRequest, turn: PostedItem, block: JsonNo
             turn.add_data(SIGNATURE, signature, position)
         turn.lose(block, turn.format if signature else "")
     else:
+        if kind == "compaction" and (summary := block["content"].text("")):
+            turn.texts_before.append(f"[A summary of the conversation so far]\n{summary}")
         turn.add_data(WHOLE_BLOCK, block.value)
         turn.lose(block, turn.format)
 

@@ -16,7 +16,7 @@ _CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 
 
 def write_body(draft: Draft) -> Message:
-    max_tokens = draft.settings.pop("max_tokens", None) or DEFAULT_MAX_TOKENS
+    max_tokens = draft.settings.pop("max_tokens", DEFAULT_MAX_TOKENS)
     system, tools = [{"type": "text", "text": text} for text in draft.system], write_tools(draft.tools)
     body: Message = {"model": draft.model, "max_tokens": max_tokens, MESSAGES: draft.messages}
     body |= without_none(system=system or None, tools=tools or None, tool_choice=_tool_choice(draft))
@@ -26,10 +26,15 @@ def write_body(draft: Draft) -> Message:
         draft.settings["stop"] = [each.strip() and each for each in draft.settings["stop"]]  # the API refuses those
     body |= draft.take_stop("stop_sequences")
     body |= thinking_fields(draft, max_tokens, [(each["role"], _types_in(each)) for each in draft.messages])
-    if schema := closed(draft.settings.get("output_schema", {})):
+    schema = draft.settings.get("output_schema", {})
+    if schema := schema if draft.is_own else closed(schema):
         draft.take_schema()
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
-    draft.drop_strict_tools()  # the API takes only a few of those, and only simple ones
+    if draft.is_own:
+        for tool, written in zip(draft.tools, tools, strict=True):
+            written |= without_none(strict=tool.get("strict"))
+    else:
+        draft.drop_strict_tools()  # the API takes only a few of those, and only simple ones
     blocks = [block for message in draft.messages for block in _blocks_in(message)]
     for area, listed in ("tools", tools), ("system", system), (MESSAGES, blocks):
         for block, mark in draft.take_marks(area, [each for each in listed if "thinking" not in each]):
@@ -52,26 +57,28 @@ def _tool_choice(draft: Draft) -> Message | None:
 
 def thinking_fields(draft: Draft, max_tokens: int, outline: list[tuple[str, list[str]]]) -> Message:
     """`outline` has each message's role, and its blocks' types. Thinking that would be refused is left in the draft."""
-    settings = draft.settings
-    budget, effort = settings.get("reasoning_budget"), settings.get("reasoning_effort")
-    display = "summarized" if settings.pop("show_reasoning", True) else "omitted"
-    if effort == "none" or budget == 0:
-        return {"thinking": {"type": "disabled"}} if draft.take_effort() else {}
-    is_refused = draft.tool_choice == "required" or (outline and outline[-1][0] == "assistant")
-    if draft.strict or is_refused or not (budget or effort):
+    budget, effort = draft.settings.get("reasoning_budget"), draft.settings.get("reasoning_effort")
+    is_shown = draft.settings.get("show_reasoning")
+    if draft.strict or (budget is None and effort is None):
         return {}
-    fields: Message = {"output_config": {"effort": "low" if effort == "minimal" else effort}} if effort else {}
-    if not budget:
-        fields["thinking"] = {"type": "adaptive", "display": display}
-    elif max_tokens > _MIN_BUDGET and not _lacks_its_thinking(outline):
+    fields: Message = {}
+    if effort not in (None, "none"):
+        fields["output_config"] = {"effort": "low" if effort == "minimal" else effort}
+    is_refused = draft.tool_choice == "required" or bool(outline and outline[-1][0] == "assistant")
+    if effort == "none" or budget == 0:
+        fields["thinking"] = {"type": "disabled"}
+    elif budget is None and (draft.is_own or not is_refused):
+        fields["thinking"] = {"type": "adaptive", "display": "omitted" if is_shown is False else "summarized"}
+    elif budget and not (is_refused or max_tokens <= _MIN_BUDGET or _lacks_its_thinking(outline)):
         fitted = max(_MIN_BUDGET, budget if budget < max_tokens else max_tokens // 2)
-        fields["thinking"] = {"type": "enabled", "budget_tokens": fitted}
+        display = "omitted" if is_shown is False else None
+        fields["thinking"] = without_none(type="enabled", budget_tokens=fitted, display=display)
         if fitted != budget:
             draft.drop("reasoning_budget")
     else:
-        settings.pop("reasoning_effort", None)
-        return fields
-    draft.take_effort()
+        draft.take(shown="show_reasoning", **({"effort": "reasoning_effort"} if budget else {}))
+        return fields if budget else {}
+    draft.take(budget="reasoning_budget", effort="reasoning_effort", shown="show_reasoning")
     return fields
 
 

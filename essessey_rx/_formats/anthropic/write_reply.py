@@ -1,6 +1,15 @@
 """The answer to a client of the Messages API, as that API would give it."""
 
-from ..._model.chunks import SIGNATURE, UNFINISHED_REASONS, WHOLE_BLOCK, Citation, ProviderData, StopReason, TokenUsage
+from ..._model.chunks import (
+    SIGNATURE,
+    UNFINISHED_REASONS,
+    WHOLE_BLOCK,
+    Citation,
+    ProviderData,
+    StopReason,
+    TokenUsage,
+    arguments_text,
+)
 from ..._model.events import Block, Write
 from ..._model.kinds import TEXT, THINKING, TOOL_USE
 from ..._util.json import loads_writable, parse_object
@@ -67,7 +76,7 @@ class AnthropicReply(ReplyDialect):
             return seal(data) if "binding" in data[0] else data[0]["data"]
         return seal(data)
 
-    def send_native(self, note: ProviderData, item: Item | None) -> bool:
+    def take_native(self, note: ProviderData, item: Item | None) -> bool:
         if note.kind == "stop_details" and isinstance(note.data, dict) and note.data.get("type") == "refusal":
             self._message_fields[note.kind] = note.data
         if note.format != self.format or note.kind == SIGNATURE:
@@ -86,7 +95,10 @@ class AnthropicReply(ReplyDialect):
     def _send_whole(self, block: Payload) -> None:
         self.end_item()
         self.has_content = True
-        self._start_block(block)
+        self._start_block(block | {"input": {}} if "input" in block else block)
+        if "input" in block:  # some clients read it only from the deltas
+            arguments = arguments_text(block["input"])
+            self.send(delta_payload(self._index, {"type": "input_json_delta", "partial_json": arguments}))
         self.send(stop_payload(self._index))
 
     def send_image(self, block: Block) -> bool:

@@ -12,6 +12,7 @@ from .._base.seals import is_seal
 from .read_stream import REASONING_FIELDS
 from .shared_fields import (
     SAMPLING,
+    add_audio,
     add_document,
     add_image,
     custom_arguments,
@@ -21,14 +22,13 @@ from .shared_fields import (
 )
 from .tool_calls import extra_fields
 
-_SETTINGS = SAMPLING | {name: name for name in ("top_k", "seed", "stop", "reasoning_effort", "parallel_tool_calls")}
+_SETTINGS = SAMPLING | {name: name for name in ("seed", "stop", "reasoning_effort", "parallel_tool_calls")}
 _OPENROUTER_SETTINGS = {"reasoning_effort": "reasoning.effort", "reasoning_budget": "reasoning.max_tokens"}
 _KINDS: dict[str, type[User]] = {"user": User, "system": SystemMessage, "developer": SystemMessage}
 _RESULT_FIELDS = ("role", "content", "tool_call_id", "name")
 _DATA_LISTS = {"reasoning_details": "reasoning_detail", "thinking_blocks": "thinking_block"}
 _ASSISTANT_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", "extra_content"}
-_ASSISTANT_FIELDS |= {*REASONING_FIELDS, *_DATA_LISTS, "parsed"}  # the SDK's helpers add the last
-_AUDIO_TYPES = {"mp3": "audio/mpeg"}
+_ASSISTANT_FIELDS |= {*REASONING_FIELDS, *_DATA_LISTS}
 
 
 def read_body(posted: PostedRequest) -> None:
@@ -45,11 +45,10 @@ def read_body(posted: PostedRequest) -> None:
     for function in posted.take("functions"):
         posted.add_tool(function, function, "parameters")
     read_tool_choice(posted, posted.take("tool_choice") or posted.take("function_call"))
-    for path in "max_completion_tokens", "max_tokens":
-        posted.read_settings({"max_tokens": path})
-    posted.read_settings(_SETTINGS)
+    posted.read_settings(_SETTINGS | {"max_tokens": "max_completion_tokens"})
+    posted.read_settings({"max_tokens": "max_tokens", "top_k": "top_k"}, are_aliases=True)
     if isinstance(posted.body["reasoning"].value, dict):
-        posted.read_settings(_OPENROUTER_SETTINGS)
+        posted.read_settings(_OPENROUTER_SETTINGS, are_aliases=True)
     read_output_format(posted, "response_format", "response_format.json_schema")
     posted.take("stream_options").expect(dict, None)
     for key, default in ("n", 1), ("store", False), ("logprobs", False), ("modalities", ["text"]):
@@ -137,8 +136,7 @@ def _read_content(item: PostedItem, content: JsonNode) -> None:
         elif kind == "file" and inner:
             add_document(item, part, inner["file_data"].text(""), "", inner["filename"].text(""))
         elif kind == "input_audio" and isinstance(inner.value, dict):
-            format = inner["format"].text("wav")
-            item.add_file(part, f"data:;base64,{inner['data'].text('')}", _AUDIO_TYPES.get(format, f"audio/{format}"))
+            add_audio(item, part, inner)
         elif kind.endswith("_url") and inner:
             _read_url(item, part, kind)
         else:

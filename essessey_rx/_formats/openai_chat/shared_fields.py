@@ -1,5 +1,6 @@
 """The fields that Chat Completions and Responses have alike."""
 
+from mimetypes import guess_type
 from typing import Any
 
 from ..._util.json import json_text, parse_object
@@ -66,11 +67,18 @@ def add_image(item: PostedItem, part: JsonNode, url: str, detail: JsonNode) -> N
         item.lose(detail)
 
 
+def add_audio(item: PostedItem, part: JsonNode, audio: JsonNode) -> None:
+    format = audio["format"].text("wav")
+    item.add_file(
+        part, f"data:;base64,{audio['data'].text('')}", "audio/mpeg" if format == "mp3" else f"audio/{format}"
+    )
+
+
 def add_document(item: PostedItem, part: JsonNode, data: str, url: str, name: str) -> None:
     """`data` is a data URL, or bare base64. Either way the file's name or bytes may tell its type."""
     url = url or (data if not data or data.startswith(("data:", "http:", "https:")) else f"data:;base64,{data}")
-    is_bare_url = not url.startswith("data:") and "." not in (name or url.partition("?")[0].rpartition("/")[2])[-5:]
-    item.add_file(part, url, "application/pdf" if is_bare_url else "", name)
+    is_unknown = not url.startswith("data:") and not guess_type(name or url.partition("?")[0].rpartition("/")[2])[0]
+    item.add_file(part, url, "application/pdf" if is_unknown else "", name)
 
 
 def custom_input(arguments: str) -> str:

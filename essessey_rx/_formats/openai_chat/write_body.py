@@ -19,8 +19,7 @@ def write_body(draft: Draft) -> Message:
     system = [{"role": "system", "content": draft.system_text}] if draft.system else []
     body: Message = {"model": draft.model, MESSAGES: system + draft.messages}
     # OpenAI's reasoning models refuse the older name, and many other servers know no other.
-    is_older = draft.strict or (draft.is_own and draft.places.get("max_tokens") == "max_tokens")
-    body |= draft.take(**{"max_tokens" if is_older else "max_completion_tokens": "max_tokens"})
+    body |= draft.take(**{"max_tokens" if draft.strict else "max_completion_tokens": "max_tokens"})
     body |= draft.take(seed="seed", **SAMPLING) | draft.take_stop("stop", _MAX_STOPS)
     body |= draft.take(top_k="top_k") if draft.is_own else {}
     body |= without_none(reasoning_effort=draft.take_effort())
@@ -46,7 +45,7 @@ def tool_fields(draft: Draft, tools: list[Message], forced: Message | None) -> M
 
 
 def is_strict(draft: Draft, tool: Message) -> bool:
-    holds = bool(tool.get("strict")) and requires_everything(tool["parameters"])
+    holds = bool(tool.get("strict")) and (draft.is_own or requires_everything(tool["parameters"]))
     if tool.get("strict") and not holds:
         draft.dropped.append(f"{tool['place']}.strict")
     return holds
@@ -56,7 +55,7 @@ def output_format(draft: Draft) -> Message | None:
     fields = draft.take(schema="output_schema", name="output_name", strict="output_strict")
     if not fields.get("schema"):
         return {"type": "json_object"} if "schema" in fields else None
-    if fields.get("strict") and not requires_everything(fields["schema"]):
+    if fields.get("strict") and not (draft.is_own or requires_everything(fields["schema"])):
         fields["strict"] = False
         draft.drop("output_strict")
     return {"type": "json_schema", "name": "output"} | fields

@@ -56,6 +56,8 @@ class OpenAiChatReply(ReplyDialect):
     def open_item(self, item: Item) -> Write:
         if item.kind is not TOOL_USE:
             return self.stencil(self._chunk({_TEXT_FIELDS[item.kind]: ""}))
+        if self._has_functions and self._indexes:  # that form has room for one call
+            return len
         if item.tool.get("custom"):  # its input is a string inside the arguments
             return len
         function = {"name": item.name, "arguments": ""}
@@ -75,7 +77,7 @@ class OpenAiChatReply(ReplyDialect):
     def wants_empty_thoughts(self) -> bool:
         return True  # here they are in nobody's way
 
-    def send_native(self, note: ProviderData, item: Item | None) -> bool:
+    def take_native(self, note: ProviderData, item: Item | None) -> bool:
         if note.kind == "tool_call" and not note.format and isinstance(note.data, dict) and note.data.get("custom"):
             fields = without_none(**{name: note.data.get(name) for name in ("id", "type", "custom")})
             self.has_content = True
@@ -83,7 +85,7 @@ class OpenAiChatReply(ReplyDialect):
         elif note.format != self.format:
             return False
         elif (note.kind, note.data) == ("reasoning_field", "reasoning_content"):
-            if item is None:  # DeepSeek wants it back even if it was empty
+            if not (item and item.text.tell()):  # DeepSeek wants it back even if it was empty
                 self._send_delta({"reasoning_content": ""})
         elif note.kind == "tool_call" and item and note.data.get("extra_content") and not self._has_functions:
             self._own_fields[item] = {"extra_content": note.data["extra_content"]}  # clients that know Gemini keep it

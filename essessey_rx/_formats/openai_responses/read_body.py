@@ -3,12 +3,14 @@
 from ..._model.conversation import User
 from ..._model.request import SystemMessage
 from ..._model.turn import Turn
+from ..._util.json import json_text
 from ..._util.json_node import JsonNode
 from .._base.posted_item import Excerpt, PostedItem
 from .._base.posted_request import PostedRequest
 from .._base.seals import is_seal
 from ..openai_chat.shared_fields import (
     SAMPLING,
+    add_audio,
     add_document,
     add_image,
     custom_arguments,
@@ -33,9 +35,14 @@ _KINDS: dict[str, type[User | Turn]] = {
 }
 _STORED_FIELDS = ("previous_response_id", "conversation", "prompt")
 _STORED_ITEMS = ("item_reference", "compaction")
+# With nothing in the place of one of these, the request would end in the model's own words.
+_CLIENTS_OUTPUTS = [
+    f"{name}_output" for name in ("shell_call", "local_shell_call", "apply_patch_call", "computer_call")
+]
+_CLIENTS_OUTPUTS.append("tool_search_output")
 _ITEM_FIELDS = ("type", "id", "status")
 _CALL_FIELDS = (*_ITEM_FIELDS, "call_id", "name", "namespace")
-_TEXT_FIELDS = ("type", "text", "refusal", "parsed", "logprobs")  # the SDK's helpers add `parsed`
+_TEXT_FIELDS = ("type", "text", "refusal", "logprobs")
 
 
 def read_body(posted: PostedRequest) -> None:
@@ -68,10 +75,11 @@ def _read_tool(posted: PostedRequest, tool: JsonNode, namespace: JsonNode | None
     elif kind in ("function", "custom"):
         fields = custom_tool_fields(tool["format"]) if kind == "custom" else {}
         if namespace is not None:
-            about = [each["description"].text("") for each in (tool, namespace)]
             fields["name"] = namespace_prefix(namespace["name"]) + tool["name"].text()
-            fields |= {"namespace": namespace["name"].text(), "description": "\n\n".join(filter(None, about))}
+            fields["namespace"] = namespace["name"].text()
         posted.add_tool(tool, tool, "format" if kind == "custom" else "parameters", **fields)
+        if namespace is not None and tool.key == 0 and namespace["description"].value:
+            posted.tools[-1].rest.lose(namespace["description"])
     else:
         posted.add_native_tool(tool)
 
@@ -92,20 +100,34 @@ def _read_item(posted: PostedRequest, node: JsonNode) -> None:
     elif kind == "reasoning":
         _read_reasoning(posted.add_item(Turn, excerpt), node)
     elif kind == "additional_tools":
-        posted.add_bystander(excerpt)
+        _load_tools(posted, posted.add_bystander(excerpt), node)
     else:
-        turn = posted.add_item(Turn, excerpt)
-        _keep(turn, node, None)
-        turn.lose(node, posted.format)
-        posted.not_portable += [node] if kind in _STORED_ITEMS else []
-    if kind in ("additional_tools", "tool_search_output"):
-        for tool in node["tools"]:
-            _read_tool(posted, tool)
+        _read_native_item(posted, posted.add_item(Turn, excerpt), node, kind)
+
+
+def _read_native_item(posted: PostedRequest, turn: PostedItem, node: JsonNode, kind: str) -> None:
+    _keep(turn, node, None)
+    turn.lose(node, posted.format)
+    turn.not_portable += [node] if kind in _STORED_ITEMS else []
+    if kind == "tool_search_output":
+        _load_tools(posted, turn, node)
+    if kind in _CLIENTS_OUTPUTS and node["execution"].value != "server":
+        output = json_text(node["output"].value) if kind.endswith(("shell_call_output", "patch_call_output")) else ""
+        turn.texts_after.append(f"[A tool that you cannot use now has run, and gave this {kind}.]\n{output}")
+
+
+def _load_tools(posted: PostedRequest, item: PostedItem, node: JsonNode) -> None:
+    first = len(posted.tools)
+    for tool in node["tools"]:
+        _read_tool(posted, tool)
+    posted.tools[first:] = [tool._replace(loaded_by=item) for tool in posted.tools[first:]]
 
 
 def _keep(turn: PostedItem, node: JsonNode, index: int | None) -> None:
     """The item as it came, for its own format. What we made up for a client, no provider knows."""
     item = {"type": "message"} | node.value
+    if isinstance(item.get("content"), str):  # its block has it
+        del item["content"]
     if isinstance(id := item.get("id"), str) and OUR_ID.match(id):
         turn.is_ours = True
         item = {key: item[key] for key in ("type", "namespace", "phase") if item.get(key)}
@@ -116,10 +138,12 @@ def _keep(turn: PostedItem, node: JsonNode, index: int | None) -> None:
 
 def _read_call(posted: PostedRequest, turn: PostedItem, node: JsonNode) -> None:
     id, prefix = posted.expect_result(node["call_id"].text(), turn), namespace_prefix(node["namespace"])
+    if node["namespace"].value == node["name"].value:  # as a deferred tool's is, though it was declared in none
+        prefix = ""
     key = "input" if node.value["type"] == "custom_tool_call" else "arguments"
     text = custom_arguments(node[key]) if key == "input" else None
     _keep(turn, node, turn.add_call(id, node["name"], node[key], text, prefix))
-    turn.read_rest(node, (*_CALL_FIELDS, key, "parsed_arguments"), turn.format)
+    turn.read_rest(node, (*_CALL_FIELDS, key), turn.format)
 
 
 def _read_reasoning(turn: PostedItem, node: JsonNode) -> None:
@@ -146,6 +170,8 @@ def _read_content(item: PostedItem, content: JsonNode) -> None:
         elif kind == "input_image" and not isinstance(part["image_url"].value, dict):
             add_image(item, part, part["image_url"].text(""), part["detail"])
             item.read_rest(part, ("type", "image_url", "file_id", "detail"))
+        elif kind == "input_audio" and isinstance(part[kind].value, dict):
+            add_audio(item, part, part[kind])
         elif kind == "input_file":
             add_document(item, part, *(part[key].text("") for key in ("file_data", "file_url", "filename")))
             item.read_rest(part, ("type", "file_data", "file_url", "filename", "file_id"))

@@ -25,6 +25,9 @@ def write_body(draft: Draft) -> Message:
         body |= {"reasoning": reasoning} | ({} if draft.is_own else {"include": ["reasoning.encrypted_content"]})
     if format := output_format(draft):
         body["text"] = {"format": format}
+        if format["type"] == "json_object" and draft.system and not draft.is_own:
+            # The API wants the word "JSON" in the input, and does not look for it in the instructions.
+            body[MESSAGES] = [{"role": "developer", "content": body.pop("instructions")}, *draft.messages]
     tools = [
         each | {"strict": is_strict(draft, tool)}
         for each, tool in zip(write_tools(draft.tools), draft.tools, strict=True)

@@ -5,6 +5,7 @@ A client runs a call when its item is done, and only the ending tells whether it
 """
 
 import re
+from collections.abc import Mapping
 from secrets import token_hex
 from time import time
 
@@ -74,11 +75,14 @@ class ResponsesDialect(ReplyDialect):
         self._sequence_number += 1
 
     def _send_response(self, kind: str, status: str, **fields: object) -> None:
-        output = [item for item in self._output if item.get("call_id") not in self.withdrawn]
+        hidden = self.withdrawn if self.is_whole or status == "failed" else ()
+        output = [item for item in self._output if item.get("call_id") not in hidden]
         self._emit(kind, response={**(self._response or {}), "status": status, "output": output, **fields})
 
     def _add(self, item: Payload) -> Payload:
         """Returns the fields by which later events name it."""
+        if self._first_held is None and item.get("call_id") and item.get("execution") != "server":
+            self._first_held = len(self._output)
         self._emit("output_item.added", output_index=len(self._output), item=item)
         self._output.append(item)
         return self._place()
@@ -108,7 +112,6 @@ class ResponsesDialect(ReplyDialect):
         return self._writer("reasoning_summary_text.delta", **place, summary_index=0)
 
     def _open_call(self, item: Item) -> Write:
-        self._first_held = len(self._output) if self._first_held is None else self._first_held
         is_custom, namespace = item.tool.get("custom"), item.tool.get("namespace")
         call = {"type": "custom_tool_call", "input": ""} if is_custom else {"type": "function_call", "arguments": ""}
         call |= {"id": _new_id("ctc" if is_custom else "fc"), "call_id": item.id, "status": "in_progress"}
@@ -146,12 +149,15 @@ class ResponsesDialect(ReplyDialect):
         self._emit("content_part.done", **place, part=_text_part(text, annotations))
         self._done(content=[_text_part(text, annotations)], status="completed", **phase)
 
-    def send_native(self, note: ProviderData, item: Item | None) -> bool:
+    def take_native(self, note: ProviderData, item: Item | None) -> bool:
         if note.format != self.format or note.kind != "output_item":
             return False
         kind = note.data.get("type")
         if kind == "message":
             self._phase = without_none(phase=note.data.get("phase"))
+            parts = note.data.get("content") or []
+            if item and len(parts) == 1 and parts[0].get("text") == item.text.getvalue():  # so their places hold
+                self._annotations = list(parts[0].get("annotations") or self._annotations)
         elif kind in CALL_TYPES and item in self._by_call:  # two namespaces may each have a tool of this name
             self._by_call[item] |= without_none(namespace=note.data.get("namespace"), caller=note.data.get("caller"))
         elif kind not in (*CALL_TYPES, "reasoning"):
@@ -183,21 +189,21 @@ class ResponsesDialect(ReplyDialect):
         thought, sealed = self._last_thought
         thought["encrypted_content"] = seal(sealed + data)
 
-    def can_withdraw_calls(self) -> bool:
-        return True
+    def streams_early(self, failure: Failure, headers: Mapping[str, str]) -> bool:
+        """Codex, which names itself in this header, compacts its history only after `response.failed`."""
+        return failure.is_too_long and "originator" in headers
 
     def wants_empty_thoughts(self) -> bool:
         return True  # this API's own answers begin with one
 
     def finish(self, reason: str, usage: TokenUsage, stop_sequence: str | None) -> None:
         is_unfinished = reason in UNFINISHED_REASONS
-        if is_unfinished and self._output and "status" in self._output[-1]:
-            self._output[-1]["status"] = "incomplete"
-        for index, item in list(enumerate(self._output))[
-            len(self._output) if self._first_held is None else self._first_held :
-        ]:
-            if item.get("call_id") not in self.withdrawn:
-                self._emit("output_item.done", output_index=index, item=item)
+        said = [item for item in self._output if item.get("type") in ("message", *CALL_TYPES)]
+        for item in said:
+            if item.get("call_id") in self.withdrawn or (is_unfinished and item is said[-1]):
+                item["status"] = "incomplete"
+        for index in () if self._first_held is None else range(self._first_held, len(self._output)):
+            self._emit("output_item.done", output_index=index, item=self._output[index])
         details = (
             {"reason": "content_filter" if reason == "refusal" else "max_output_tokens"} if is_unfinished else None
         )
