@@ -45,18 +45,22 @@ class Options(NamedTuple):
 def convert(file: IO[Any], options: Options) -> None:
     events = read_events(file)
     first = [*islice(events, 1)]
-    if first and _is_request(first[0], options.format):
+    is_for_request = options.strict or options.dialect not in DIALECTS
+    if first and _is_request(first[0], options.format, is_for_request):
         for event in chain(first, events):
             _convert_request(event.data, options)
     else:
         _convert_response(chain(first, events), options)
 
 
-def _is_request(event: Event, format: str | None) -> bool:
-    with suppress(ValueError):
-        if isinstance(body := loads(event.data), dict) and body.keys() & {"messages", "input"}:
-            return not detect_reader(body) and (format in BODY_READERS or (format is None and "model" in body))
-    return False
+def _is_request(event: Event, format: str | None, is_for_request: bool) -> bool:
+    try:
+        body = loads(event.data)
+    except ValueError:  # reading it as a request says what is wrong with its JSON
+        return is_for_request or (b'"model"' in event.data and b'"messages"' in event.data)
+    if not (isinstance(body, dict) and body.keys() & {"messages", "input"}) or detect_reader(body):
+        return False
+    return format in BODY_READERS or (format is None and (is_for_request or "model" in body))
 
 
 def _convert_request(body: bytes, options: Options) -> None:

@@ -120,6 +120,7 @@ def test_convert_gives_a_whole_reply():
     [
         ([], json.dumps(REQUEST).encode(), b"The input is a request. Give --to one of anthropic"),
         (["--to", "gemini"], SSE, b"The input is no request."),
+        (["--to", "gemini"], b'{"input":"Hi",}', b"The body is not JSON"),
         (["--whole"], SSE, b"Give --to one of anthropic, openai-chat, openai-responses"),
         (["--to", "gemini"], b'{"model":"m","messages":[1]}', b"body.messages[0] must be an object"),
     ],

@@ -54,6 +54,7 @@ def test_what_would_make_the_answer_wrong_is_refused(fields, place):
         ),
         ("anthropic", {"thinking": {"type": "disabled"}}, "ollama", {"think": False}, []),
         ("anthropic", {"max_tokens": 1}, "openai-responses", {"max_output_tokens": 16}, ["max_tokens"]),
+        ("anthropic", {"max_tokens": 5.0}, "openai-chat", {"max_completion_tokens": 5}, []),
         ("anthropic", {"max_tokens": 0}, "openai-chat", {"max_completion_tokens": 1}, ["max_tokens"]),
         ("anthropic", {"stop_sequences": [*"abcde"]}, "openai-chat", {"stop": [*"abcd"]}, ["stop_sequences"]),
         (
@@ -286,6 +287,7 @@ def seal_of(*entries):
     [
         "essessey1.*",
         seal_of({"format": 1}),
+        seal_of({"format": "", "kind": "a", "data": 1, "call": "a", "text": "b"}),
         seal_of(
             {"format": "openai-responses", "kind": "output_item", "data": {"type": "item_reference", "id": "THEIRS"}}
         ),
@@ -309,3 +311,9 @@ def test_a_seal_is_untrusted(seal):
         body, dropped = write_request(request, target)
         assert "THEIRS" not in repr(body) and "essessey" not in repr(body) and len(history_in(target, body)) == 3
         assert dropped == ["messages[1].content[0].signature"]
+
+
+@pytest.mark.parametrize(("type", "count"), [(None, 2), ("", 1)])
+def test_an_item_with_no_type(type, count):
+    said = {"type": type, "id": "msg_essessey1", "role": "assistant", "content": "A"}
+    assert len(to("openai-chat", "openai-responses", input=[ASKED, said])[0]["messages"]) == count

@@ -48,9 +48,10 @@ from essessey_rx import (
 )
 from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, paced, partial_object, race
 from essessey_rx.chat import Chat, reconcile, to_tools
+from essessey_rx.gateway import read_request, write_reply, write_request
 from essessey_rx.mcp import mcp_tools
 from essessey_rx.sql import Conversations
-from essessey_rx.web import EXCEPTION_HANDLERS
+from essessey_rx.web import EXCEPTION_HANDLERS, respond
 
 pub = Publisher(MemorySink())
 
@@ -161,3 +162,12 @@ async def a_conversation_is_held(conversations: Conversations, posted: Chat) -> 
     chat = await conversations.accept(posted, owner=7)
     assert_type(await (words() | blocks() | message(chat) | conversations.record(chat) | to_sink(pub)), Turn)
     assert_type(reconcile(posted, await conversations.history(chat.thread_id)), Chat)
+
+
+async def a_gateway_answers(body: bytes, texts: Pipeline[str], turn: Turn) -> None:
+    request = read_request(body, "anthropic")
+    request.settings["max_tokens"] = 9
+    request.settings["max_token"] = 9  # type: ignore[typeddict-unknown-key]
+    assert_type(write_request(request, "openai-chat"), tuple[dict[str, Any], list[str]])
+    assert_type(write_reply(turn, request), dict[str, Any])
+    assert_type((await respond(request, texts)).status_code, int)

@@ -1,6 +1,6 @@
 """One item of a posted history as it is being read, with all that ties it to the body that it came in."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -88,6 +88,15 @@ class PostedItem:
             text = node.text()
             self.editable.add(len(self.nodes))
         self._add(Block(0, TEXT.name, text) if self.kind is Turn else text, node)
+
+    def add_content(self, content: JsonNode, read_part: "Callable[[PostedItem, JsonNode], None]") -> None:
+        if isinstance(content.value, str):
+            self.add_text(content)
+        elif not isinstance(content.value, list | None):
+            raise content.error("must be a string or a list")
+        else:
+            for part in content:
+                read_part(self, part)
 
     def add_file(self, node: JsonNode, url: str, media_type: str, name: str = "") -> None:
         """A file with no URL is one that its provider has stored. Another provider can only be told of it."""
@@ -194,4 +203,4 @@ class PostedItem:
 
 
 def _names_its_block(entry: JsonNode) -> bool:
-    return entry["call"].expect(str, None) is not None or entry["text"].expect(int, None) is not None
+    return any(each is not None for each in (entry["call"].expect(str, None), entry["text"].expect(int, None)))

@@ -159,7 +159,10 @@ def posted_request_of(request: ModelRequest) -> PostedRequest:
 def _setting_in(name: str, node: JsonNode) -> Any:
     if name == "stop" and node:
         return [each.text() for each in ([node] if isinstance(node.value, str) else node)]
-    return node.expect(_KINDS.get(Settings.__annotations__[name], dict), None)
+    kind = _KINDS.get(Settings.__annotations__[name], dict)
+    if kind is int and isinstance(node.value, float) and node.value.is_integer():  # some languages write 5 as 5.0
+        return int(node.value)
+    return node.expect(kind, None)
 
 
 def _is_portable(name: str, value: Any) -> bool:

@@ -129,11 +129,7 @@ def _read_assistant_block(posted: PostedRequest, turn: PostedItem, block: JsonNo
 
 
 def _read_content(item: PostedItem, content: JsonNode) -> None:
-    if isinstance(content.value, str):
-        item.add_text(content)
-    else:
-        for block in content:
-            _read_block(item, block)
+    item.add_content(content, _read_block)
 
 
 def _read_block(item: PostedItem, block: JsonNode) -> None:

@@ -123,26 +123,24 @@ def _read_result(item: PostedItem, content: JsonNode) -> None:
 
 
 def _read_content(item: PostedItem, content: JsonNode) -> None:
-    if isinstance(content.value, str):
-        item.add_text(content)
+    item.add_content(content, _read_part)
+
+
+def _read_part(item: PostedItem, part: JsonNode) -> None:
+    kind = part["type"].text()
+    inner = part[kind]
+    if kind in ("text", "refusal"):
+        item.add_text(inner)
+    elif kind == "file" and inner:
+        add_document(item, part, inner["file_data"].text(""), "", inner["filename"].text(""))
+    elif kind == "input_audio" and isinstance(inner.value, dict):
+        add_audio(item, part, inner)
+    elif kind.endswith("_url") and inner:
+        _read_url(item, part, kind)
+    else:
+        item.lose(part)
         return
-    if not isinstance(content.value, list | None):
-        raise content.error("must be a string or a list")
-    for part in content:
-        kind = part["type"].text()
-        inner = part[kind]
-        if kind in ("text", "refusal"):
-            item.add_text(inner)
-        elif kind == "file" and inner:
-            add_document(item, part, inner["file_data"].text(""), "", inner["filename"].text(""))
-        elif kind == "input_audio" and isinstance(inner.value, dict):
-            add_audio(item, part, inner)
-        elif kind.endswith("_url") and inner:
-            _read_url(item, part, kind)
-        else:
-            item.lose(part)
-            continue
-        item.read_rest(part, ("type", kind, "document_name"))
+    item.read_rest(part, ("type", kind, "document_name"))
 
 
 def _read_url(item: PostedItem, part: JsonNode, kind: str) -> None:

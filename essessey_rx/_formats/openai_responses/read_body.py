@@ -125,12 +125,12 @@ def _load_tools(posted: PostedRequest, item: PostedItem, node: JsonNode) -> None
 
 def _keep(turn: PostedItem, node: JsonNode, index: int | None) -> None:
     """The item as it came, for its own format. What we made up for a client, no provider knows."""
-    item = {"type": "message"} | node.value
+    item = node.value | {"type": node["type"].text("message")}
     if isinstance(item.get("content"), str):  # its block has it
         del item["content"]
     if isinstance(id := item.get("id"), str) and OUR_ID.match(id):
         turn.is_ours = True
-        item = {key: item[key] for key in ("type", "namespace", "phase") if item.get(key)}
+        item = {"type": item["type"]} | {key: item[key] for key in ("namespace", "phase") if item.get(key)}
         if item["type"] != "custom_tool_call" and len(item) == 1:
             return
     turn.add_data("output_item", item, index)
@@ -157,23 +157,21 @@ def _read_reasoning(turn: PostedItem, node: JsonNode) -> None:
 
 
 def _read_content(item: PostedItem, content: JsonNode) -> None:
-    if isinstance(content.value, str):
-        item.add_text(content)
-        return
-    if not isinstance(content.value, list | None):
-        raise content.error("must be a string or a list")
-    for part in content:
-        kind = part["type"].text()
-        if kind in ("input_text", "output_text", "text", "refusal"):
-            item.add_text(part["refusal" if kind == "refusal" else "text"])
-            item.read_rest(part, _TEXT_FIELDS, item.format if item.kind is Turn else "")
-        elif kind == "input_image" and not isinstance(part["image_url"].value, dict):
-            add_image(item, part, part["image_url"].text(""), part["detail"])
-            item.read_rest(part, ("type", "image_url", "file_id", "detail"))
-        elif kind == "input_audio" and isinstance(part[kind].value, dict):
-            add_audio(item, part, part[kind])
-        elif kind == "input_file":
-            add_document(item, part, *(part[key].text("") for key in ("file_data", "file_url", "filename")))
-            item.read_rest(part, ("type", "file_data", "file_url", "filename", "file_id"))
-        else:
-            item.lose(part)
+    item.add_content(content, _read_part)
+
+
+def _read_part(item: PostedItem, part: JsonNode) -> None:
+    kind = part["type"].text()
+    if kind in ("input_text", "output_text", "text", "refusal"):
+        item.add_text(part["refusal" if kind == "refusal" else "text"])
+        item.read_rest(part, _TEXT_FIELDS, item.format if item.kind is Turn else "")
+    elif kind == "input_image" and not isinstance(part["image_url"].value, dict):
+        add_image(item, part, part["image_url"].text(""), part["detail"])
+        item.read_rest(part, ("type", "image_url", "file_id", "detail"))
+    elif kind == "input_audio" and isinstance(part[kind].value, dict):
+        add_audio(item, part, part[kind])
+    elif kind == "input_file":
+        add_document(item, part, *(part[key].text("") for key in ("file_data", "file_url", "filename")))
+        item.read_rest(part, ("type", "file_data", "file_url", "filename", "file_id"))
+    else:
+        item.lose(part)
