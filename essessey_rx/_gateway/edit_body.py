@@ -70,6 +70,9 @@ def _edit_fields(
 def _edit_aliases(request: ModelRequest, posted: PostedRequest) -> None:
     """A setting that the client had under another server's name for it keeps that name."""
     settings: dict[str, Any] = dict(request.settings)
+    if settings.get("max_tokens") not in (None, posted.settings.get("max_tokens")):
+        for node in posted.other_limits:
+            node.replace(settings["max_tokens"])
     for name in posted.aliases:
         if name not in settings:
             posted.node_at(posted.places[name]).remove()

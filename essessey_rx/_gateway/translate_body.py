@@ -53,14 +53,17 @@ def allowed_tools(request: ModelRequest) -> list[Message]:
 
 
 def _system(system: str, posted: PostedRequest, target: Target) -> list[str]:
-    """In its pieces, if it is unchanged, since a mark may part what stays the same from what does not."""
+    """In its pieces, if text was only added around them: a mark may part what stays the same from what does not."""
     texts, first_mark = posted.system_texts(), len(target.marks)
-    is_unchanged = system == "\n\n".join(texts)
-    target.take_over(posted.system, "system", posted.system.parts if is_unchanged else [system])
+    before, kept, after = system.partition("\n\n".join(texts)) if texts else ("", "", system)
+    has_its_pieces = bool(kept) and before[-2:] in ("", "\n\n") and after[:2] in ("", "\n\n")
+    target.take_over(posted.system, "system", posted.system.parts if has_its_pieces else [system])
     target.dropped += [node.place for _, node in posted.system.files]
+    if not has_its_pieces:  # such a mark has moved to the end
+        target.dropped += [node.place for node, at in posted.system.marks if at < len(posted.system.parts) - 1]
     # A format with one text for it can mark only its end.
     target.marks[first_mark:] = [mark._replace(anchor=(*mark.anchor, system)) for mark in target.marks[first_mark:]]
-    return texts if is_unchanged else [system] if system.strip() else []
+    return [text for text in ([before[:-2], *texts, after[2:]] if has_its_pieces else [system]) if text.strip()]
 
 
 def _tools(request: ModelRequest, posted: PostedRequest, target: Target) -> list[Message]:

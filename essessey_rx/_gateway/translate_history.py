@@ -48,21 +48,13 @@ def translate_history(items: Sourced, target: Target, *, is_whole: bool) -> list
         item = _fitted_user(item, source, target) if isinstance(item, User) else _fitted_turn(item, source, target)
         if source:
             target.take_over(source, "messages", _parts_of(item))
-        history += _with_stand_ins(item, source, target)
+        has_no_text = isinstance(item, User) and not item.parts and source and source.kind is SystemMessage
+        history += [] if has_no_text else [item]  # such a message only changes settings or tools
     if is_whole and history and isinstance(history[-1], Turn):
         history[-1] = _with_every_result(history[-1])
     history, write = with_originals(history), REQUEST_WRITERS[target.format].write_messages
     messages = write(strict_history(history) if target.strict else history)
     return messages if messages or not is_whole else write([User(CONVERSATION_BEGINS)])
-
-
-def _with_stand_ins(item: User | Turn, source: PostedItem | None, target: Target) -> list[User | Turn]:
-    if isinstance(item, User) and not item.parts and source and source.kind is SystemMessage:
-        return []  # it had only settings, or changes to the tools
-    if source is None or target.is_own:
-        return [item]
-    before, after = ([User(*texts)] if texts else [] for texts in (source.texts_before, source.texts_after))
-    return [*before, item, *after]
 
 
 def _fitted_user(user: User, source: PostedItem | None, target: Target) -> User:

@@ -9,7 +9,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def fix_surrogates(text: str) -> str:
     """Join surrogate pairs, and put U+FFFD for each half that stands alone."""
-    if not text.isascii() and _SURROGATE.search(text):
+    if not str.isascii(text) and _SURROGATE.search(text):
         return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return text
 

@@ -1,9 +1,11 @@
 """What a client posts, which is untrusted."""
 
-from .._formats._base.posted_body import MAX_BODY, MAX_DEPTH, Body, parse_body
+from .._formats._base.posted_body import MAX_BODY, MAX_DEPTH, Body, BodyTooLargeError, parse_body
 from .._formats.table import REQUEST_READERS
 from .._model.conversation import Chat
 from .._util.errors import PipelineError
+
+_BodyTooLargeError = BodyTooLargeError  # its name in the pickles of 0.2
 
 
 def read_chat(

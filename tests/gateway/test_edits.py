@@ -305,3 +305,43 @@ def test_the_body_shares_nothing_with_the_request():
 def test_misuse_is_refused(call, problem):
     with pytest.raises(PipelineError, match=problem):
         call()
+
+
+@pytest.mark.parametrize(
+    ("format", "said"),
+    [
+        ("openai-responses", {"type": "apply_patch_call_output", "call_id": "a", "output": "A SECRET"}),
+        (
+            "openai-responses",
+            {"type": "shell_call_output", "call_id": "a", "output": [{"stdout": "", "stderr": "A SECRET"}]},
+        ),
+        (
+            "anthropic",
+            {
+                "role": "assistant",
+                "content": [{"type": "compaction", "content": "A SECRET"}, {"type": "text", "text": "B"}],
+            },
+        ),
+    ],
+)
+def test_what_another_format_is_told_in_words_can_be_redacted(format, said):
+    body = asking(format, **{"input" if format == "openai-responses" else "messages": [ASKED, said, ASKED]})
+    redact(request := read_request(body, format))
+    assert write_request(request, format) == (
+        json.loads(json.dumps(body | {"stream": True}).replace("SECRET", "#")),
+        [],
+    )
+    assert "A #" in repr(write_request(request, "gemini")[0])
+
+
+@pytest.mark.parametrize("fields", [{"max_tokens": -1}, {"max_tokens": 999, "max_completion_tokens": 10}])
+def test_a_cap_holds_whichever_limit_the_server_reads(fields):
+    body, _ = edited(asking("openai-chat", **fields), "openai-chat", settings={"max_tokens": 5})
+    assert (body["max_tokens"], body["max_completion_tokens"]) == (5, 5)
+
+
+def test_text_around_the_system_text_leaves_its_mark_in_place():
+    system = [{"type": "text", "text": "A", **MARK}, {"type": "text", "text": "Today"}]
+    body, dropped = edited(asking("anthropic", system=system), "anthropic", system="Ours\n\nA\n\nToday")
+    assert (body["system"], dropped) == ([{"type": "text", "text": "Ours"}, *system], [])
+    assert edited(asking("anthropic", system=system), "anthropic", system="New")[1] == ["system[0].cache_control"]

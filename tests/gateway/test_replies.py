@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from essessey_rx import *
 from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.gateway import ModelRequest, read_request, write_reply, write_request
-from tests.chat.answers import MADE, OPERATORS, PNG, chat, claude, sealed, thinking, use
+from tests.chat.answers import MADE, OPERATORS, PNG, chat, claude, gpt, item, reasoning, sealed, thinking, use
 from tests.chat.models import chunks_of
 from tests.helpers import PROVIDER_OPERATORS
 from tests.recordings import each_in_any_format, each_reply
@@ -156,6 +156,7 @@ async def test_usage_is_whole(client, stream):
         ("max_tokens", ["max_tokens", "length", "incomplete"]),
         ("refusal", ["refusal", "content_filter", "incomplete"]),
         ("cancelled", ["max_tokens", "length", "incomplete"]),
+        ("tool_use", ["end_turn", "stop", "completed"]),
         ("mine", ["end_turn", "stop", "completed"]),
     ],
 )
@@ -303,3 +304,15 @@ def test_a_seal_of_the_first_version_still_opens():
         "thinking": "Hm.",
         "signature": "s",
     }
+
+
+async def test_a_call_that_only_responses_has_goes_round_with_its_reasoning():
+    call = item("apply_patch_call", "ap_1", call_id="a", operation={"type": "delete_file", "path": "a"})
+    output = {"type": "apply_patch_call_output", "call_id": "a", "status": "completed", "output": "Done"}
+    body = asking("openai-responses")
+    reply = (
+        await answered(body, "openai-responses", gpt(reasoning("1", "Hm."), call) | openai_responses(rich=True))
+    ).json()
+    second = body | {"input": [*body["input"], *reply["output"], output]}
+    written, dropped = write_request(read_request(second, "openai-responses"), "openai-responses")
+    assert (written["input"][1:], dropped) == ([reasoning("1", "Hm."), call, output], [])

@@ -194,7 +194,7 @@ def test_a_bad_chunk_is_a_clear_error_and_the_stream_ends_validly(chunk, says, d
     error = LimitError if says.startswith("max_") else PipelineError
     turn, events = send(["Hi", chunk, "more"] | blocks() | message(), dialect, raises=error)
     assert (says in str(turn.exception), turn.text) == (True, "Hi")
-    assert [name for name in types(events) if name != "[DONE]"][-1] in ("error", "RUN_ERROR")
+    assert [name for name in types(events) if name != "[DONE]"][-1] in ("error", "RUN_ERROR", "response.failed")
     assert dialect not in ("essessey", "anthropic") or reassemble(events) == turn
 
 

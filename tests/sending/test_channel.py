@@ -28,6 +28,8 @@ def send_in_every_way(pub):
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_every_event_goes_through_a_subclasss_publish_and_is_logged_once(dialect, logs, monkeypatch):
     monkeypatch.setattr("essessey_rx._formats.openai_chat.write_stream.time", lambda: 0)
+    monkeypatch.setattr("essessey_rx._formats.openai_responses.write_stream.time", lambda: 0)
+    monkeypatch.setattr("essessey_rx._formats.openai_responses.write_stream.token_hex", str)
     send_in_every_way(Publisher(SSESink(plain := io.BytesIO()), dialect=dialect))
     lines = logs.copy()
     send_in_every_way(pub := Tapped(SSESink(tapped := io.BytesIO()), dialect=dialect))
@@ -83,7 +85,7 @@ def test_a_block_that_the_dialect_refuses_still_leaves_one_ending(hook, error, w
     assert types(events)[-2:] == ["error", "[DONE]"]
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", [name for name in DIALECTS if name != "openai-responses"])  # it has no extras
 def test_a_block_of_a_type_that_no_dialect_knows_is_carried(dialect):
     block = [ContentBlockStart(0, "poem"), ContentBlockDelta(0, "poem", "Roses"), ContentBlockStop(0)]
     turn, events = send(block | message(), dialect)

@@ -12,7 +12,7 @@ Body = bytes | str | Mapping[str, Any]
 MAX_BODY, MAX_DEPTH = 32 * MIB, 210
 
 
-class _BodyTooLargeError(LimitError, ProtocolError):
+class BodyTooLargeError(LimitError, ProtocolError):
     """So that one `except ProtocolError` answers every bad body."""
 
 
@@ -57,4 +57,4 @@ def _check_values(body: object, max_body: int, max_depth: int, caller: str) -> N
 
 
 def _too_large(what: str, name: str, limit: int, caller: str) -> ProtocolError:
-    return _BodyTooLargeError(*limit_error(what, name, limit, caller).args)
+    return BodyTooLargeError(*limit_error(what, name, limit, caller).args)

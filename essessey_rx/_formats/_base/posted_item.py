@@ -63,8 +63,6 @@ class PostedItem:
     thoughts: dict[int, str] = field(default_factory=dict)  # as they came, by their blocks' indexes
     short_names: dict[str, str] = field(default_factory=dict)  # of its calls, without their namespaces
     starts: set[int] = field(default_factory=set)  # the index at which each of its later messages begins
-    texts_before: list[str] = field(default_factory=list)  # what another format is told, as the user's, in place of
-    texts_after: list[str] = field(default_factory=list)  # things that only this one has
     has_results: bool = False
     is_ours: bool = False  # it has a seal or an id that we made, so it cannot go to a provider as it came
     _referring: list[JsonNode] = field(default_factory=list)  # sealed data that names its call or its text

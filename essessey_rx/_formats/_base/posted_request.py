@@ -37,6 +37,7 @@ class PostedRequest:
         self.settings: dict[str, Any] = {}
         self.places: dict[str, str] = {}  # of the settings, as paths with dots
         self.aliases: list[str] = []  # the settings whose place is not where our writer would put them
+        self.other_limits: list[JsonNode] = []  # a server may read one of these in place of the setting
         self.not_portable: list[JsonNode] = []  # the fields without which another provider's answer would be wrong
         self._taken: dict[str, Any] = {}  # the paths that have been read, as a tree whose leaves are True
         self._turns_by_call: dict[str, list[PostedItem]] = {}  # of the calls that have no result yet
@@ -58,11 +59,14 @@ class PostedRequest:
 
     def read_settings(self, paths: Mapping[str, str], *, are_aliases: bool = False) -> None:
         for name, path in paths.items():
-            if name not in self.settings and _is_portable(name, value := _setting_in(name, self.node_at(path))):
+            node = self.node_at(path)
+            if name not in self.settings and _is_portable(name, value := _setting_in(name, node)):
                 self.take(path)
                 if value is not None:
                     self.set(name, path, value)
                     self.aliases += [name] if are_aliases else []
+            elif node and name == "max_tokens":
+                self.other_limits.append(node)
 
     def set(self, name: str, path: str, value: object) -> None:
         self.settings[name], self.places[name] = value, path

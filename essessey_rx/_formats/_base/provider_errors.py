@@ -69,11 +69,7 @@ def reported_error(error: Any) -> ProviderError:
         (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
         None,
     )
-    status = (
-        _status_in(details, ("code", *_STATUS_FIELDS, "type"))
-        or _STATUSES.get(code)
-        or _STATUSES.get(str(details.get("type")))
-    )
+    status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or _STATUSES.get(code)
     detail = str(details.get("message") or error)
     reported = ProviderError(f"The provider reported an error: {detail}", status=status, code=code)
     reported.detail = detail

@@ -215,7 +215,7 @@ class ReplyDialect(StencilDialect):
         if self.withdrawn and not (self.is_whole or self._holds_calls or reason in CUT_OFF_REASONS - {STOPPED_BY_USER}):
             self.fail(_WITHDRAWN)
             return
-        if reason not in CUT_OFF_REASONS and (calls or (reason == "tool_use" and self.calls)):
+        if reason not in CUT_OFF_REASONS and (calls or reason == "tool_use"):
             reason = "tool_use" if calls else "end_turn"
         usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens)
         self.finish(reason, usage, event.stop_sequence or self._stop_sequence)

@@ -18,6 +18,7 @@ _SETTINGS = {
     "output_schema": "output_config.format.schema",
 }
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+_KINDS: dict[str, type[User | Turn]] = {"user": User, "assistant": Turn, "system": SystemMessage}
 _RESULT_FIELDS = ("type", "tool_use_id", "content", "is_error")
 # Claude Code begins its system prompt with this line, which changes with each request and so defeats any other cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
@@ -68,20 +69,16 @@ def _read_settings(posted: PostedRequest) -> None:
 
 
 def _read_message(posted: PostedRequest, message: JsonNode) -> None:
-    role, content = message["role"].one_of("user", "assistant", "system"), message["content"]
+    role, content = message["role"].one_of(*_KINDS), message["content"]
     if not isinstance(content.value, str | list) and (content or role != "system"):
         raise content.error("must be a string or a list")
     if role == "user" and isinstance(content.value, list) and content.value:
         _read_user_blocks(posted, message)
-        item = posted.items[-1]
+    elif role == "assistant" and isinstance(content.value, list) and content.value:
+        _read_assistant_blocks(posted, message)
     else:
-        kind = Turn if role == "assistant" else User if role == "user" else SystemMessage
-        item = posted.add_item(kind, Excerpt(message.value))
-        if kind is Turn and isinstance(content.value, list):
-            for block in content:
-                _read_assistant_block(posted, item, block)
-        else:
-            _read_content(item, content)
+        _read_content(posted.add_item(_KINDS[role], Excerpt(message.value)), content)
+    item = posted.items[-1] if posted.items else posted.system
     item.read_rest(message, ("role", "content"))
 
 
@@ -97,6 +94,20 @@ def _read_user_blocks(posted: PostedRequest, message: JsonNode) -> None:
             item = posted.add_item(User, Excerpt(message.value, [block.value for block in blocks]))
             for block in blocks:
                 _read_block(item, block)
+
+
+def _read_assistant_blocks(posted: PostedRequest, message: JsonNode) -> None:
+    """A summary may be all that is left of the history, so another format gets it as the user's text."""
+    blocks = list(message["content"])
+    if blocks[0]["type"].value == "compaction" and blocks[0]["content"].text(""):
+        summary = posted.add_item(User, Excerpt(message.value, [(block := blocks.pop(0)).value]))
+        summary.lose(block)
+        summary.add_text(block, "[This is a summary of the conversation so far.]")
+        summary.add_text(block["content"])
+    if blocks:
+        turn = posted.add_item(Turn, Excerpt(message.value, [block.value for block in blocks]))
+        for block in blocks:
+            _read_assistant_block(posted, turn, block)
 
 
 def _read_assistant_block(posted: PostedRequest, turn: PostedItem, block: JsonNode) -> None:
@@ -122,8 +133,6 @@ def _read_assistant_block(posted: PostedRequest, turn: PostedItem, block: JsonNo
             turn.add_data(SIGNATURE, signature, position)
         turn.lose(block, turn.format if signature else "")
     else:
-        if kind == "compaction" and (summary := block["content"].text("")):
-            turn.texts_before.append(f"[A summary of the conversation so far]\n{summary}")
         turn.add_data(WHOLE_BLOCK, block.value)
         turn.lose(block, turn.format)
 

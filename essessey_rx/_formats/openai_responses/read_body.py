@@ -3,7 +3,6 @@
 from ..._model.conversation import User
 from ..._model.request import SystemMessage
 from ..._model.turn import Turn
-from ..._util.json import json_text
 from ..._util.json_node import JsonNode
 from .._base.posted_item import Excerpt, PostedItem
 from .._base.posted_request import PostedRequest
@@ -101,6 +100,8 @@ def _read_item(posted: PostedRequest, node: JsonNode) -> None:
         _read_reasoning(posted.add_item(Turn, excerpt), node)
     elif kind == "additional_tools":
         _load_tools(posted, posted.add_bystander(excerpt), node)
+    elif kind in _CLIENTS_OUTPUTS and node["execution"].value != "server":
+        _read_native_output(posted, posted.add_item(User, excerpt), node, kind)
     else:
         _read_native_item(posted, posted.add_item(Turn, excerpt), node, kind)
 
@@ -111,9 +112,19 @@ def _read_native_item(posted: PostedRequest, turn: PostedItem, node: JsonNode, k
     turn.not_portable += [node] if kind in _STORED_ITEMS else []
     if kind == "tool_search_output":
         _load_tools(posted, turn, node)
-    if kind in _CLIENTS_OUTPUTS and node["execution"].value != "server":
-        output = json_text(node["output"].value) if kind.endswith(("shell_call_output", "patch_call_output")) else ""
-        turn.texts_after.append(f"[A tool that you cannot use now has run, and gave this {kind}.]\n{output}")
+
+
+def _read_native_output(posted: PostedRequest, item: PostedItem, node: JsonNode, kind: str) -> None:
+    """Another format has no such call, so it is told in words. As a user's texts, they can be redacted too."""
+    item.lose(node)
+    item.add_text(node, f"[A tool that you cannot use now has given this {kind}.]")
+    output = node["output"]
+    streams = [each[name] for each in output for name in ("stdout", "stderr")] if isinstance(output.value, list) else []
+    for text in streams or [output]:
+        if isinstance(text.value, str) and text.value:
+            item.add_text(text)
+    if kind == "tool_search_output":
+        _load_tools(posted, item, node)
 
 
 def _load_tools(posted: PostedRequest, item: PostedItem, node: JsonNode) -> None:

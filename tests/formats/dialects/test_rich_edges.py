@@ -63,7 +63,7 @@ def test_anthropics_own_data_goes_only_to_the_block_that_it_is_for():
 )
 def test_a_value_that_is_not_json_still_leaves_one_ending(dialect, chunks):
     _, events = sent(dialect, chunks, raises=PipelineError)
-    names = [name for name in types(events) if name != "[DONE]"]
+    names = [name for name in types(events) if name not in ("[DONE]", "response.failed")]  # each follows an ending
     assert [name in ERRORS for name in names] == [False] * (len(names) - 1) + [True]
     assert names.count("text-start") == names.count("text-end")
 
