@@ -72,7 +72,7 @@ $(VENV)/has-core: pyproject.toml | $(VENV)/bin/python
 	@touch $@
 
 $(VENV)/has-test: pyproject.toml | $(VENV)/bin/python
-	$(INSTALL) '.[test]'
+	$(INSTALL) '.[test-agents]'
 	@touch $@
 
 $(VENV)-bench/has-bench: pyproject.toml | $(VENV)-bench/bin/python

@@ -4,7 +4,6 @@ import asyncio
 import json
 import subprocess
 
-import agents
 import anthropic
 import openai
 import pytest
@@ -125,8 +124,9 @@ def test_a_client_that_returns_no_reasoning_is_still_answered(server, client, ke
 
 @each_upstream
 @each_mode
-@pytest.mark.parametrize("model", [agents.OpenAIResponsesModel, agents.OpenAIChatCompletionsModel])
+@pytest.mark.parametrize("model", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])
 def test_the_agents_sdk(server, model, stream, upstream, request):
+    agents = pytest.importorskip("agents", reason="it needs the extra test-agents")
     agents.set_tracing_disabled(True)
     cities, answers = [], []
 
@@ -140,7 +140,9 @@ def test_the_agents_sdk(server, model, stream, upstream, request):
         async with openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
             settings = agents.ModelSettings(reasoning={"effort": "low"})
             agent, items = (
-                agents.Agent("packer", tools=[weather], model=model("m", client), model_settings=settings),
+                agents.Agent(
+                    "packer", tools=[weather], model=getattr(agents, model)("m", client), model_settings=settings
+                ),
                 [],
             )
             for question in "What should I pack?", "Thanks":
@@ -155,7 +157,7 @@ def test_the_agents_sdk(server, model, stream, upstream, request):
 
     asyncio.run(talk())
     assert {"cities": cities, "answers": answers} == EXPECTED
-    if model is agents.OpenAIResponsesModel:  # the other returns no reasoning
+    if model == "OpenAIResponsesModel":  # the other returns no reasoning
         check_reasoning(upstream, server.bodies[request.node.name], "responses")
 
 
