@@ -28,7 +28,7 @@ class Target:
 
     def take_over(self, source: PostedItem, area: str, parts: Sequence[Any]) -> None:
         """Its losses and its marks. `parts` is what it has now: if an edit has left fewer, a mark goes on the last."""
-        self.dropped += [node.place for node, kept_by in source.losses if self.strict or kept_by != self.format]
+        self.dropped += [loss.node.place for loss in source.losses if self.strict or loss.kept_by != self.format]
         self.dropped += [] if self.writer.MARKS_ERRORS else [node.place for node in source.error_flags]
         for node, position in source.marks:
             anchor = _spellings(parts[min(position, len(parts) - 1)]) if parts else ()

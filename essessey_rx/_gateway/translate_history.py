@@ -10,7 +10,7 @@ from .._formats._base.messages import Message
 from .._formats._base.posted_item import PostedItem
 from .._formats._base.posted_request import posted_request_of
 from .._formats._base.strict import strict_history
-from .._formats.table import REQUEST_WRITERS
+from .._formats.table import REQUEST_WRITERS, needs_its_reasoning
 from .._model.chunks import SIGNATURE, Attachment, ProviderData, ToolResult
 from .._model.conversation import User
 from .._model.events import Block
@@ -54,6 +54,7 @@ def translate_history(items: Sourced, target: Target, *, is_whole: bool) -> list
         history[-1] = _with_every_result(history[-1])
     history, write = with_originals(history), REQUEST_WRITERS[target.format].write_messages
     messages = write(strict_history(history) if target.strict else history)
+    _name_unsent_reasoning(items, messages, target)
     return messages if messages or not is_whole else write([User(CONVERSATION_BEGINS)])
 
 
@@ -103,6 +104,15 @@ def _with_every_result(turn: Turn) -> Turn:
     missing = [ToolResult(call.id, NO_RESULT, True) for call in turn.tool_calls if call.id not in answered]
     late = [replace(block_of_result(result), index=index) for index, result in enumerate(missing, turn.next_index)]
     return Turn(parts=[*turn.parts, *late]) if late else turn
+
+
+def _name_unsent_reasoning(items: Sourced, messages: list[Message], target: Target) -> None:
+    """The Responses writer leaves out reasoning that lacks the item after it. Only what it has written tells which."""
+    sent = {id for message in messages if isinstance(id := message.get("id"), str)}
+    for loss in (loss for _, source in items if source for loss in source.losses if loss.kept_by == target.format):
+        kept = (data.data for data in loss.data if needs_its_reasoning(data) and isinstance(data.data, dict))
+        if any(isinstance(id := item.get("id"), str) and id not in sent for item in kept):
+            target.dropped.append(loss.node.place)
 
 
 def _name_files(item: User | Turn, source: PostedItem | None, target: Target, place_of_item: str) -> None:

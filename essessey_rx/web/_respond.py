@@ -28,7 +28,7 @@ from .._sending.run import Job
 from .._sending.serving import start_job
 from .._sending.sinks import MemorySink
 from .._sending.writer import OnTurn
-from .._util.errors import require_positive
+from .._util.errors import ProtocolError, require_positive
 from .._util.json import dumps
 from ._client import STREAM_HEADERS, Client
 
@@ -77,6 +77,7 @@ class _ModelResponse(Response):
         sink = FrameSink(outbox.emit, outbox.drain) if self._request.stream else memory
         pipeline = self._source | blocks() | relaying_message(self._request.model, partial(_note_failure, dialect))
         job = start_job(pipeline, sink, outbox, dialect, "respond()")
+        job.when_done(partial(_fail_with_the_client, job, dialect))
         if not self._request.stream:
             job.when_done(partial(self._emit_whole_reply, job, memory, outbox))
         client = Client(outbox, receive, send, self._keep_alive, self._send_timeout)
@@ -123,3 +124,9 @@ class _ModelResponse(Response):
 def _note_failure(dialect: ReplyDialect, error: Exception) -> str:
     dialect.failure = failure_of(error)
     return dialect.failure.message
+
+
+def _fail_with_the_client(job: Job, dialect: ReplyDialect) -> None:
+    """A dialect may turn a good ending into an error. The Turn and the log must then say so too."""
+    if dialect.failure and job.error is None:
+        job.abort(ProtocolError(dialect.failure.message))

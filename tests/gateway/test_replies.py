@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from essessey_rx import *
 from essessey_rx.aio import Tool, tool_rounds
 from essessey_rx.gateway import ModelRequest, read_request, write_reply, write_request
-from tests.chat.answers import MADE, OPERATORS, PNG, chat, claude, gpt, item, reasoning, sealed, thinking, use
+from tests.chat.answers import MADE, OPERATORS, PNG, chat, claude, gpt, item, reasoning, says, sealed, thinking, use
 from tests.chat.models import chunks_of
 from tests.helpers import PROVIDER_OPERATORS
 from tests.recordings import each_in_any_format, each_reply
@@ -288,6 +288,25 @@ def test_the_responses_dialect_holds_its_calls_and_gives_only_the_clients():
     with client.responses.stream(model="m", input="") as events:
         reply = events.get_final_response().model_dump(exclude_none=True, warnings=False)
     assert content_of(reply, "openai-responses") == ("Hi", "Hm.", [("b", "f", '{"n":1}')], "completed")
+
+
+@each_client
+@each_mode
+async def test_reasoning_that_responses_cannot_be_given_back_is_named(client, stream):
+    first = asking(client)
+    source = gpt(reasoning("1", "Hm."), says("1", "Hi")) | openai_responses(rich=True)
+    reply = reply_of(await answered(first | {"stream": stream}, client, source), client)
+    body, dropped = write_request(read_request(following(first, client, reply), client), "openai-responses")
+    expected = (False, ["messages[1].content[0].signature"]) if client == "anthropic" else (True, [])
+    assert (reasoning("1", "Hm.") in body["input"], dropped) == expected
+
+
+def test_reasoning_that_an_edit_has_left_with_no_item_after_it_is_named():
+    body = following(asking("openai-responses"), "openai-responses", {"output": [reasoning("1"), says("1", "Hi")]})
+    request = read_request(body, "openai-responses")
+    request.history[1] = Turn(parts=request.history[1].parts[:1])
+    written, dropped = write_request(request, "openai-responses")
+    assert reasoning("1") not in written["input"] and dropped == ["input[1]"]
 
 
 def test_a_seal_of_the_first_version_still_opens():

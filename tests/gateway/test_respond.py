@@ -268,3 +268,14 @@ async def test_a_call_that_only_responses_has_is_not_done_if_the_answer_fails():
         await answered(asking("openai-responses", stream=True), "openai-responses", source | openai_responses())
     )
     assert [event["type"] for event in events[2:]] == ["response.output_item.added", "error", "response.failed"]
+
+
+@each_client
+@each_mode
+def test_the_turn_has_failed_if_a_withdrawn_call_has_failed_the_client(client, stream):
+    chunks = [ToolCallDelta(0, "{}", "a", "weather"), ToolCallDelta(0, incomplete=True), "Hi"]
+    with gateway(lambda: [*chunks, Finish(output_tokens=5)]) as server:
+        response = httpx.post(f"{server.url}/{PATH_OF[client]}", json=asking(client, stream=stream))
+        turn = server.turns.get(timeout=30)
+    assert ("called off" in response.text, bool(turn.error), "called off" in str(turn.exception)) == (stream,) * 3
+    assert (turn.text, turn.output_tokens) == ("Hi", 5)

@@ -1,6 +1,6 @@
 """One item of a posted history as it is being read, with all that ties it to the body that it came in."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Loss(NamedTuple):
 
     node: JsonNode
     kept_by: str = ""
+    data: Sequence[ProviderData] = ()  # of reasoning, which even `kept_by` may have to leave out
 
 
 class Mark(NamedTuple):
@@ -67,8 +68,8 @@ class PostedItem:
     is_ours: bool = False  # it has a seal or an id that we made, so it cannot go to a provider as it came
     _referring: list[JsonNode] = field(default_factory=list)  # sealed data that names its call or its text
 
-    def lose(self, node: JsonNode, kept_by: str = "") -> None:
-        self.losses.append(Loss(node, kept_by))
+    def lose(self, node: JsonNode, kept_by: str = "", data: Sequence[ProviderData] = ()) -> None:
+        self.losses.append(Loss(node, kept_by, data))
 
     def read_rest(self, node: JsonNode, known: Container[str], kept_by: str = "") -> None:
         """Call it once the node's content has been added. It finds a cache mark, and names each other field."""
@@ -164,10 +165,11 @@ class PostedItem:
         except ProtocolError:
             self.lose(node)
             return
-        self.parts += [data for entry, data in entries if data and not _names_its_block(entry)]
+        own = [data for entry, data in entries if data and not _names_its_block(entry)]
+        self.parts += own
         # No format keeps data that had to be cut down, or thinking that has none.
         formats = {data.format if data and data.data is entry["data"].value else "" for entry, data in entries}
-        self.losses += [Loss(node, format) for format in sorted(formats or ([""] if any(texts) else []))]
+        self.losses += [Loss(node, format, own) for format in sorted(formats or ([""] if any(texts) else []))]
 
     def _add(self, part: Any, node: JsonNode) -> int:
         if isinstance(part, Block):

@@ -213,6 +213,7 @@ class ReplyDialect(StencilDialect):
             self.seal_late(self._waiting)
         # The reason of an answer that was cut off tells a client not to run its calls. Nothing else does.
         if self.withdrawn and not (self.is_whole or self._holds_calls or reason in CUT_OFF_REASONS - {STOPPED_BY_USER}):
+            self.failure = _WITHDRAWN
             self.fail(_WITHDRAWN)
             return
         if reason not in CUT_OFF_REASONS and (calls or reason == "tool_use"):

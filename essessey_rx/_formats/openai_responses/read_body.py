@@ -163,8 +163,9 @@ def _read_reasoning(turn: PostedItem, node: JsonNode) -> None:
         turn.add_seal(node["encrypted_content"], texts)
         return
     indexes = [turn.add_thinking(node, text) for text in texts]
+    count = len(turn.parts)
     _keep(turn, node, indexes[-1] if indexes else None)
-    turn.lose(node, turn.format)
+    turn.lose(node, turn.format, turn.parts[count:])
 
 
 def _read_content(item: PostedItem, content: JsonNode) -> None:
