@@ -1,6 +1,7 @@
 """Real responses, kept beside the project since they belong to others."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,10 @@ class Recording:
             return self.path.with_suffix(".eventstream").read_bytes()
         return self.path.read_bytes() if self.format == "ollama" else self.sse
 
+    @property
+    def frames(self):
+        return frames_in(self.body, self.format)
+
     def check_content(self, text, thinking, calls):
         """`calls` holds each call's id, name, and input: parsed, or as text."""
         expected = self.expected
@@ -66,6 +71,20 @@ class Recording:
         assert ("error" if turn.error else turn.stop_reason) == self.expected["stop_reason"]
         if not turn.error:
             assert turn.output_tokens == (self.expected["output_tokens"] or 0)
+
+
+def frames_in(body, format):
+    """A body, cut as its server flushes it."""
+    if format == "ollama":
+        return body.splitlines(keepends=True)
+    if format != "bedrock":
+        return re.findall(rb".+?(?:\r?\n\r?\n|\Z)", body, re.DOTALL)
+    frames = []
+    while body:
+        size = int.from_bytes(body[:4])
+        frames.append(body[:size])
+        body = body[size:]
+    return frames
 
 
 def _recordings_in(folder):

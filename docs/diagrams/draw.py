@@ -5,7 +5,7 @@ from pathlib import Path
 
 import essessey_rx as rx
 from essessey_rx import Finish, Thinking, ToolCall, ToolCallDelta, ToolResult
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, partial_object, race
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, partial_object, race, recover
 from essessey_rx.notebook import diagram
 
 
@@ -105,6 +105,8 @@ def pipelines():
         "stop_on": spoken("Once ", 0.1, "upon ", 9, "a time") | rx.stop_on(asyncio.sleep(0.3)),
         "smooth": spoken("It is very ", 0.5, "warm today.") | rx.smooth(0.1),
         "fallback": fallback(spoken(Finish(input_tokens=9), 0.1, ConnectionError()), spoken(0.1, "Hel", 0.1, "lo")),
+        "recover": spoken("It is ", 0.1, "wa", 0.1, ConnectionError())
+        | recover(lambda *_: spoken(0.1, "rm", 0.1, ".")),
         "race": race(spoken(Finish(input_tokens=9), 9, "Late"), spoken(0.1, "Hel", 0.1, "lo")),
         "merge_chunks": merge_chunks(spoken("One ", 0.2, "two"), spoken(0.1, "Un ", 0.2, "deux")),
     }

@@ -93,10 +93,12 @@ class _SyncDriver(Driver):
         self._chain, self._on_finished, self._pulls = chain, on_finished, pull_sync(plan, chain)
 
     def start(self) -> None:
+        leave_context = self._chain.enter_context()
         try:
             for _ in self._pulls:
                 pass
         finally:
+            leave_context()
             self._finish()
 
     def stop(self) -> None:

@@ -20,6 +20,7 @@ class _Body:
         message = f"The provider answered with status {status}: {reason or 'no reason given'}"
         error = ProviderError(message, status=status)
         error.detail, error.retry_after = start.decode(errors="replace"), self.response.headers.get("retry-after")
+        error.retry_headers = {name: value for name, value in self.response.headers.items() if "retry" in name}
         return error
 
 

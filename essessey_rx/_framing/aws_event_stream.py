@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from struct import Struct
 from zlib import crc32
 
-from .._util.errors import ProtocolError, limit_error
+from .._util.errors import ProtocolError, cut_error, limit_error
 from .._util.json import dumps
 
 PRELUDE = Struct(">III")  # the frame's size, its headers' size, and a checksum of those two
@@ -40,7 +40,7 @@ class EventStreamParser:
 
     def close(self) -> None:
         if self._buffer:
-            raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.")
+            raise cut_error("The stream was cut in the middle of a frame")
 
 
 def _parse_headers(data: bytes) -> dict[bytes, str]:

@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 
-from .._util.errors import ProtocolError, limit_error
+from .._util.errors import ProtocolError, cut_error, limit_error
 
 _TOKENS = re.compile(rb'\\.?|["{}]', re.DOTALL)
 _SEPARATORS = b" \t\r\n\0[,]null" + BOM_UTF8
@@ -55,7 +55,7 @@ class JsonSplitter:
         if self.has_junk:
             raise ProtocolError("The input has text outside its JSON objects. Remove any comment or Markdown fence.")
         if self._depth:
-            raise ProtocolError("The input was cut in the middle of a JSON object. Ask for it again.")
+            raise cut_error("The input was cut in the middle of a JSON object")
 
     def _skip(self, between: bytes) -> None:
         self.has_junk |= bool(between.translate(None, _SEPARATORS))

@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 
 from .._model.events import DONE, UNNAMED, Event
-from .._util.errors import MIB, ProtocolError, limit_error
+from .._util.errors import MIB, ProtocolError, cut_error, limit_error
 from .._util.json import loads, parse_object
 from .json_values import JsonSplitter
 
@@ -102,7 +102,7 @@ class SSEParser:
                 if self._data.strip() != DONE:
                     loads(bytes(self._data))
             except ValueError:
-                raise ProtocolError("The stream was cut in the middle of a frame. Ask for it again.") from None
+                raise cut_error("The stream was cut in the middle of a frame") from None
             self._end_frame()
         if not self._saw_data:
             self._json.has_junk |= self._saw_junk

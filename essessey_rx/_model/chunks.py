@@ -214,9 +214,14 @@ class RichOutput:
     """The marker that `rich=True` sends first, which turns on the dialect's rich output."""
 
 
+@opens_older_pickles
+@shows_added_fields
 @dataclass(slots=True)
 class TokenUsage:
-    """Input includes cached tokens, and output includes reasoning. Unknown is None."""
+    """Input includes cached tokens, and output includes reasoning. Unknown is None.
+
+    It is `partial` until the provider's last count has come. If it stays so, the provider may bill for more.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -224,6 +229,8 @@ class TokenUsage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     model: str | None = None
+    _: KW_ONLY
+    partial: bool = field(default=False, repr=False)
 
 
 @opens_older_pickles

@@ -133,7 +133,7 @@ def _describe_usage(usage: TokenUsage) -> str:
         "output": usage.output_tokens,
     }
     known = [f"{count} {name}" for name, count in counts.items() if count is not None]
-    return f"{', '.join(known)} tokens" if known else ""
+    return f"{', '.join(known)} tokens{' so far' * usage.partial}" if known else ""
 
 
 def turn_cards(

@@ -11,7 +11,7 @@ from .field_types import checked
 
 
 def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
-    """Each count summed where it is known, and the last model."""
+    """Each count summed where it is known, and the last model. It is partial if any of them is."""
     return TokenUsage(
         input_tokens=sum_known(usage.input_tokens for usage in usages),
         output_tokens=sum_known(usage.output_tokens for usage in usages),
@@ -19,6 +19,7 @@ def sum_usage(usages: Sequence[TokenUsage]) -> TokenUsage:
         cache_write_tokens=sum_known(usage.cache_write_tokens for usage in usages),
         reasoning_tokens=sum_known(usage.reasoning_tokens for usage in usages),
         model=next((usage.model for usage in reversed(usages) if usage.model is not None), None),
+        partial=any(usage.partial for usage in usages),
     )
 
 

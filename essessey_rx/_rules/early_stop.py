@@ -61,14 +61,19 @@ class OpenItemTracker:
         if self._open_block:
             yield (stop := ContentBlockStop(self._open_block.index, incomplete=self._open_block.type == TOOL_USE.name))
             complete_calls -= stop.incomplete
-        for call, key in self._open_calls.items():
-            if not (call.json_complete and keep_complete_calls):
-                yield ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
+        yield from self.cancel_calls(keep_complete=keep_complete_calls)
         # Under a reason that is not a cut-off, message() would ask the client to run a call that the server may have
         # begun. Only this cut-off tells every client that it must not.
         is_cut_off = finish.stop_reason in CUT_OFF_REASONS and not self._unanswered_by_server
         is_reason_safe = keep_complete_calls or complete_calls <= 0 or is_cut_off
         yield finish if is_reason_safe else Finish(STOPPED_BY_USER)
+
+    def cancel_calls(self, *, keep_complete: bool) -> list[ToolCallDelta]:
+        return [
+            ToolCallDelta(key, id=call.given_id or None, incomplete=True, response=call.response)
+            for call, key in self._open_calls.items()
+            if not (call.json_complete and keep_complete)
+        ]
 
     def _track_fragment(self, delta: ToolCallDelta) -> None:
         self._calls = self._calls or CallRegistry(NO_LIMITS.max_arguments, NO_LIMITS.max_depth, NO_LIMITS.max_calls)

@@ -1,9 +1,9 @@
 """The errors we raise. Their text never quotes model output, except a provider's own error message."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 MIB = 1024 * 1024
 _MAX_PROBLEMS = 20
@@ -11,6 +11,11 @@ _MAX_PROBLEMS = 20
 
 class EssesseyError(Exception):
     """The base of every error that this library raises itself."""
+
+    _is_transient = False
+
+
+E = TypeVar("E", bound=EssesseyError)
 
 
 class PipelineError(EssesseyError, TypeError):
@@ -35,11 +40,13 @@ class ProviderError(EssesseyError):
     """The provider reported an error, sent what its format does not allow, or stopped without finishing.
 
     `status` is the HTTP status that the error stands for, and `code` the provider's own word for it, where known.
-    `detail` is what the provider said, without our words around it, and `retry_after` is its header of that name.
+    `detail` is what the provider said, without our words around it, and `retry_after` the wait that it asks for.
+    `retry_headers` are those of its response that advise on a retry.
     """
 
     detail: str = ""
     retry_after: str | None = None
+    retry_headers: Mapping[str, str] = {}
 
     def __init__(self, *args: object, status: int | None = None, code: str | None = None) -> None:
         super().__init__(*args)
@@ -58,6 +65,20 @@ class ArgumentsError(EssesseyError):
         """Each problem is a field's path, and what is wrong there."""
         named = (f"{'.'.join(map(str, path)) or 'the object'}: {problem}" for path, problem in problems)
         return cls("; ".join(islice(named, _MAX_PROBLEMS)))
+
+
+def mark_transient(error: E) -> E:
+    """For a response that broke off, which the next one may not."""
+    error._is_transient = True
+    return error
+
+
+def is_marked_transient(error: EssesseyError) -> bool:
+    return error._is_transient
+
+
+def cut_error(what: str) -> ProtocolError:
+    return mark_transient(ProtocolError(f"{what}. Ask for it again."))
 
 
 def limit_error(what: str, name: str, limit: int, owner: str) -> LimitError:

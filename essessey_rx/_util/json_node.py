@@ -15,7 +15,7 @@ _TYPE_NAMES: dict[object, str] = {str: "a string", int: "a whole number", NUMBER
 _TYPE_NAMES |= {list: "a list", Mapping: "an object", dict: "an object"}
 _PLAIN_KEY = re.compile(r"[\w$-]{1,64}", re.ASCII)
 _UNSTORED_FIELDS = ("call",)  # ProviderData.call means something only within its stream
-_ADDED_FIELDS = ("binding",)  # newer than the stored format, so they are stored only when they are set
+_ADDED_FIELDS = ("binding", "partial")  # newer than the stored format, so they are stored only when they are set
 
 
 class JsonNode:

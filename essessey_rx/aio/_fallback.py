@@ -1,9 +1,9 @@
 """`fallback()` and `race()`: one response, chosen from several sources."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
-from inspect import isawaitable
 from typing import Any
 
 from .._engine.pipeline import Pipeline, Source
@@ -14,9 +14,9 @@ from .._model.usage import Tally
 from .._rules.buffer_size import estimate_size
 from .._rules.numbering import is_content
 from .._util.errors import MIB, LimitError, PipelineError, limit_error, require_positive
-from .._util.log import log_failure
+from .._util.log import log_failure, log_warning
+from ._retry import MAX_WAIT, When, allows_retry, last_error, require_retry_settings, seconds_to_wait
 
-_When = Callable[[Exception], bool | Awaitable[bool]] | None
 _MAX_HELD = 64 * MIB
 
 
@@ -87,22 +87,12 @@ def _is_provider_usage(item: object) -> bool:
     return isinstance(item, Finish) and item.usage is not None and item.response is not None
 
 
-def _final_error(errors: list[Exception]) -> Exception:
-    if len(errors) > 1:
-        errors[-1].add_note(f"Earlier tries failed with {', '.join(type(error).__name__ for error in errors[:-1])}.")
-    return errors[-1]
-
-
-def _attempts(sources: Iterable[Source], retries: int) -> Iterator[int]:
-    for position, source in enumerate(sources):
-        for _ in range(1 + retries * can_be_read_again(source)):
-            yield position
-
-
-async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
-    attempts, errors = _attempts(readers.sources, retries), []
+async def _fallback(
+    retries: int, when: When, backoff: float | None, max_held: int, readers: Readers
+) -> AsyncGenerator[Any, None]:
+    position, retried, errors = 0, 0, []
     async with readers:
-        candidate = _Candidate(readers, next(attempts), max_held, "fallback()")
+        candidate = _Candidate(readers, position, max_held, "fallback()")
         yield None
         while True:
             reader = candidate.reader
@@ -115,20 +105,22 @@ async def _fallback(retries: int, when: _When, max_held: int, readers: Readers) 
             errors.append(reader.error)
             for chunk in candidate.usage_as_loser():
                 yield chunk
-            if (position := next(attempts, None)) is None or not await _should_retry(when, reader.error):
-                raise _final_error(errors)
+            wait = 0 if backoff is None else seconds_to_wait(reader.error, backoff, retried)
+            if retried < retries and wait <= MAX_WAIT and can_be_read_again(readers.sources[position]):
+                retried += 1
+            else:
+                position, retried, wait = position + 1, 0, 0
+            if position == len(readers.sources) or not await allows_retry(when, reader.error):
+                raise last_error(errors)
             log_failure("source failed, so another is tried", reader.error, recovered=True)
+            if wait:
+                await asyncio.sleep(wait)
             candidate = _Candidate(readers, position, max_held, "fallback()")
         readers.keep_only(reader)
         for item in candidate.preamble_as_winner():
             yield item
         while await readers.has_more(reader):
             yield reader.take()
-
-
-async def _should_retry(when: _When, error: Exception) -> bool:
-    result = when is None or when(error)
-    return await result if isawaitable(result) else result
 
 
 async def _winner(candidates: list[_Candidate], readers: Readers) -> _Candidate | None:
@@ -157,14 +149,16 @@ async def _race(max_held: int, readers: Readers) -> AsyncGenerator[Any, None]:
             for chunk in loser.usage_as_loser():
                 yield chunk
         if winner is None:
-            raise _final_error(errors)
+            raise last_error(errors)
         for item in winner.preamble_as_winner():
             yield item
         while await readers.has_more(winner.reader):
             yield winner.reader.take()
 
 
-def fallback(*sources: Source, retries: int = 0, when: _When = None, max_held: int = _MAX_HELD) -> Pipeline[Chunk]:
+def fallback(
+    *sources: Source, retries: int = 0, when: When = None, backoff: float | None = None, max_held: int = _MAX_HELD
+) -> Pipeline[Chunk]:
     """The first source that does not fail before its first content. After that, a failure is a failure.
 
     -    #
@@ -172,15 +166,17 @@ def fallback(*sources: Source, retries: int = 0, when: _When = None, max_held: i
     -    -    a    b    |
 
     Each is tried `retries` more times, if it can be read again. `when(error)` says whether to keep trying.
+    With `backoff`, a retry waits as long as the provider asks, or else about that many seconds, doubled each time.
     """
-    require_positive(max_held=max_held)
-    if not isinstance(retries, int) or retries < 0:
-        raise PipelineError(f"retries must be a whole number, 0 or more, not {retries!r}.")
-    if when is not None and (not callable(when) or isinstance(when, type)):
-        raise PipelineError(
-            "when must be a function of the error, as in when=lambda error: isinstance(error, OSError)."
+    require_positive(max_held=max_held, backoff=backoff or None)
+    require_retry_settings("retries", retries, when)
+    combination = Combination("fallback", sources, partial(_fallback, retries, when, backoff, max_held))
+    if retries and not all(map(can_be_read_again, sources)):
+        log_warning(
+            "fallback() cannot retry a source that can be read only once, such as an open stream or a coroutine. "
+            "Pipe a function that makes the request, as in `(lambda: client.messages.stream(...)) | ...`."
         )
-    return Pipeline(Combination("fallback", sources, partial(_fallback, retries, when, max_held)))
+    return Pipeline(combination)
 
 
 def race(*sources: Source, max_held: int = _MAX_HELD) -> Pipeline[Chunk]:

@@ -1,28 +1,24 @@
 """One response of the model in `tool_rounds()`, which is both forwarded as chunks and recorded as a Turn."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._engine.pipeline import Operator, from_chunks
-from .._engine.plan import Step, plan_of
-from .._engine.stage import Chain
+from .._engine.pipeline import Operator
+from .._engine.plan import Step
 from .._formats.table import is_bound_thinking, needs_its_reasoning
-from .._model.chunks import Approval, Finish, Note, ProviderData, ToolCall, ToolCallDelta, ToolResult
+from .._model.chunks import Approval, Finish, ProviderData, ToolCall, ToolCallDelta, ToolResult
 from .._model.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, MessageEvent
 from .._model.kinds import THINKING, TOOL_RESULT, TOOL_USE
-from .._model.notes import checked_note
-from .._model.transcript import Transcript
 from .._model.turn import Turn
 from .._model.usage import TallyGroup
-from .._operators.tools import LIMITS_DOWNSTREAM, ToolStage, make_blocks
+from .._operators.tools import LIMITS_DOWNSTREAM, ToolStage
 from .._rules.calls import UniqueIds
 from .._rules.server_calls import ServerCall, id_of
 from .._rules.thinking_binding import Prefix
-from .._rules.tool_blocks import NO_LIMITS
 from .._util.errors import PipelineError
+from ._turn_builder import TurnBuilder
 
 
 @dataclass(slots=True)
@@ -41,8 +37,6 @@ class _CallJoiner(ToolStage):
 
 
 join_calls: Operator[Any] = Operator(Step("tool_call", lambda out: _CallJoiner(LIMITS_DOWNSTREAM.get(), out)))
-# The user's own operators enforce the limits.
-_BLOCK_STAGES = plan_of(from_chunks([]) | make_blocks(NO_LIMITS, max_file=sys.maxsize)).stages
 
 
 class ResponseRecorder:
@@ -54,8 +48,8 @@ class ResponseRecorder:
         self.client_ids: dict[str, str] = {}  # by the model's id, which an earlier round may have used
         self.stop_sequence: str | None = None
         self._stream = object()  # its key in `tallies`
-        self._transcript = Transcript(max_notes=sys.maxsize)
-        self._chain = Chain(_BLOCK_STAGES, self._add_to_transcript)
+        self._builder = TurnBuilder(on_block=prefix.add)
+        self._transcript, self._push = self._builder.transcript, self._builder.add
 
     def record(self, item: Any) -> Any:
         """Return the chunk to forward, if there is one."""
@@ -91,8 +85,7 @@ class ResponseRecorder:
         return item
 
     def turn(self) -> Turn:
-        self._chain.end()
-        self._raise_if_failed()
+        self._builder.end()
         return self._transcript.turn()
 
     def call_data(self) -> dict[str, list[ProviderData]]:
@@ -112,19 +105,6 @@ class ResponseRecorder:
             for block in turn.blocks
         ]
         return Turn(parts=replace(turn, blocks=blocks).parts)
-
-    def _push(self, chunk: object) -> None:
-        self._chain.push(chunk)
-        self._raise_if_failed()
-
-    def _raise_if_failed(self) -> None:
-        if self._chain.tail.error:
-            raise self._chain.tail.error
-
-    def _add_to_transcript(self, item: Any) -> None:
-        self._transcript.add(checked_note(item) if isinstance(item, Note) else item)
-        if isinstance(item, ContentBlockStart) and self._transcript.open:
-            self._prefix.add(self._transcript.open)
 
     def _bind(self, signature: ProviderData) -> ProviderData:
         block = self._transcript.open

@@ -55,7 +55,9 @@ async def test_what_cannot_be_read_again_is_not_retried_and_failures_are_logged(
     with pytest.raises(KeyError) as caught:
         await run(fallback(map(divmod, [1], [0]), stream([OSError("SECRET")]), stream([KeyError()]), retries=3))
     assert caught.value.__notes__ == ["Earlier tries failed with ZeroDivisionError, OSError."]
-    assert [line["error_type"] for line in logs if line["log_level"] == "warning"] == ["ZeroDivisionError", "OSError"]
+    advice, *failures = [line for line in logs if line["log_level"] == "warning"]
+    assert "Pipe a function that makes the request" in advice["event"]
+    assert [line["error_type"] for line in failures] == ["ZeroDivisionError", "OSError"]
     assert "SECRET" not in repr(logs)
 
 

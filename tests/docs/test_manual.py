@@ -18,7 +18,7 @@ import httpx
 import pytest
 
 import essessey_rx
-from essessey_rx import decode_sse, reassemble
+from essessey_rx import aio, decode_sse, reassemble
 from essessey_rx.chat import User, to_messages
 from essessey_rx.extend import Dialect, Provider
 from tests.helpers import ROOT, payloads
@@ -152,7 +152,7 @@ def is_true_of(shown, function):
     return all(
         parameter
         and parameter.name == arg.arg
-        and (value is None or eval(ast.unparse(value), vars(essessey_rx)) == parameter.default)
+        and (value is None or eval(ast.unparse(value), vars(essessey_rx) | vars(aio)) == parameter.default)
         for arg, value, parameter in pairs
     )
 

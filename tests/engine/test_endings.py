@@ -18,7 +18,7 @@ from essessey_rx._formats.table import DIALECTS
 from essessey_rx._marbles.clock import run_virtually
 from essessey_rx._sending.outbox import Outbox
 from essessey_rx._sending.serving import start_job
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race, tool_rounds
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, paced, race, recover, tool_rounds
 from tests.helpers import TURN, Failure, GatedSink, SdkStream, failing, payloads, send, types, until
 
 
@@ -45,6 +45,7 @@ BETWEEN = {
     "stop_on": lambda source: source | stop_on(asyncio.Event()),
     "fallback": fallback,
     "race": race,
+    "recover": lambda source: source | recover(lambda *_: [], when=lambda _: False),
     "merge_chunks": lambda source: merge_chunks([], source),
 }
 between = pytest.mark.parametrize("between", BETWEEN.values(), ids=BETWEEN)

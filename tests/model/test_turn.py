@@ -376,7 +376,8 @@ async def test_stop_keeps_the_counts(how, after):
     run.dispose() if how == "dispose" else await streams.cancel("s")
     await until(lambda: turns)
     assert (turns[0].input_tokens, turns[0].output_tokens, turns[0].model) == (5, 1, "claude")
-    assert (turns[0].usages, turns[0].error) == ([TokenUsage(5, 1, model="claude")], "The response was cancelled.")
+    assert turns[0].usages == [TokenUsage(5, 1, model="claude", partial=True)]
+    assert turns[0].error == "The response was cancelled."
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ from essessey_rx import (
     think_tags,
     to_sink,
 )
-from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, paced, partial_object, race
+from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, paced, partial_object, race, recover, transient
 from essessey_rx.chat import Chat, reconcile, to_tools
 from essessey_rx.gateway import read_request, write_reply, write_request
 from essessey_rx.mcp import mcp_tools
@@ -148,6 +148,7 @@ async def sources_may_be_lazy(claude: anthropic.AsyncAnthropic, gpt: openai.Open
         assert_type(response | decode_sse(), Pipeline[Event])
     answer = fallback(race(first, second), merge_chunks(third, words), when=lambda error: bool(error.args))
     assert_type(answer, Pipeline[AnyChunk])
+    assert_type(fallback(first, when=transient, backoff=0.5) | recover(lambda turn, _: [turn.text]), Pipeline[AnyChunk])
     assert_type(await (answer | blocks() | message() | to_sink(pub)), Turn)
 
 

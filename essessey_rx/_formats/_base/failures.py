@@ -1,18 +1,14 @@
-"""What a gateway tells its client of a failure. It knows the SDKs' errors by their shapes, and imports none of them."""
+"""What a gateway tells its client of a failure."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._model.events import FAILED
 from ..._util.errors import LimitError, ProtocolError, ProviderError
-from ..._util.json import loads
-from .provider_errors import find_error, possible_error
+from .sdk_errors import is_connection_error, is_timeout, report_of
 
 _REQUESTS_FAULTS = (400, 404, 413, 422, 429)
 _MAX_MESSAGE = 4096
-_HEADER_VALUE = re.compile(r"[\w ,:.]{1,40}", re.ASCII)
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _TOO_LONG = re.compile(
     r"(prompt|input) is too long|context[_ ](length|window)|exceed.{0,30}context.size|token count.{0,30}exceeds"
@@ -21,7 +17,6 @@ _TOO_LONG = re.compile(
 )
 _BAD_KEY = re.compile(r"(incorrect|invalid|expired) api.?key|api.?key (is )?(not valid|invalid|expired)", re.IGNORECASE)
 _NOT_THE_PROVIDERS = re.compile(r"\A\s*<|[?&]\w*key=", re.IGNORECASE)  # a web server's page, which may quote our URL
-_UNREACHABLE = re.compile("TransportError|Connect|ClientPayloadError|ResponseStreamingError")
 
 
 class Failure(NamedTuple):
@@ -46,9 +41,7 @@ def failure_of(error: BaseException) -> Failure:
     """Only what the request did wrong keeps its words. Any other text may hold the gateway's secrets."""
     if isinstance(error, ProtocolError) and error.client_format:
         return Failure(413 if isinstance(error, LimitError) else 400, str(error))
-    said = _what_was_said(error)
-    status = _status_of(error) or (said.status if said else None)
-    wait = _retry_after(error)
+    status, said, wait = report_of(error)
     if status == 400 and said and _BAD_KEY.search(said.detail):  # some providers say it so
         status = 401
     if status in _REQUESTS_FAULTS:
@@ -62,49 +55,8 @@ def failure_of(error: BaseException) -> Failure:
         return Failure(502, "The provider refused the gateway's own account.", is_final=True)
     if status:
         return Failure(status if status >= 500 or status in (408, 409) else 502, retry_after=wait)
-    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
-    if "Timeout" in kinds:
+    if is_timeout(error):
         return Failure(504, "The provider did not answer in time.")
     return Failure(
-        502 if said or isinstance(error, ProviderError | ProtocolError) or _UNREACHABLE.search(kinds) else 500
+        502 if said or isinstance(error, ProviderError | ProtocolError) or is_connection_error(error) else 500
     )
-
-
-def _response_of(error: BaseException) -> Any:
-    """boto3's is a dict."""
-    return getattr(error, "response", None)
-
-
-def _status_of(error: BaseException) -> int | None:
-    """An error in mid-stream comes with the stream's own status, which says nothing."""
-    response = _response_of(error)
-    found = [getattr(error, name, None) for name in ("status", "status_code", "code")]
-    found.append(getattr(response, "status_code", None))
-    if isinstance(response, Mapping):
-        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-    return next((each for each in found if isinstance(each, int) and 300 <= each < 600), None)
-
-
-def _what_was_said(error: BaseException) -> ProviderError | None:
-    response = _response_of(error)
-    found = [getattr(error, name, None) for name in ("body", "details", "detail", "error")]
-    found.append(response.get("Error") if isinstance(response, Mapping) else None)
-    with suppress(Exception):  # httpx has the text only of a response that has been read
-        found.append(response.text)
-    body = next((each for each in found if each and isinstance(each, str | Mapping)), None)
-    if isinstance(body, str):
-        with suppress(ValueError):
-            body = loads(body)
-    if isinstance(body, list) and body:  # as Google's compatible endpoint gives it
-        body = body[0]
-    if isinstance(body, Mapping) and (said := find_error(body) or possible_error(body, is_foreign=True)):
-        return said
-    return find_error({"error": str(body)}) if body else None
-
-
-def _retry_after(error: BaseException) -> str | None:
-    response = _response_of(error)
-    is_dict = isinstance(response, Mapping)
-    headers = response.get("ResponseMetadata", {}).get("HTTPHeaders") if is_dict else getattr(response, "headers", None)
-    value = headers.get("retry-after") if isinstance(headers, Mapping) else getattr(error, "retry_after", None)
-    return value if isinstance(value, str) and _HEADER_VALUE.fullmatch(value) else None

@@ -175,8 +175,8 @@ class Provider(ABC):
         self.send(ProviderData(kind, as_plain(data), format=self.name, call=key))
 
     def send_usage(self, usage: TokenUsage) -> None:
-        """The counts of this response so far."""
-        self._output.usage, self.model = usage, usage.model or self.model
+        """The counts of this response so far. They are partial unless `stop_reason` is set."""
+        self._output.usage, self.model = replace(usage, partial=not self.stop_reason), usage.model or self.model
         self._output.send_finish(None, self.model, usage.output_tokens, usage.input_tokens)
 
     def update_usage(self, output_tokens: Any, input_tokens: Any, /, **exact: Any) -> None:
@@ -187,7 +187,7 @@ class Provider(ABC):
         if output_tokens is not None or input_tokens is not None:
             given = without_none(output_tokens=output_tokens, input_tokens=input_tokens) | without_none(**exact)
             counts: dict[str, Any] = {name: as_int(count) for name, count in given.items()}
-            self._output.usage = replace(self._output.usage or TokenUsage(), **counts)
+            self._output.usage = replace(self._output.usage or TokenUsage(), **counts, partial=not self.stop_reason)
             self._output.send_finish(None, self.model, as_int(output_tokens), as_int(input_tokens))
 
     def set_model(self, model: str | None) -> None:
@@ -200,7 +200,7 @@ class Provider(ABC):
             self._output.send_finish(self.stop_reason, self.model)
         elif self.stop_reason in CUT_OFF_REASONS:
             self._output.cut_off_calls()
-        self._output.next_response()
+        self._output.next_response(self.model)
 
     def hold(self, size: int, what: str = "What the provider's reader gathers") -> None:
         """Count `size` buffered bytes against `max_held`. A negative size releases them."""

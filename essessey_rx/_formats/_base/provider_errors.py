@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
-from ..._util.errors import ProviderError
+from ..._util.errors import ProviderError, mark_transient
 from .fields import Fields, as_plain
 
 # An error in mid-stream has no HTTP status of its own. These are the statuses that providers document for each code.
@@ -17,6 +18,12 @@ _STATUSES: dict[str | None, int] = {
     **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "insufficient_quota"], 429),
     **dict.fromkeys(["api_error", "server_error"], 500),
     "overloaded_error": 529,
+    "validationException": 400,
+    "modelTimeoutException": 408,
+    "modelStreamErrorException": 424,
+    "throttlingException": 429,
+    "internalServerException": 500,
+    "serviceUnavailableException": 503,
 }
 _ERROR_FIELDS = frozenset({"message", "detail", "errors", "code", "status", "status_code", "title", "request_id"})
 _STATUS_FIELDS = ("status", "status_code", "statusCode", "raw_status_code")
@@ -69,21 +76,32 @@ def reported_error(error: Any) -> ProviderError:
         (label for label in labels if isinstance(label, str) and label not in ("", "error") and not label.isdigit()),
         None,
     )
-    status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or _STATUSES.get(code)
+    documented = _STATUSES.get(code and code[0].lower() + code[1:])  # AWS spells its codes both ways
+    status = _status_in(details, ("code", *_STATUS_FIELDS, "type")) or documented
     detail = str(details.get("message") or error)
     reported = ProviderError(f"The provider reported an error: {detail}", status=status, code=code)
-    reported.detail = detail
+    reported.detail, reported.retry_after = detail, _retry_delay(details.get("details"))
     return reported
 
 
+def _retry_delay(details: object) -> str | None:
+    """Google says how long to wait in the body, as in "17.2s", and not in a header."""
+    found = re.search(r"'retryDelay': '([0-9]{1,9}(\.[0-9]+)?)s'", str(details))
+    return str(ceil(float(found[1]))) if found else None
+
+
+def unfinished_error(message: str, code: str | None = None) -> ProviderError:
+    return mark_transient(ProviderError(message, code=code))
+
+
 def finish_reason_error(reason: str) -> ProviderError:
-    return ProviderError(
+    return unfinished_error(
         f"The provider gave up, with the finish reason {reason}. Ask again.", code=reason.partition(" ")[0]
     )
 
 
 def second_message_error() -> ProviderError:
-    return ProviderError(
+    return unfinished_error(
         "A second message began before the first had finished, as when a proxy retries in mid-stream. Ask again."
     )
 

@@ -6,6 +6,7 @@ from secrets import token_hex
 from typing import Any
 
 from ..._model.chunks import Finish, ProviderData, TokenUsage, ToolCallDelta
+from ..._rules.journal import current_journal
 from ..._util.errors import limit_error
 from .call_ids import OWN_ID, SAFE_ID
 
@@ -21,6 +22,7 @@ class ProviderOutput:
         self._usage_key = self.response
         self._first_other_usage: TokenUsage | None = None
         self.usage: TokenUsage | None = None
+        self._withheld_usage: dict[object, Any] = {}  # the Journal's, once the response has begun
         self.has_pending_calls = False
         self.count = 0  # of chunks
         self.last_chunk: Any = None
@@ -100,6 +102,12 @@ class ProviderOutput:
         while self._placeholder_data:
             self._downstream(self._placeholder_data.pop(0))
 
+    def begin(self, model: str | None) -> None:
+        """A response is billed even if it is stopped before any count. Until it sends a usage, the Journal has one."""
+        if self.usage is None:
+            self._withheld_usage = current_journal().withheld_usage
+            self._withheld_usage[self.response] = [TokenUsage(model=str(model) if model else None, partial=True)].copy
+
     def send_finish(
         self, reason: str | None, model: str | None, output_tokens: int | None = None, input_tokens: int | None = None
     ) -> None:
@@ -107,7 +115,9 @@ class ProviderOutput:
             self.flush_placeholder()
             if self._first_other_usage:  # it has the key that the calls have, and they must end too
                 self.send(Finish(reason, usage=self._first_other_usage, response=self.response))
-        self.usage = replace(self.usage or TokenUsage(), model=str(model) if model else None)
+        self._withheld_usage.pop(self.response, None)
+        usage = self.usage or TokenUsage(partial=True)
+        self.usage = replace(usage, model=str(model) if model else None, partial=usage.partial and not reason)
         self.count += 1
         self.last_chunk = Finish(reason, output_tokens, input_tokens, usage=self.usage, response=self._usage_key)
         self._downstream(self.last_chunk)
@@ -126,12 +136,17 @@ class ProviderOutput:
         if self._last_call and self._last_call_is_empty:
             self.send(ToolCallDelta(self._last_call[0], incomplete=True, response=self.response))
 
-    def next_response(self) -> None:
+    def next_response(self, model: str | None) -> None:
         self.flush_placeholder()
+        self._withheld_usage.pop(self.response, None)
+        if self.usage and self.usage.partial:  # its last count came ahead of its stop reason
+            self.usage = replace(self.usage, partial=False)
+            self.send_finish(None, self.usage.model)
         self._last_call = self._odd_id = self._marked_id = None
         self._ids_with_arguments.clear()
         self.response = self._usage_key = token_hex(8)
         self.usage = self._first_other_usage = None
+        self.begin(model)
 
     def hold(self, size: int, what: str) -> None:
         self._held += size

@@ -11,7 +11,7 @@ from ..._model.events import UNNAMED, Event
 from ..._util.errors import EssesseyError, PipelineError, ProviderError
 from .fields import Fields, parse_event
 from .frame_template import FrameTemplate, FrameTemplates, TemplateBackoff, TextShortcut, templates_of
-from .provider_errors import find_error, possible_error
+from .provider_errors import find_error, possible_error, unfinished_error
 from .provider_output import ProviderOutput
 
 
@@ -177,6 +177,8 @@ class ProviderStage(Stage):
         if provider.rich and self._recognised:
             self._output.send(RichOutput())
         provider.on_item(item)
+        if self._recognised:
+            self._output.begin(provider.model)
         if provider.rich:
             self._report_model()
 
@@ -204,14 +206,15 @@ class ProviderStage(Stage):
             self._framing.close()
         self._raise_possible_error()
         if not self._recognised:
-            raise ProviderError(f"The stream has no item in the {provider.name} format. Pass a streamed response.")
+            message = f"The stream has no item in the {provider.name} format. Pass a streamed response."
+            raise ProviderError(message) if self._count else unfinished_error(message)
         try:
             provider.on_end()
         except Exception as cause:  # it may be in an item that was held back
             self._fail({}, cause)
             return
         if provider.stop_reason is None:
-            raise ProviderError("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
+            raise unfinished_error("The stream ended with no sign of finishing, so it is cut short. Ask for it again.")
         # Sent last, since some providers give a reason and then go on, or fail.
         wants_tools = self._output.has_pending_calls and provider.stop_reason == "end_turn"
         self._output.send_finish("tool_use" if wants_tools else provider.stop_reason, provider.model)

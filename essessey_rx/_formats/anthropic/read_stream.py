@@ -88,8 +88,8 @@ class AnthropicProvider(Provider):
             self._read_message_fields(message, message)
 
     def _read_message_fields(self, message: Fields, with_usage: Fields) -> None:
-        self._read_usage(as_fields(with_usage.get("usage")))
         self.stop_reason = as_text(message.get("stop_reason")) or self.stop_reason
+        self._read_usage(as_fields(with_usage.get("usage")))
         for name in ("stop_details", "stop_sequence"):
             if message.get(name):
                 self.send_data(name, message[name])

@@ -28,14 +28,6 @@ from .._base.provider_errors import finish_reason_error, reported_error
 
 _EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 _REASONS = {"tool_use": "end_turn", "guardrail_intervened": "refusal", "content_filtered": "refusal"}
-_STATUSES = {
-    "validationException": 400,
-    "modelTimeoutException": 408,
-    "modelStreamErrorException": 424,
-    "throttlingException": 429,
-    "internalServerException": 500,
-    "serviceUnavailableException": 503,
-}
 SERVER_CALL = "server_tool_use"
 SIGNED_TEXT = "reasoning"  # the kind of ProviderData that holds thinking as it was signed
 
@@ -89,8 +81,7 @@ class BedrockProvider(Provider):
             elif name == "metadata":
                 self._read_metadata(as_fields(value))
             elif name.endswith("Exception"):
-                message, status = value.get("message", value.get("Message")), _STATUSES.get(name[0].lower() + name[1:])
-                raise reported_error({"message": message or name, "code": name, "status": status})
+                raise reported_error({"message": value.get("message", value.get("Message")) or name, "code": name})
 
     def _read_whole_response(self, response: Fields) -> None:
         content = as_list(as_fields(as_fields(response["output"]).get("message")).get("content"))

@@ -12,7 +12,7 @@ from .._base.fields import Fields, as_bool, as_fields, as_int, as_list, as_text,
 from .._base.message_tracker import IdTracker
 from .._base.payloads import blank_repeats
 from .._base.provider import MAX_HELD, Provider
-from .._base.provider_errors import finish_reason_error, second_message_error, unfinished_choice_error
+from .._base.provider_errors import finish_reason_error, second_message_error, unfinished_choice_error, unfinished_error
 from ..finish_reasons import GEMINI_REFUSALS
 from .json_path import PathBuilder
 
@@ -92,7 +92,7 @@ class GeminiProvider(Provider):
         if self._saw_other_candidates and not self.stop_reason:
             raise unfinished_choice_error("candidate")
         if (self._arguments_builder or self._has_unfinished_call) and self.stop_reason == "end_turn":
-            raise ProviderError("The stream finished in the middle of a function call. Ask again.")
+            raise unfinished_error("The stream finished in the middle of a function call. Ask again.")
 
     def _start_next_response(self) -> None:
         self.on_end()

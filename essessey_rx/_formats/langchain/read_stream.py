@@ -10,10 +10,10 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking
-from ..._util.errors import ProviderError
 from .._base.fields import Fields, as_fields, as_int, as_list, as_text
 from .._base.open_blocks import BLOCK_OVERHEAD, KEPT_BLOCK
 from .._base.provider import MAX_HELD, Provider
+from .._base.provider_errors import unfinished_error
 from ..finish_reasons import check_finish_reason, cut_off_reason
 
 _AI_TYPES, _TOOL_TYPES = ("AIMessageChunk", "ai"), ("tool", "ToolMessageChunk")
@@ -111,7 +111,7 @@ class LangChainProvider(Provider):
     def on_end(self) -> None:
         while self._queued:
             if self._is_streaming:
-                raise ProviderError("One of the graph's messages never finished, so it is cut short. Ask again.")
+                raise unfinished_error("One of the graph's messages never finished, so it is cut short. Ask again.")
             self._read_next_lane()
         if self.stop_reason and self._refused:
             self.stop_reason = "refusal"

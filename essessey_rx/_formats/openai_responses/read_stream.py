@@ -274,6 +274,7 @@ class ResponsesProvider(Provider):
         usage = as_fields(response.get("usage") or event_usage)
         cached = as_fields(usage.get("input_tokens_details"))
         self.set_model(response.get("model"))
+        self.stop_reason = "end_turn"  # ahead of the usage, which is the last even if the response has failed
         self.update_usage(
             usage.get("output_tokens"),
             usage.get("input_tokens"),
@@ -285,7 +286,6 @@ class ResponsesProvider(Provider):
             raise reported_error(response["error"])
         if failures := outcomes & {"failed", "cancelled"}:
             raise finish_reason_error(failures.pop())
-        self.stop_reason = "end_turn"
         if "incomplete" in outcomes:
             self.send_data("stop_details", details := response.get("incomplete_details"))
             self.stop_reason = cut_off_reason(as_text(as_fields(details).get("reason"))) or "max_tokens"
