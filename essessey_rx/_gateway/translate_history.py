@@ -107,11 +107,16 @@ def _with_every_result(turn: Turn) -> Turn:
 
 
 def _name_unsent_reasoning(items: Sourced, messages: list[Message], target: Target) -> None:
-    """The Responses writer leaves out reasoning that lacks the item after it. Only what it has written tells which."""
+    """The Responses writer leaves out reasoning that lacks an id, or the item after it. Only its output tells which."""
     sent = {id for message in messages if isinstance(id := message.get("id"), str)}
+
+    def is_unsent(item: Message) -> bool:
+        id = item.get("id")
+        return id not in sent if isinstance(id, str) else not id and item.get("type") == "reasoning"
+
     for loss in (loss for _, source in items if source for loss in source.losses if loss.kept_by == target.format):
         kept = (data.data for data in loss.data if needs_its_reasoning(data) and isinstance(data.data, dict))
-        if any(isinstance(id := item.get("id"), str) and id not in sent for item in kept):
+        if any(map(is_unsent, kept)):
             target.dropped.append(loss.node.place)
 
 

@@ -309,6 +309,29 @@ def test_reasoning_that_an_edit_has_left_with_no_item_after_it_is_named():
     assert reasoning("1") not in written["input"] and dropped == ["input[1]"]
 
 
+@pytest.mark.parametrize("id", [{}, {"id": None}, {"id": ""}])
+def test_reasoning_with_no_id_is_named_once_its_turn_is_written_anew(id):
+    thought = {"type": "reasoning", "summary": [], "encrypted_content": "c2ln", **id}
+    body = following(asking("openai-responses"), "openai-responses", {"output": [thought, says("1", "Hi")]})
+    request = read_request(body, "openai-responses")
+    written, dropped = write_request(request, "openai-responses")
+    assert thought in written["input"] and dropped == []
+
+    request.history[1].blocks.append(Block(1, "text", "Bye"))
+    written, dropped = write_request(request, "openai-responses")
+    assert "c2ln" not in str(written) and dropped == ["input[1]"]
+
+
+def test_reasoning_of_ours_that_comes_back_without_its_seal_is_named():
+    first = asking("openai-responses")
+    turn = ([Thinking("Hm."), "Hi"] | blocks() | message() | to_turn()).result()
+    reply = write_reply(turn, read_request(first, "openai-responses"))
+    del reply["output"][0]["encrypted_content"]
+    request = read_request(following(first, "openai-responses", reply), "openai-responses")
+    written, dropped = write_request(request, "openai-responses")
+    assert "Hm." not in str(written) and dropped == ["input[1]"]
+
+
 def test_a_seal_of_the_first_version_still_opens():
     seal = "essessey1.eyJkYXRhIjpbeyJmb3JtYXQiOiJhbnRocm9waWMiLCJraW5kIjoic2lnbmF0dXJlIiwiZGF0YSI6InMifV19"
     thought = {"type": "reasoning", "summary": [{"text": "Hm."}], "encrypted_content": seal}

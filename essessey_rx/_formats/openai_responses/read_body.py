@@ -165,7 +165,8 @@ def _read_reasoning(turn: PostedItem, node: JsonNode) -> None:
     indexes = [turn.add_thinking(node, text) for text in texts]
     count = len(turn.parts)
     _keep(turn, node, indexes[-1] if indexes else None)
-    turn.lose(node, turn.format, turn.parts[count:])
+    kept = turn.parts[count:]  # nothing, if it is an item of ours that has come back without its seal
+    turn.lose(node, turn.format if kept else "", kept)
 
 
 def _read_content(item: PostedItem, content: JsonNode) -> None:
