@@ -50,6 +50,8 @@ def describe(name, value):
         yield from (f"{name}.{member.name} = {member.value}" for member in value)
     elif issubclass(value, Exception):
         yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+        members = {*vars(value), *vars(value())} - {*dir(value.__base__())}
+        yield from (f"{name}.{member}" for member in sorted(members) if not member.startswith("_"))
     else:
         made_by_us = value.__name__ in ("Pipeline", "Operator", "Run", "Diagram", "Sink")
         yield name if made_by_us else f"{name} {signature(value.__init__)}"
