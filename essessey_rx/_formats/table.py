@@ -1,4 +1,4 @@
-"""The one list of formats. Dialects, `read_chat`, `to_messages` and the command all find them here."""
+"""The one list of formats. Whatever takes a format or a dialect by name finds it here."""
 
 import re
 from collections.abc import Callable

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from .._formats._base.history import refusing_wrong_shapes
 from .._formats._base.posted_body import MAX_BODY, MAX_DEPTH, Body, parse_body
 from .._formats._base.posted_request import PostedRequest, posted_request_of
 from .._formats.table import BODY_READERS, BODY_WRITERS
 from .._model.request import ModelRequest, Settings
-from .._util.errors import EssesseyError, PipelineError, ProtocolError
+from .._util.errors import PipelineError, ProtocolError
 from .._util.json import copy_json, with_whole_characters
 from .._util.json_node import path_of
 from .edit_body import apply_changes, edit_body
@@ -41,16 +42,12 @@ def write_request(request: ModelRequest, format: str, *, strict: bool = False) -
         raise PipelineError(f"write_request() cannot write {format!r}. Choose one of: {', '.join(BODY_WRITERS)}.")
     _require_request(request)
     has_its_body = format == request.format == posted_request_of(request).format
-    with _as_fault_of_client(request.format):
-        try:
-            body, dropped = edit_body(request) if has_its_body and not strict else _translated(request, format, strict)
-        except EssesseyError:
-            raise
-        except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
-            raise ProtocolError(
-                f"The request holds a schema, or returned reasoning, that cannot be written for {format}. "
-                "Send valid JSON Schemas, and return each answer unchanged."
-            ) from error
+    problem = (
+        f"The request holds a schema, or returned reasoning, that cannot be written for {format}. "
+        "Send valid JSON Schemas, and return each answer unchanged."
+    )
+    with _as_fault_of_client(request.format), refusing_wrong_shapes(problem):
+        body, dropped = edit_body(request) if has_its_body and not strict else _translated(request, format, strict)
     apply_changes(body, {}, copy_json(BODY_WRITERS[format].STREAMING))
     return body, list(dict.fromkeys(dropped))
 

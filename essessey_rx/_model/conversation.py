@@ -152,6 +152,7 @@ class HeldChat(Chat):
     """A post that has been reconciled, so the assistant's turns in its history are the server's own.
 
     `added` is the end of the history, which the post has brought. `claim` is set once a store has accepted it.
+    Users get it as a Chat, so neither field is public.
     """
 
     added: list[User | Turn] = field(default_factory=list, repr=False, compare=False)

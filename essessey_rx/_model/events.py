@@ -155,8 +155,8 @@ class Block:
     is_json: bool = field(default=False, repr=False, compare=False)
 
 
-def block_from_start(start: ContentBlockStart, text: str = "") -> Block:
-    block = Block(start.index, start.type, text, start.id, start.name, start.is_error)
+def block_from_start(start: ContentBlockStart) -> Block:
+    block = Block(start.index, start.type, "", start.id, start.name, start.is_error)
     block.media_type, block.is_json = start.media_type, start.is_json
     return block
 

@@ -26,6 +26,12 @@ def base64_bytes(text: str) -> bytes:
     return b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
 
 
+def base64_in(url: str) -> str | None:
+    """None unless it is a data URL in base64."""
+    header, _, content = url.partition(",")
+    return content if header.startswith("data:") and header.endswith(";base64") else None
+
+
 def url_of(file: Attachment) -> str:
     if not (isinstance(file.media_type, str) and _MEDIA_TYPE.fullmatch(file.media_type)):
         raise PipelineError("An Attachment's media_type is not one. Give it as in 'image/png'.")

@@ -23,6 +23,7 @@ from .chunks import (
     ToolResult,
 )
 from .events import Block, ContentBlockStart
+from .files import base64_in
 
 BLUE, PURPLE, AMBER, GREEN, PINK, CYAN = "#3b82f6", "#a855f7", "#d97706", "#16a34a", "#db2777", "#0891b2"
 TEAL, INDIGO, RED, GREY = "#0d9488", "#6366f1", "#ef4444", "#8b949e"
@@ -103,8 +104,6 @@ def block_label(block: Block | ContentBlockStart) -> str:
 
 def describe_block(block: Block) -> str:
     """Its content for a person to read: the text, or the size of a file that is inline."""
-    if block.type == FILE.name:
-        header, _, content = block.text.partition(",")
-        if header.startswith("data:") and header.endswith(";base64"):
-            return f"{len(content.rstrip('=')) * 3 // 4:,} bytes"
+    if block.type == FILE.name and (content := base64_in(block.text)) is not None:
+        return f"{len(content.rstrip('=')) * 3 // 4:,} bytes"
     return block.text

@@ -73,7 +73,10 @@ class Tool:
 @shows_added_fields
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ValidatingTool(Tool):
-    """`validate` gives the arguments to call it with, or raises ArgumentsError. `dump` makes JSON of what it gives."""
+    """`validate` gives the arguments to call it with, or raises ArgumentsError. `dump` makes JSON of what it gives.
+
+    Users get it as a Tool, so neither field is public.
+    """
 
     validate: Callable[[dict[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
     dump: Callable[[Any], Any] = field(default=lambda value: value, repr=False, compare=False)

@@ -1,1 +1,1 @@
-"""The rules of a block, as state machines with no I/O and no Rx. Streamers and operators both use them."""
+"""The rules of blocks, tool calls and stored answers, as state machines and functions with no I/O and no Rx."""

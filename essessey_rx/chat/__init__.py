@@ -1,4 +1,4 @@
-"""A whole conversation: what a client posts in, and what a provider is asked out."""
+"""Conversations: read what a client posts, join it to what is stored, and write it for a provider or a client."""
 
 from .._formats.reconcile import reconcile
 from .._model.conversation import Chat, User

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._formats._base.history import History
+from .._formats._base.history import History, refusing_wrong_shapes
 from .._formats._base.strict import strict_history
 from .._formats.table import REQUEST_READERS, REQUEST_WRITERS, get_request_writer
 from .._model.tool import Tool, Tools, require_tools
 from .._rules.original import with_originals
-from .._util.errors import EssesseyError, PipelineError, ProtocolError
+from .._util.errors import PipelineError
 
 
 def to_messages(history: History, format: str, *, strict: bool = False) -> list[Any]:
@@ -20,15 +20,11 @@ def to_messages(history: History, format: str, *, strict: bool = False) -> list[
     write, history = get_request_writer(format), list(history)
     if strict and format in REQUEST_READERS:
         raise PipelineError(f"strict is for a provider's format, and {format!r} is a client's. Leave it out.")
-    try:
+    with refusing_wrong_shapes(
+        f"The history holds a file or ProviderData that is not as {format} gives it. Pass each turn unchanged."
+    ):
         history = history if format in REQUEST_READERS else with_originals(history)
         return write(strict_history(history) if strict else history)
-    except EssesseyError:
-        raise
-    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
-        raise ProtocolError(
-            f"The history holds a file or ProviderData that is not as {format} gives it. Pass each turn unchanged."
-        ) from error
 
 
 def to_tools(tools: Tools, format: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""SSE responses and WebSockets, for Starlette and FastAPI."""
+"""SSE responses, gateway responses, error handlers and WebSockets, for Starlette and FastAPI."""
 
 from .._util.errors import needs_extra
 

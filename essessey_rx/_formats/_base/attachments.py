@@ -23,6 +23,10 @@ def media_type_in(data: bytes) -> str | None:
     return next((kind for kind, magic in _MAGIC_NUMBERS.items() if re.match(magic, data)), None)
 
 
+def media_type_by_name(name: str, url: str) -> str | None:
+    return guess_type(name or url.partition("?")[0].rpartition("/")[2])[0]
+
+
 def media_type_of(file: Attachment) -> str:
     return file.media_type.partition(";")[0].strip().lower()
 
@@ -34,7 +38,7 @@ def normalize_part(part: str | Attachment) -> str | Attachment:
     file = attachment_from_url(part.url, part.media_type, part.name) if part.url else part
     kind = media_type_of(file)
     if kind.endswith(("/*", "/octet-stream")):
-        kind = guess_type(file.name or file.url.partition("?")[0].rpartition("/")[2])[0] or kind
+        kind = media_type_by_name(file.name, file.url) or kind
     if kind.startswith("image/") or kind.endswith(("/pdf", "/*", "/octet-stream")):
         kind = media_type_in(file.data) or kind
     if not (file.url or (file.data and "*" not in kind)):

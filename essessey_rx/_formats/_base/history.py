@@ -6,6 +6,7 @@ It may have come from a client, so a writer takes from ProviderData only what a 
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ..._model.chunks import (
@@ -21,7 +22,7 @@ from ..._model.kinds import TEXT, TOOL_RESULT, TOOL_USE
 from ..._model.request import SystemMessage
 from ..._model.turn import Turn, answered_call_ids
 from ..._rules.thinking_binding import Prefix
-from ..._util.errors import PipelineError
+from ..._util.errors import EssesseyError, PipelineError, ProtocolError
 from .attachments import normalize_part
 from .call_ids import OWN_ID, CallIds
 from .reply import Call, Piece, Reply, TakesFile
@@ -64,6 +65,17 @@ def group_by_user_message(
             yield replies, user
             replies = []
     yield replies, None
+
+
+@contextmanager
+def refusing_wrong_shapes(problem: str) -> Iterator[None]:
+    """Writers do not check the shape of provider data or of a schema. A client may have sent it, so it is no bug."""
+    try:
+        yield
+    except EssesseyError:
+        raise
+    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
+        raise ProtocolError(problem) from error
 
 
 def as_turn(item: object) -> Turn:

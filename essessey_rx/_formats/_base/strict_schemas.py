@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from ..._util.json import to_json_value
 from .messages import Message
-from .tools import subschemas, with_rules
+from .tools import has_type, subschemas, with_rules
 
 _FORMATS = (None, "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _RARE_RULES = ["uniqueItems", "minProperties", "maxProperties", "propertyNames", "patternProperties", "contains"]
@@ -50,8 +50,7 @@ def _rare_rules(schema: Message) -> list[str]:
 
 
 def _is_object(schema: Message) -> bool:
-    types = schema.get("type")
-    return "properties" in schema or "object" in (types if isinstance(types, list) else [types])
+    return "properties" in schema or has_type(schema, "object")
 
 
 def _has_optional(schema: Message) -> bool:

@@ -16,13 +16,13 @@ _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "not", *_COMBINATORS)  # each is one schema, or a list
 
 
-def portable_names(names: Iterable[str], valid: re.Pattern[str] = _PORTABLE_NAME) -> dict[str, str]:
-    """A distinct name for each, which every format takes. One that is `valid` stays as it is."""
+def portable_names(names: Iterable[str]) -> dict[str, str]:
+    """A distinct name for each, which every format takes. One that they all take already stays as it is."""
     mapped = dict.fromkeys(names, "")
-    taken = {name for name in mapped if valid.fullmatch(name)}
+    taken = {name for name in mapped if _PORTABLE_NAME.fullmatch(name)}
     for name in mapped:
         plain = name
-        if not valid.fullmatch(name):
+        if not _PORTABLE_NAME.fullmatch(name):
             plain = re.sub(r"[^a-zA-Z0-9_-]|^(?![a-zA-Z_])", "_", name)
             while plain in taken or not _PORTABLE_NAME.fullmatch(plain):
                 plain = f"{plain[:55]}_{sha256(ascii((name, plain)).encode()).hexdigest()[:8]}"
@@ -34,17 +34,17 @@ def portable_names(names: Iterable[str], valid: re.Pattern[str] = _PORTABLE_NAME
 def declaration(tool: Message, schema_key: str = "parameters") -> Message:
     """Some APIs refuse an empty description."""
     named = without_none(name=tool["name"], description=tool["description"] or None)
-    return named | {schema_key: object_schema(tool["parameters"])}
+    return named | {schema_key: _object_schema(tool["parameters"])}
 
 
-def object_schema(parameters: Mapping[str, Any]) -> Message:
+def _object_schema(parameters: Mapping[str, Any]) -> Message:
     """A copy, mended where a provider would refuse it: the top is a plain object, and each array has `items`."""
     schema: Message = to_json_value(parameters)
     schema = resolved(schema, schema)
     if choices := {key: schema.pop(key) for key in _COMBINATORS if isinstance(schema.get(key), list)}:
         schema = _with_choices_merged(schema, choices)
     for each in subschemas(schema):
-        if "array" in (types if isinstance(types := each.get("type"), list) else [types]):
+        if has_type(each, "array"):
             each.setdefault("items", {})
     return {"type": "object", "properties": {}} | schema | {"type": "object"}
 
@@ -69,6 +69,11 @@ def _with_choices_merged(schema: Message, choices: dict[str, list[Any]]) -> Mess
 
 def _field(schema: Message, key: str, kind: type) -> Any:
     return schema[key] if isinstance(schema.get(key), kind) else kind()
+
+
+def has_type(schema: Message, name: str) -> bool:
+    types = schema.get("type")
+    return name in (types if isinstance(types, list) else [types])
 
 
 def resolved(schema: object, root: Message) -> Message:

@@ -1,10 +1,10 @@
 """The fields that Chat Completions and Responses have alike."""
 
-from mimetypes import guess_type
 from typing import Any
 
 from ..._util.json import json_text, parse_object
 from ..._util.json_node import JsonNode
+from .._base.attachments import media_type_by_name
 from .._base.failures import Failure
 from .._base.posted_item import PostedItem
 from .._base.posted_request import PostedRequest
@@ -77,7 +77,7 @@ def add_audio(item: PostedItem, part: JsonNode, audio: JsonNode) -> None:
 def add_document(item: PostedItem, part: JsonNode, data: str, url: str, name: str) -> None:
     """`data` is a data URL, or bare base64. Either way the file's name or bytes may tell its type."""
     url = url or (data if not data or data.startswith(("data:", "http:", "https:")) else f"data:;base64,{data}")
-    is_unknown = not url.startswith("data:") and not guess_type(name or url.partition("?")[0].rpartition("/")[2])[0]
+    is_unknown = not url.startswith("data:") and not media_type_by_name(name, url)
     item.add_file(part, url, "application/pdf" if is_unknown else "", name)
 
 

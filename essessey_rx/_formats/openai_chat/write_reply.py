@@ -4,11 +4,10 @@ Thinking is in `reasoning_content`, as most other servers have it. Seals are in 
 """
 
 from io import StringIO
-from time import time
 
 from ..._model.chunks import UNFINISHED_REASONS, Citation, ProviderData, TokenUsage
 from ..._model.events import DONE, Block, Write
-from ..._model.kinds import TEXT, THINKING, TOOL_USE
+from ..._model.kinds import THINKING, TOOL_USE
 from ..._util.json import without_none
 from .._base.call_ids import OWN_ID
 from .._base.failures import Failure
@@ -17,9 +16,7 @@ from .._base.posted_request import posted_request_of
 from .._base.reply_dialect import Item, ReplyDialect
 from .._base.seals import seal
 from .shared_fields import custom_input, error_body
-from .write_stream import OpenAiChatDialect, annotation_of, usage_payload
-
-_TEXT_FIELDS = {TEXT: "content", THINKING: "reasoning_content"}
+from .write_stream import TEXT_FIELDS, Completion, OpenAiChatDialect, usage_payload
 
 
 class OpenAiChatReply(ReplyDialect):
@@ -28,22 +25,17 @@ class OpenAiChatReply(ReplyDialect):
     error_body = staticmethod(error_body)
 
     def start(self, id: str, model: str) -> None:
-        self._envelope = {"id": id, "object": "chat.completion.chunk", "created": int(time()), "model": model}
+        self._completion = Completion(id, model)
         body = posted_request_of(self.request).body
         self._has_functions = bool(body["functions"].value and not body["tools"].value)  # the older form of tools
         self._wants_usage_apart = bool(body["stream_options"]["include_usage"].value)
         self._indexes: dict[object, int] = {}  # of the calls
         self._seals: list[str] = []
         self._own_fields: dict[Item, Payload] = {}
-        self._annotations: dict[str, Payload] = {}
-        self._image_count = 0
         self._send_delta({"role": "assistant", "content": ""})
 
-    def _chunk(self, delta: Payload, reason: str | None = None) -> Payload:
-        return {**self._envelope, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
-
     def _send_delta(self, delta: Payload) -> None:
-        self.send(self._chunk(delta))
+        self.send(self._completion.chunk(delta))
 
     def _call_delta(self, key: object, **fields: object) -> Payload:
         index = self._indexes.setdefault(key, len(self._indexes))
@@ -55,14 +47,14 @@ class OpenAiChatReply(ReplyDialect):
 
     def open_item(self, item: Item) -> Write:
         if item.kind is not TOOL_USE:
-            return self.stencil(self._chunk({_TEXT_FIELDS[item.kind]: ""}))
+            return self.stencil(self._completion.chunk({TEXT_FIELDS[item.kind]: ""}))
         if self._has_functions and self._indexes:  # that form has room for one call
             return len
         if item.tool.get("custom"):  # its input is a string inside the arguments
             return len
         function = {"name": item.name, "arguments": ""}
         self._send_delta(self._call_delta(item, id=item.id, type="function", function=function))
-        return self.stencil(self._chunk(self._call_delta(item, function={"arguments": ""})))
+        return self.stencil(self._completion.chunk(self._call_delta(item, function={"arguments": ""})))
 
     def close_item(self, item: Item) -> None:
         if item.kind is THINKING and item.data:
@@ -95,22 +87,20 @@ class OpenAiChatReply(ReplyDialect):
         return True
 
     def send_image(self, block: Block) -> bool:
-        self._send_delta(
-            {"images": [{"index": self._image_count, "type": "image_url", "image_url": {"url": block.text}}]}
-        )
-        self._image_count += 1
+        self.send(self._completion.image_chunk(block.text))
         return True
 
     def cite(self, citation: Citation) -> None:
         if citation.url:
-            self._annotations.setdefault(citation.url, annotation_of(citation))
+            self._completion.cite(citation)
 
     def finish(self, reason: str, usage: TokenUsage, stop_sequence: str | None) -> None:
         for item, fields in self._own_fields.items():
             self._send_delta(self._call_delta(item, **fields))
         # Each list goes once and whole, since the SDKs do not add them up alike.
         details = [{"type": "reasoning.encrypted", "data": each, "index": at} for at, each in enumerate(self._seals)]
-        if lists := without_none(reasoning_details=details or None, annotations=[*self._annotations.values()] or None):
+        annotations = [*self._completion.annotations.values()]
+        if lists := without_none(reasoning_details=details or None, annotations=annotations or None):
             self._send_delta(lists)
         if reason in UNFINISHED_REASONS:
             reason = "content_filter" if reason == "refusal" else "length"
@@ -120,9 +110,9 @@ class OpenAiChatReply(ReplyDialect):
             reason = "stop"
         counts = {"usage": usage_payload(usage) or usage_payload(TokenUsage(0, 0))}
         # A client that has not asked for a chunk of usage may expect a choice in each.
-        self.send(self._chunk({}, reason) | ({} if self._wants_usage_apart else counts))
+        self.send(self._completion.chunk({}, reason) | ({} if self._wants_usage_apart else counts))
         if self._wants_usage_apart:
-            self.send(self._envelope | {"choices": []} | counts)
+            self.send(self._completion.envelope | {"choices": []} | counts)
         self.send(DONE)
 
     def fail(self, failure: Failure) -> None:
@@ -138,7 +128,8 @@ class OpenAiChatReply(ReplyDialect):
         message |= without_none(tool_calls=[{k: v for k, v in call.items() if k != "index"} for call in calls] or None)
         message |= {"content": message["content"] or (None if self._indexes else ""), "refusal": None}
         choice = {"index": 0, "message": message, "finish_reason": choices[-1]["finish_reason"], "logprobs": None}
-        return self._envelope | {"object": "chat.completion", "choices": [choice], "usage": payloads[-1]["usage"]}
+        whole = {"object": "chat.completion", "choices": [choice], "usage": payloads[-1]["usage"]}
+        return self._completion.envelope | whole
 
 
 def _add_delta(whole: Payload, delta: Payload) -> None:

@@ -19,7 +19,28 @@ from ..._util.json import without_none
 from .._base.buffered_dialect import BufferedDialect, OpenBlock
 from .._base.payloads import Payload, block_payload, note_payload
 
-_TEXT_FIELDS = {TEXT: "content", THINKING: "reasoning_content"}
+TEXT_FIELDS = {TEXT: "content", THINKING: "reasoning_content"}
+
+
+class Completion:
+    """Makes the chunks of one answer, for this dialect and for the gateway's."""
+
+    def __init__(self, id: str, model: str) -> None:
+        self.envelope = {"id": id, "object": "chat.completion.chunk", "created": int(time()), "model": model}
+        self.annotations: dict[str, Payload] = {}  # by URL
+        self._image_count = 0
+
+    def chunk(self, delta: Payload, reason: str | None = None) -> Payload:
+        return {**self.envelope, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
+
+    def image_chunk(self, url: str) -> Payload:
+        image = {"index": self._image_count, "type": "image_url", "image_url": {"url": url}}
+        self._image_count += 1
+        return self.chunk({"images": [image]})
+
+    def cite(self, citation: Citation) -> None:
+        cited = {"url": citation.url, "title": citation.title, "start_index": 0, "end_index": 0}
+        self.annotations.setdefault(citation.url, {"type": "url_citation", "url_citation": cited})
 
 
 class OpenAiChatDialect(BufferedDialect):
@@ -32,33 +53,23 @@ class OpenAiChatDialect(BufferedDialect):
         self._reset(MessageStart(""))
 
     def _reset(self, start: MessageStart) -> None:
-        self._envelope = {
-            "id": start.id,
-            "object": "chat.completion.chunk",
-            "created": int(time()),
-            "model": start.model,
-        }
+        self._completion = Completion(start.id, start.model)
         # A client runs every call that it is sent, and only the ending tells which ones the server has left for it.
         self._pending_calls: dict[str, OpenBlock] = {}
-        self._annotations: dict[str, Payload] = {}
-        self._image_count = 0
-
-    def _chunk(self, delta: Payload, reason: str | None = None) -> Payload:
-        return {**self._envelope, "choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
 
     def _send_extra(self, payload: Payload) -> None:
-        self.send({**self._chunk({}), LIBRARY_KEY: payload})
+        self.send({**self._completion.chunk({}), LIBRARY_KEY: payload})
 
     def on_message_start(self, event: MessageStart) -> None:
         self._reset(event)
-        self.send(self._chunk({"role": "assistant", "content": ""}))
+        self.send(self._completion.chunk({"role": "assistant", "content": ""}))
 
     def on_block_open(self, current: OpenBlock) -> None:
         """This protocol has no event for the start of a block."""
 
     def delta_template(self, current: OpenBlock) -> Payload | None:
-        field = _TEXT_FIELDS.get(current.kind)
-        return self._chunk({field: ""}) if field else None
+        field = TEXT_FIELDS.get(current.kind)
+        return self._completion.chunk({field: ""}) if field else None
 
     def on_block_close(self, current: OpenBlock) -> None:
         block, kind = current.block, current.kind
@@ -68,9 +79,7 @@ class OpenAiChatDialect(BufferedDialect):
         if kind.is_result:
             self._send_call_as_extra(block.id)
         if kind is FILE and block.media_type.startswith("image/"):
-            image = {"index": self._image_count, "type": "image_url", "image_url": {"url": block.text}}
-            self._image_count += 1
-            self.send(self._chunk({"images": [image]}))
+            self.send(self._completion.image_chunk(block.text))
         elif not kind.is_prose:
             self._send_extra(block_payload(block))
         for data in current.data:
@@ -94,7 +103,7 @@ class OpenAiChatDialect(BufferedDialect):
 
     def on_client_note(self, note: Note) -> None:
         if isinstance(note, Citation) and note.url:
-            self._annotations.setdefault(note.url, annotation_of(note))
+            self._completion.cite(note)
             return
         if isinstance(note, Approval):
             self._send_call_as_extra(note.call_id)
@@ -113,19 +122,19 @@ class OpenAiChatDialect(BufferedDialect):
             extras = [each["extra_content"] for each in native if each.get("extra_content")]
             more = {"extra_content": extras[-1]} if extras else {}
             fragment = {"index": index, "id": call.block.id, "type": "function", "function": function, **more}
-            self.send(self._chunk({"tool_calls": [fragment]}))
+            self.send(self._completion.chunk({"tool_calls": [fragment]}))
             self._send_data_of(call)
         self._send_annotations()
         reason = "length" if event.stop_reason in UNFINISHED_REASONS else "tool_calls" if calls else "stop"
-        chunk = self._chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
+        chunk = self._completion.chunk({}, "content_filter" if event.stop_reason == "refusal" else reason)
         usage = sum_usage(event.usages) if event.usages else TokenUsage(event.input_tokens, event.output_tokens or None)
         self.send(chunk | without_none(model=usage.model, usage=usage_payload(usage)))
 
     def _send_annotations(self) -> None:
         """All at once: the SDKs do not add up a list whose entries have no index."""
-        annotations, self._annotations = self._annotations, {}
+        annotations, self._completion.annotations = self._completion.annotations, {}
         if annotations:
-            self.send(self._chunk({"annotations": list(annotations.values())}))
+            self.send(self._completion.chunk({"annotations": list(annotations.values())}))
 
     def on_message_stop(self, event: MessageStop) -> None:
         self.send(DONE)
@@ -136,11 +145,6 @@ class OpenAiChatDialect(BufferedDialect):
         error = {"message": event.message, "type": "server_error", "code": "cancelled" if event.aborted else None}
         self.send(without_none(error=error, usage=usage_payload(sum_usage(event.usages))))
         self.send(DONE)
-
-
-def annotation_of(citation: Citation) -> Payload:
-    cited = {"url": citation.url, "title": citation.title, "start_index": 0, "end_index": 0}
-    return {"type": "url_citation", "url_citation": cited}
 
 
 def usage_payload(usage: TokenUsage) -> Payload | None:

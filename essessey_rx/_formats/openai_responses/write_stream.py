@@ -11,6 +11,7 @@ from time import time
 
 from ..._model.chunks import UNFINISHED_REASONS, Citation, ProviderData, TokenUsage
 from ..._model.events import Block, Write
+from ..._model.files import base64_in
 from ..._model.kinds import TEXT, THINKING, TOOL_USE
 from ..._model.request import ModelRequest
 from ..._util.json import without_none
@@ -172,8 +173,7 @@ class ResponsesDialect(ReplyDialect):
         self._done()
 
     def send_image(self, block: Block) -> bool:
-        header, _, image = block.text.partition(",")
-        if not (header.startswith("data:") and header.endswith(";base64")):
+        if (image := base64_in(block.text)) is None:
             return False
         self._send_whole({"type": "image_generation_call", "id": _new_id("ig"), "status": "completed", "result": image})
         return True
