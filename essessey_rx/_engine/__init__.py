@@ -8,7 +8,7 @@ and closed (`closing`, `deferred_cancel`). Some kinds need an adapter: `blocking
 `async_operator`, `readers`.
 
 Items only go downstream. What a source must know of the stages after it, it finds in context variables
-(`Stage.context`).
+(`Stage.context`). Those by which a stage watches its source at work are in `hooks`.
 
 Two rules hold throughout:
 

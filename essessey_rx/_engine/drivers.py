@@ -78,7 +78,9 @@ def driver_for(
     if before_pull or drain or plan.needs_loop:
         if running_loop() is None:
             discard(plan.origin)
-        raise no_loop_error()
+        chain.tail.end(error := no_loop_error())
+        chain.release()
+        raise error
     if isinstance(plan.source, Observable):
         return _PushDriver(plan.source, chain, on_finished, scheduler, subscribed)
     if subscribed:
@@ -118,9 +120,10 @@ class _ScheduledDriver(_SyncDriver):
     def __init__(self, plan: Plan, chain: Chain, on_finished: _Callback, scheduler: _Scheduler) -> None:
         super().__init__(plan, chain, on_finished)
         self._scheduler = scheduler or CurrentThreadScheduler.singleton()
+        self._next: Callable[..., bool] = chain.in_context(next)
 
     def start(self) -> None:
-        next(self._pulls, None)
+        self._next(self._pulls, None)
         if isinstance(self._scheduler, RunScheduler) and self._scheduler.sync_pulls is not None:
             self._scheduler.sync_pulls.append(self._pull_one)
         else:
@@ -131,7 +134,7 @@ class _ScheduledDriver(_SyncDriver):
             scheduler.schedule(self._pull_and_reschedule)
 
     def _pull_one(self) -> bool:
-        if not (has_more := next(self._pulls, False)):
+        if not (has_more := self._next(self._pulls, False)):
             self._finish()
         return has_more
 

@@ -64,14 +64,15 @@ def iterate_sync(plan: Plan) -> Generator[Any, None, None]:
     def read() -> Generator[Any, None, None]:
         output: deque[Any] = deque()
         chain = Chain(plan.stages, output.append)
+        pull = chain.in_context(next)
         with closing(pull_sync(plan, chain)) as pulls:
-            yield next(pulls, None)
+            yield pull(pulls, None)
             has_more = True
             while output or has_more:
                 if output:
                     yield output.popleft()
                 else:
-                    has_more = next(pulls, False)
+                    has_more = pull(pulls, False)
         if chain.tail.error is not None:
             raise chain.tail.error
 

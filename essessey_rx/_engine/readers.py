@@ -14,6 +14,7 @@ from .._rules.journal import JOURNAL, Journal, current_journal
 from .._util.errors import PipelineError
 from .closing import await_shielded, close_all_unread, log_close_error, logging_close_errors
 from .drivers import driver_for
+from .hooks import SOURCE_TAP
 from .loops import primed
 from .pipeline import Source, as_pipeline
 from .plan import CompositeSource, plan_of
@@ -30,7 +31,8 @@ class Reader:
         self.is_closed = self._is_cancelled = False
         self.error: Exception | None = None  # set when it is closed
         self._emptied = asyncio.Event()
-        self._chain = Chain(plan.stages, self._put)
+        tap = SOURCE_TAP.get()
+        self._chain = Chain([*plan.stages, partial(tap, plan)] if tap else plan.stages, self._put)
         self._chain.context.setdefault(JOURNAL, journal)
         self._driver = driver_for(plan, self._chain, self._on_finished, self._wait_until_empty)
         self._driver.start()

@@ -11,11 +11,13 @@ from contextvars import Context, ContextVar, Token, copy_context
 from functools import partial
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
 from traceback import walk_tb
-from typing import Any
+from typing import Any, TypeVar
 
 from .._model.events import CANCELLED, ContentBlockDelta, Write
 from .._rules.numbering import Numbering
 from .._util.errors import EssesseyError, LimitError, PipelineError
+
+T = TypeVar("T")
 
 
 class Tail:
@@ -65,6 +67,9 @@ class Stage:
 
     def on_dispose(self) -> None:
         """Called in place of the two above when the run is stopped. It must not send."""
+
+    def on_run_end(self) -> None:
+        """Called once the source is closed, however the run has ended. If a later stage ended it, no other hook is."""
 
     def release(self) -> None:
         """The run has failed and is over, so drop all state. The error's traceback would keep it in a cycle."""
@@ -175,6 +180,17 @@ class Chain:
         """For a source that is read in its consumer's context. Call the result before returning to the consumer."""
         return partial(_reset, [variable.set(value) for variable, value in self.context.items()])
 
+    def in_context(self, function: Callable[..., T]) -> Callable[..., T]:
+        """For a sync source: the function that reads it, with the context entered for each call."""
+        return partial(self._call_in_context, function) if self.context else function
+
+    def _call_in_context(self, function: Callable[..., T], *args: object) -> T:
+        leave_context = self.enter_context()
+        try:
+            return function(*args)
+        finally:
+            leave_context()
+
     def start(self) -> None:
         for stage in self.stages:
             try:
@@ -198,7 +214,9 @@ class Chain:
                 stage.on_dispose()
 
     def release(self) -> None:
-        """Free the buffers of a chain that has failed. The driver calls it last, once the source is closed."""
+        """The driver calls it last, once the source is closed. It frees the buffers of a chain that has failed."""
+        for stage in self.stages:
+            stage.on_run_end()
         if (error := self.tail.error) is None:
             return
         for stage in self.stages:

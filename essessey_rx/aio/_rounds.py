@@ -7,6 +7,7 @@ from functools import partial
 from secrets import token_hex
 from typing import Any
 
+from .._engine.hooks import ToolLoop
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._model.chunks import (
     CUT_OFF_REASONS,
@@ -39,7 +40,7 @@ _PAUSE_REASONS = ("pause_turn", "compaction")  # the provider needs another requ
 
 
 @dataclass(slots=True)
-class _AgentLoop:
+class _AgentLoop(ToolLoop):
     ask: _Ask
     toolbox: Toolbox
     max_rounds: int

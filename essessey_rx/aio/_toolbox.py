@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from reactivex import Observable
 
 from .._engine.blocking import WorkerThread
+from .._engine.hooks import AROUND_TOOL
 from .._engine.loops import is_cancelling
 from .._engine.sources import is_async
 from .._model.chunks import TOOL_ERROR, ProviderData, ToolCall, ToolResult
@@ -86,10 +87,15 @@ class Toolbox:
 
     async def run(self, checked: CheckedCall, sub_agents: SubAgents, send_note: SendNote) -> Outcome:
         call, timeout = checked.call, checked.tool.timeout or self._timeout
-        try:
-            async with asyncio.timeout(timeout) as deadline:
+        deadline = asyncio.timeout(timeout)
+
+        async def run_tool() -> ToolResult:
+            async with deadline:
                 value = await _call_without_blocking(checked.bind_function())
-                result = await ToolOutput(checked, sub_agents, send_note).result_of(value)
+                return await ToolOutput(checked, sub_agents, send_note).result_of(value)
+
+        try:
+            result = await AROUND_TOOL.get()(call.name, run_tool)
         except asyncio.CancelledError:
             if is_cancelling():
                 raise
