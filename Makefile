@@ -7,7 +7,7 @@ INSTALL = $| -m pip install --quiet --disable-pip-version-check --editable
 JOBS ?= 4
 PYTEST = -m pytest -q --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 # The parts that lean on asyncio or on a dependency. The formats only use orjson, which their released bytes check.
-VERSION_TESTS = $(addprefix tests/,aio engine framing mcp model notebook operators resume rules sending testing web \
+VERSION_TESTS = $(addprefix tests/,aio engine framing mcp model notebook operators otel resume rules sending testing web \
 	formats/dialects/test_released_bytes.py chat/test_damaged_bodies.py sql/test_conversations.py sql/test_record.py \
 	gateway/test_respond.py test_bad_input.py test_extend.py test_old_pickles.py test_package.py test_transports.py)
 

@@ -24,6 +24,7 @@ MODULES = [
     ".mcp",
     ".nats",
     ".notebook",
+    ".otel",
     ".resume",
     ".sql",
     ".testing",
@@ -144,6 +145,7 @@ def test_only_aio_loads_aiostream_and_the_core_loads_no_extra():
     ).stdout.split()
     assert "essessey_rx" in loaded
     assert not {"aiostream", "starlette", "nats", "redis", "sqlalchemy", "IPython", "openai", "pydantic"} & set(loaded)
+    assert "opentelemetry" not in loaded
 
 
 @pytest.mark.parametrize(
@@ -153,6 +155,7 @@ def test_only_aio_loads_aiostream_and_the_core_loads_no_extra():
         ("nats", "nats", "import essessey_rx.nats"),
         ("notebook", "IPython", "import essessey_rx.notebook"),
         ("mcp", "mcp", "import essessey_rx.mcp"),
+        ("otel", "opentelemetry", "import essessey_rx.otel"),
         ("pydantic", "pydantic", "from essessey_rx.aio import *; Tool.typed(lambda: 1)"),
         ("pydantic", "pydantic", "from essessey_rx.aio import *; partial_object(int)"),
         ("sql", "sqlalchemy", "import essessey_rx.sql"),

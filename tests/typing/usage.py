@@ -50,6 +50,7 @@ from essessey_rx.aio import Tool, fallback, idle_timeout, merge_chunks, paced, p
 from essessey_rx.chat import Chat, reconcile, to_tools
 from essessey_rx.gateway import read_request, write_reply, write_request
 from essessey_rx.mcp import mcp_tools
+from essessey_rx.otel import traced
 from essessey_rx.sql import Conversations
 from essessey_rx.web import EXCEPTION_HANDLERS, respond
 
@@ -156,6 +157,11 @@ async def an_agent_has_typed_tools(claude: anthropic.AsyncAnthropic, server: Cli
     tools = {"translate": Tool.typed(translate, approval=True)} | await mcp_tools(server)
     claude.messages.stream(model="m", max_tokens=9, messages=[], tools=to_tools(tools, "anthropic"))
     assert_type(texts | partial_object(list[int]), Pipeline[str | DataPart])
+
+
+def tracing_keeps_the_type(texts: Pipeline[str]) -> None:
+    assert_type(texts | traced(), Pipeline[str])
+    traced("provider")  # type: ignore[arg-type]
 
 
 async def a_conversation_is_held(conversations: Conversations, posted: Chat) -> None:
