@@ -37,7 +37,9 @@ def signature(function):
     """Names, kinds and defaults: what a call depends on."""
     whole = inspect.signature(function)
     parameters = [parameter.replace(annotation=parameter.empty) for parameter in whole.parameters.values()]
-    return "async " * inspect.iscoroutinefunction(function) + str(inspect.Signature(parameters))
+    # A default that is a class or a function prints with its module or its address, which is no part of the API.
+    shown = re.sub(r"<(?:class '[\w.]+\.|function )(\w+)[^>]*>", r"\1", str(inspect.Signature(parameters)))
+    return "async " * inspect.iscoroutinefunction(function) + shown
 
 
 def describe(name, value):
@@ -71,15 +73,10 @@ def public_api():
             yield " ".join(["essessey-rx", command, *(action.option_strings or [action.dest]), *(action.choices or [])])
 
 
-def without_private_paths(line):
-    """A default that is a class prints with its module, which is no part of the API."""
-    return re.sub(r"<class 'essessey_rx\._[\w.]+\.(\w+)'>", r"\1", line)
-
-
 def test_the_public_api_is_as_recorded():
     """A line may be added to the record, or gain an optional parameter. Any other change breaks users."""
     recorded = (ROOT / "tests" / "public_api.txt").read_text().splitlines()
-    assert list(map(without_private_paths, public_api())) == list(map(without_private_paths, recorded))
+    assert list(public_api()) == recorded
 
 
 @pytest.mark.parametrize("suffix", MODULES)
