@@ -34,7 +34,7 @@ def code_of(page):
 
 
 NAMES = {}
-for page in "recipes.md", "composing.md":
+for page in "recipes.md", "recovery.md":
     exec(compile(ast.Module(definitions(code_of(page)), []), page, "exec"), NAMES)
 recipes = SimpleNamespace(**NAMES)
 
@@ -185,9 +185,9 @@ OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": 
 @pytest.mark.parametrize(
     ("status", "events", "text", "asked"),
     [
-        (529, [], "Spare", ["claude", "claude", "gpt"]),
-        (200, [START, OVERLOADED], "Spare", ["claude", "claude", "gpt"]),
-        (200, [START], "Spare", ["claude", "claude", "gpt"]),
+        (529, [], "Spare", ["claude"] * 3 + ["gpt"]),
+        (200, [START, OVERLOADED], "Spare", ["claude"] * 3 + ["gpt"]),
+        (200, [START], "Spare", ["claude"] * 3 + ["gpt"]),
         (200, [START, *SPEAKS, OVERLOADED], "Half", ["claude"]),
         (400, [], "", ["claude"]),
     ],
@@ -195,6 +195,7 @@ OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": 
 )
 async def test_falling_back_between_the_real_sdks(status, events, text, asked, monkeypatch):
     requests = []
+    monkeypatch.setattr("random.uniform", lambda *_: 0)  # no wait between tries
 
     def client(sdk, name, status, events):
         def respond(_):
@@ -206,5 +207,5 @@ async def test_falling_back_between_the_real_sdks(status, events, text, asked, m
 
     client(anthropic.AsyncAnthropic, "claude", status, events)
     client(openai.AsyncOpenAI, "gpt", 200, [{"choices": [{"delta": {"content": "Spare"}, "finish_reason": "stop"}]}])
-    turn = await turn_of(recipes.answer([{"role": "user", "content": "Hi"}]))
+    turn = await turn_of(recipes.answer([recipes.User("Hi")]))
     assert (turn.text, requests, turn.error is None) == (text, asked, text == "Spare")
