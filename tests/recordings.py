@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from essessey_rx import ProviderError
+from essessey_rx import ProviderError, decode_sse
+from essessey_rx._framing.aws_event_stream import EventStreamParser
 
 from .helpers import PROVIDER_OPERATORS, ROOT
 
@@ -20,7 +21,9 @@ class Recording:
 
     @property
     def format(self):
-        return self.path.parent.name
+        """It is the name of its folder, or else the start of its own."""
+        folder = self.path.parent.name
+        return folder if folder in PROVIDER_OPERATORS else re.sub(r"(-calls)?-\d+$", "", self.path.stem)
 
     @property
     def name(self):
@@ -29,6 +32,11 @@ class Recording:
     @property
     def operator(self):
         return PROVIDER_OPERATORS[self.format]()
+
+    @property
+    def reader(self):
+        """The operators that read its `body`."""
+        return self.operator if self.format in ("bedrock", "ollama") else decode_sse() | self.operator
 
     @property
     def expected(self):
@@ -53,6 +61,13 @@ class Recording:
     @property
     def frames(self):
         return frames_in(self.body, self.format)
+
+    @property
+    def items(self):
+        """As dicts."""
+        if self.format == "bedrock":
+            return [*map(json.loads, EventStreamParser(len(self.body), "").feed(self.body))]
+        return [json.loads(event.data) for event in self.body | decode_sse() if event.data.startswith(b"{")]
 
     def check_content(self, text, thinking, calls):
         """`calls` holds each call's id, name, and input: parsed, or as text."""
@@ -94,9 +109,14 @@ def _recordings_in(folder):
 RECORDINGS = _recordings_in(STREAMS)
 # Bedrock's, Ollama's, and those of Gemini's Interactions API.
 MORE_RECORDINGS = _recordings_in(STREAMS.with_name("more-streams"))
+LONG_RECORDINGS = [Recording(path) for path in sorted(STREAMS.with_name("long-streams").glob("*-[0-9].*"))]
 needs_recordings = pytest.mark.skipif(
-    not (RECORDINGS and MORE_RECORDINGS), reason="the recordings are not in ../shared/streams and more-streams"
+    not (RECORDINGS and MORE_RECORDINGS and LONG_RECORDINGS), reason="the recordings are not in ../shared"
 )
+
+
+def long_recordings(start):
+    return [each for each in LONG_RECORDINGS if each.path.name.startswith(start)]
 
 
 def each_of(recordings, *formats):

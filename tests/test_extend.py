@@ -185,8 +185,7 @@ def test_a_provider_can_cut_its_own_bytes_and_skip_frames_that_only_add_text():
         def on_item(self, item):
             seen.append("parsed")
             self.send(Text(item["word"]))
-            self.text_shortcut = Text, seen.append
 
     turn = ([b'{"word":"a"}\n{"word":"b"}', b'{"word":"c"}'] | Quick.operator() | blocks() | to_turn()).result()
-    assert (turn.text, seen) == ("abc", ["parsed", "b", "c", "closed"])
+    assert (turn.text, seen) == ("abc", ["parsed"] * 3 + ["closed"])
     assert "quick_words" in repr(Quick.operator())

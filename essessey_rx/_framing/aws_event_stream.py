@@ -1,6 +1,6 @@
 """The binary frames that AWS streams in. Each becomes JSON in the shape that boto3 gives: `{TYPE: PAYLOAD}`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from struct import Struct
 from zlib import crc32
 
@@ -19,14 +19,15 @@ def is_event_stream(start: bytes | bytearray) -> bool:
 class EventStreamParser:
     def __init__(self, limit: int, operator: str) -> None:
         self._limit, self._operator, self._buffer = limit, operator, bytearray()
+        self._headers, self._wrap = b"", _wrapper_for({})  # of the last frame, since most have the same
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         buffer = self._buffer
         buffer += data
         while len(buffer) >= PRELUDE.size:
-            size, headers_size, _ = PRELUDE.unpack_from(buffer)
+            size, headers_size, checksum = PRELUDE.unpack_from(buffer)
             payload_offset = PRELUDE.size + headers_size
-            if not is_event_stream(buffer) or size < payload_offset + _CHECKSUM_SIZE:
+            if crc32(buffer[:8]) != checksum or size < payload_offset + _CHECKSUM_SIZE:
                 raise _damaged_error()
             if size > self._limit:
                 raise limit_error("A frame", "max_held", self._limit, self._operator)
@@ -36,7 +37,9 @@ class EventStreamParser:
             if crc32(frame) != int.from_bytes(buffer[size - _CHECKSUM_SIZE : size]):
                 raise _damaged_error()
             del buffer[:size]
-            yield _as_json(_parse_headers(frame[PRELUDE.size : payload_offset]), frame[payload_offset:])
+            if (headers := frame[PRELUDE.size : payload_offset]) != self._headers:
+                self._headers, self._wrap = headers, _wrapper_for(_parse_headers(headers))
+            yield self._wrap(frame[payload_offset:])
 
     def close(self) -> None:
         if self._buffer:
@@ -58,10 +61,12 @@ def _parse_headers(data: bytes) -> dict[bytes, str]:
     return headers
 
 
-def _as_json(headers: dict[bytes, str], payload: bytes) -> bytes:
+def _wrapper_for(headers: dict[bytes, str]) -> Callable[[bytes], bytes]:
+    """The function from a payload to its frame's JSON."""
     if kind := headers.get(b":exception-type") or headers.get(b":event-type"):
-        return b"{%b:%b}" % (dumps(kind), payload or b"{}")
-    return dumps({"error": {"code": headers.get(b":error-code"), "message": headers.get(b":error-message")}})
+        name = dumps(kind)
+        return lambda payload: b"{%b:%b}" % (name, payload or b"{}")
+    return lambda _: dumps({"error": {"code": headers.get(b":error-code"), "message": headers.get(b":error-message")}})
 
 
 def _damaged_error() -> ProtocolError:

@@ -22,6 +22,10 @@ class JsonSplitter:
     def is_open(self) -> bool:
         return self._depth > 0
 
+    def would_pass_whole(self, data: bytes) -> bool:
+        """Whether `feed` would give just `data`, if that is one object."""
+        return not self._depth and len(data) <= self._limit
+
     def feed(self, data: bytes) -> Iterator[bytes]:
         if not data:
             return

@@ -1,5 +1,6 @@
-"""Server-Sent Events by the WHATWG rules, with no I/O. Bytes may be cut anywhere, and none is searched twice."""
+"""Server-Sent Events by the WHATWG rules, with no I/O. Bytes may be cut anywhere, and the time stays linear."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 
@@ -12,6 +13,8 @@ MAX_EVENT = 32 * MIB
 _PADDING = b" \t\0" + BOM_UTF8
 _JSON_STARTS = (b"{", b"[", b",", b"]", b"null")
 _LF, _CR = b"\n\r"  # as ints
+# Nearly every frame is a line of data, with or without a name, and needs none of the parser's state.
+_PLAIN_FRAME = re.compile(rb"(?:event: (.*+)\n)?data: (.*+)\n\n")
 
 
 def check_single_line(what: str, value: str) -> str:
@@ -70,29 +73,22 @@ class SSEParser:
         self._id: str | None = None
         self._json = JsonSplitter(max_event, "max_event", "decode_sse()")
         self._saw_data = self._saw_json = self._saw_junk = False
-        self.is_between_frames = False
+        self.is_between_frames = True
 
     def feed(self, data: bytes) -> None:
-        if _CR in data or len(data) > self._limit:
+        lines = data.replace(b"\r\n", b"\n") if _CR in data else data
+        if _CR in lines or self._after_cr or len(data) > self._limit:
             self._feed_lines(data)
             return
-        frames = data.split(b"\n\n")
-        rest = frames.pop()
-        for frame in frames:
-            # Nearly every frame is a line of data, with or without a name, and needs none of the state.
-            if self.is_between_frames:
-                if _LF not in frame:
-                    if frame[:6] == b"data: ":
-                        self._send(Event(UNNAMED, frame[6:]))
-                        continue
-                else:
-                    first, _, second = frame.partition(b"\n")
-                    if first[:7] == b"event: " and second[:6] == b"data: " and _LF not in second:
-                        self._send(Event(first[7:].decode(errors="replace") or UNNAMED, second[6:]))
-                        continue
-            self._feed_lines(frame + b"\n\n")
-        if rest:
-            self._feed_lines(rest)
+        start = 0
+        while start < len(lines):
+            if self.is_between_frames and (frame := _PLAIN_FRAME.match(lines, start)):
+                start, self._saw_data = frame.end(), True
+                self._send(Event(name.decode(errors="replace") if (name := frame[1]) else UNNAMED, frame[2]))
+            else:
+                end = len(lines) if (blank_line := lines.find(b"\n\n", start)) < 0 else blank_line + 2
+                self._feed_lines(lines[start:end])
+                start = end
 
     def close(self) -> None:
         """Providers may omit the final blank line, so the last frame counts if its JSON is complete."""
@@ -127,7 +123,7 @@ class SSEParser:
                 else:
                     self._end_frame()
         is_inside = self._line or self._data or self._name or self._id is not None or self._json.is_open
-        self.is_between_frames = self._saw_data and not is_inside
+        self.is_between_frames = not is_inside
 
     def _end_line(self) -> None:
         line = bytes(self._line).lstrip(_PADDING)

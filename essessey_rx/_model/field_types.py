@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import fields, replace
 from enum import Enum
 from functools import cache
+from operator import is_
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args
 from uuid import UUID
@@ -39,13 +40,21 @@ def checked(item: T) -> T:
 
 
 def _text(value: Any) -> str:
+    if type(value) is str and value.isascii():
+        return value
     if isinstance(value, Enum) and not isinstance(value, str):
         value = value.value
     return fix_surrogates("" if value is None else str(value) if isinstance(value, UUID) else value)
 
 
 def _texts(values: Any) -> tuple[str, ...]:
-    return tuple(map(_text, [values] if isinstance(values, str) else values or ()))
+    return _each(_text, [values] if isinstance(values, str) else values or ())
+
+
+def _each(convert: _Convert, values: Any) -> tuple[Any, ...]:
+    """The same tuple if nothing in it changes, so that its item need not be copied."""
+    converted = tuple(map(convert, values))
+    return values if type(values) is tuple and all(map(is_, converted, values)) else converted
 
 
 def _hashable(value: Any) -> Any:
@@ -70,7 +79,7 @@ _RULES: dict[Any, tuple[tuple[type, ...], _Convert, str]] = {
     bool: ((bool,), bool, "a bool"),
     Hashable: ((NoneType, str), _hashable, "hashable"),
     tuple[str, ...]: ((), _texts, "a tuple of str"),
-    tuple[TokenUsage, ...]: ((), lambda values: values and tuple(map(_usage, values)), "a tuple of TokenUsage"),
+    tuple[TokenUsage, ...]: ((), lambda values: values and _each(_usage, values), "a tuple of TokenUsage"),
     TokenUsage: ((), _usage, "a TokenUsage"),
     ProviderData: ((), _instance_of(ProviderData), "a ProviderData"),
 }

@@ -1,10 +1,9 @@
 """Notes are the chunks that take no index and end no block. Here is how one is checked, kept and shown."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Hashable, Mapping
 
 from .._util.errors import PipelineError
-from .._util.json import json_text, to_json_value
+from .._util.json import json_text, rough_size, to_json_value
 from .._util.unicode import fix_surrogates
 from .chunks import Approval, Citation, DataPart, MessageMetadata, Note, ProviderData, ToolProgress
 from .field_types import checked
@@ -16,6 +15,8 @@ _NOTE_OVERHEAD = 256  # bytes
 def checked_note(note: Note) -> Note:
     """A copy that holds only JSON, so that a later change to the user's value changes nothing."""
     match note:
+        case ProviderData():  # its `data` stays the user's own object
+            return checked(placed(note, note.block, note.call))
         case Citation():
             return Citation(*(_text(f"A Citation's {name}", getattr(note, name)) for name in ("url", "title", "quote")))
         case DataPart():
@@ -32,8 +33,19 @@ def checked_note(note: Note) -> Note:
         case Approval():
             note = checked(note)
             return Approval(note.id, str(note.call_id), note.approved, note.reason)
-        case ProviderData():  # its `data` stays the user's own object
-            return checked(ProviderData(**{field.name: getattr(note, field.name) for field in fields(ProviderData)}))
+
+
+def placed(note: ProviderData, block: int | None, call: Hashable = None) -> ProviderData:
+    """A copy for that block or call. Some providers send one for each token, and `replace` costs five times as much."""
+    copy = ProviderData(note.kind, note.data)
+    copy.format, copy.repeats, copy.binding, copy.block, copy.call = (
+        note.format,
+        note.repeats,
+        note.binding,
+        block,
+        call,
+    )
+    return copy
 
 
 def _text(what: str, value: object) -> str:
@@ -54,7 +66,7 @@ def replacement_key(note: Note) -> tuple[str, str] | None:
 
 def note_size(note: object) -> int:
     """Roughly the bytes that keeping it takes."""
-    return _NOTE_OVERHEAD + len(repr(note))
+    return _NOTE_OVERHEAD + rough_size((note.kind, note.data) if isinstance(note, ProviderData) else note)
 
 
 def describe_note(note: Note) -> str:

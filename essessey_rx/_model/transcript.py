@@ -18,7 +18,7 @@ from .events import (
     block_from_start,
 )
 from .kinds import TEXT, block_kind
-from .notes import is_transient, note_size, replacement_key
+from .notes import is_transient, note_size, placed, replacement_key
 from .turn import Part, Turn
 from .usage import Tally
 
@@ -46,7 +46,9 @@ class Transcript:
         self._error: str | None = None
 
     def add(self, item: object) -> None:
-        if isinstance(item, ContentBlockStart):
+        if type(item) is ProviderData:  # some providers send one for each token
+            self._add_note(item)
+        elif isinstance(item, ContentBlockStart):
             self.check_start(item.index)
             self.open_block(item)
         elif isinstance(item, (ContentBlockDelta, ContentBlockStop)):
@@ -118,23 +120,29 @@ class Transcript:
 
     def _add_note(self, note: Note) -> None:
         block = self.open
-        if is_transient(note):
-            return
-        if isinstance(note, MessageMetadata):
-            self._merge_metadata(note)
-            return
         if isinstance(note, ProviderData):
             index = self._call_indexes.get(note.call) if note.call is not None else block.index if block else None
-            note = replace(note, block=index, call=None)
+            self._append_note(placed(note, index))
         elif isinstance(note, Citation):
-            note = replace(note, block=block.index if block and block.type == TEXT.name else None)
-        position = len(self._parts)
-        if (key := replacement_key(note)) is not None:
-            position = self._replaceable.get(key, position)
-        self._add_notes_size(note_size(note) - sum(map(note_size, self._parts[position : position + 1])))
-        self._parts[position : position + 1] = [note]
-        if key is not None:
-            self._replaceable[key] = position
+            self._append_note(replace(note, block=block.index if block and block.type == TEXT.name else None))
+        elif isinstance(note, MessageMetadata):
+            self._merge_metadata(note)
+        elif not is_transient(note):
+            self._replace_or_append(note)
+
+    def _replace_or_append(self, note: Note) -> None:
+        if (key := replacement_key(note)) in self._replaceable:
+            position = self._replaceable[key]
+            self._add_notes_size(note_size(note) - note_size(self._parts[position]))
+            self._parts[position] = note
+        else:
+            self._append_note(note)
+            if key is not None:
+                self._replaceable[key] = len(self._parts) - 1
+
+    def _append_note(self, note: Note) -> None:
+        self._add_notes_size(note_size(note))
+        self._parts.append(note)
 
     def _merge_metadata(self, note: MessageMetadata) -> None:
         values = self._metadata_values

@@ -9,7 +9,7 @@ from typing import Any
 from .._engine.pipeline import Operator
 from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, RichOutput, StopReason, is_runnable
+from .._model.chunks import CUT_OFF_REASONS, EndBlock, Finish, Note, ProviderData, RichOutput, StopReason, is_runnable
 from .._model.conversation import Chat, start_of_answer
 from .._model.events import (
     FAILED,
@@ -62,6 +62,8 @@ class _MessageStage(NumberedStage):
             self.send(RichOutput())
 
     def handle(self, item: Any) -> None:
+        if type(item) is ProviderData:  # some providers send one for each token
+            return self.numbering.relay(item)
         if isinstance(item, ContentBlockStart):
             self._end_call()
             if item.type == TOOL_USE.name:
@@ -86,8 +88,11 @@ class _MessageStage(NumberedStage):
         return self.numbering.relay(item)
 
     def text_writer(self, index: int, type: str) -> Write:
-        # A call's text must pass through `handle`, which collects its arguments. Other text skips this stage.
-        return Stage.text_writer(self, index, type) if self._open_call else super().text_writer(index, type)
+        write = super().text_writer(index, type)
+        if not (self._open_call and self.numbering.upstream_index == index):
+            return write
+        collect_arguments = self._open_call[1].write
+        return lambda text: (collect_arguments(text), write(text))
 
     def _end_call(self, *, incomplete: bool = False) -> None:
         if self._open_call and not incomplete:

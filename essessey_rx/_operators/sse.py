@@ -21,16 +21,16 @@ class _DecodeStage(Stage):
         super().__init__(out)
         self._parser, self._max_event = SSEParser(max_event, out.on_next), max_event
         # A provider's stage can read most frames without parsing them.
-        self._match_template: Callable[[bytes], bool] | None = getattr(out, "match_frame_template", None)
+        self._read_if_alike: Callable[[bytes], bool] | None = getattr(out, "read_if_alike", None)
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this overrides `on_next` to save the call to `handle`.
         if not self.ended:
-            parser, matches = self._parser, self._match_template
+            parser, read = self._parser, self._read_if_alike
             try:
                 if type(item) is not bytes:
                     item = _as_bytes(item)
-                if not (matches and parser.is_between_frames and len(item) <= self._max_event and matches(item)):
+                if not (read and parser.is_between_frames and len(item) <= self._max_event and read(item)):
                     parser.feed(item)
             except Exception as error:
                 self.close(error)

@@ -7,7 +7,7 @@ from typing import Any, cast
 from .._engine.pipeline import Operator
 from .._engine.plan import Step
 from .._engine.stage import NumberedStage, Stage, Tail
-from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, ProviderData, Text, Thinking
+from .._model.chunks import SIGNATURE, WHOLE_BLOCK, Chunk, Citation, Finish, ProviderData, Text, Thinking, ToolCallDelta
 from .._model.events import BlockEvent, ContentBlockStart
 from .._model.kinds import TEXT, THINKING
 from .._rules.lines import MAX_LINE, AsyncLineRewriter, check_line_settings
@@ -27,11 +27,13 @@ class _TextBlockStage(NumberedStage):
     def __init__(self, takes: type[Text | Thinking], make: _MakeBlock, out: Stage | Tail) -> None:
         super().__init__(out)
         self._takes, self._block = takes, make(self.numbering)
-        self._other_text_types = (Thinking,) if takes is Text else (Text, str)
         self._in_block = False  # from the first chunk on, even while a rewriter buffers all of the text
         self._is_signed = False  # a signature covers the thinking before it, so more needs a new block
         self._redacted = self._block.redacted if isinstance(self._block, RewrittenBlock) else None
         self._notes = PendingNotes(self._redacted)
+        # Between blocks these need no look at all.
+        self._common_others: set[type] = {Thinking} if takes is Text else {Text, str}
+        self._common_others |= {ToolCallDelta, Finish} if self._redacted else {ToolCallDelta, Finish, ProviderData}
 
     def on_next(self, item: Any) -> None:
         # Every token passes here, so this overrides `on_next` to save the call to `handle`.
@@ -41,7 +43,7 @@ class _TextBlockStage(NumberedStage):
             kind = type(item)
             if kind is self._takes and self._in_block and not self._is_signed:
                 self._block.write(item.text)
-            elif kind in self._other_text_types and not self._in_block:
+            elif kind in self._common_others and not self._in_block:
                 self.send(item)
             elif isinstance(item, self._takes) or (isinstance(item, str) and self._takes is Text):
                 if self._is_signed:
@@ -68,6 +70,9 @@ class _TextBlockStage(NumberedStage):
         end_kind = thinking_end_kind(note, self._takes)
         if end_kind == SIGNATURE and self._is_signed:  # a second one signs another block, which has no text
             self._end_block()
+            self.send(note)
+            return
+        if self._block.started and not (end_kind or self._redacted or self._notes):  # it has nothing to wait for
             self.send(note)
             return
         self._notes.add(note)

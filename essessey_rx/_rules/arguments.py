@@ -30,7 +30,8 @@ class ArgumentsScanner:
 
     def add(self, text: str) -> str:
         """Take a fragment, and return the text that can be sent now."""
-        text, self._high_surrogate = join_surrogates(self._high_surrogate, text)
+        if self._high_surrogate or not text.isascii():
+            text, self._high_surrogate = join_surrogates(self._high_surrogate, text)
         self._size += len(text)
         if self._size > self._max_size:
             raise limit_error("A tool call's JSON", "max_arguments", self._max_size, "tool_call()")

@@ -45,7 +45,7 @@ class Call:
 
     def is_repeated_by(self, text: str) -> bool:
         """Whether a fragment only gives the finished arguments again, as some servers do at a call's end."""
-        if not self.json_complete or self.ended or not text.lstrip().startswith("{"):
+        if self.ended or not text.lstrip().startswith("{"):
             return False
         if self.fingerprint is None and self.arguments:
             self.fingerprint = self.arguments.fingerprint()

@@ -76,7 +76,7 @@ class ToolBlocks:
 
     def feed(self, item: object) -> None:
         if isinstance(item, ToolCallDelta):
-            if is_content(item):
+            if item.arguments or is_content(item):
                 call = self._add_fragment((item.response, item.key), item)
                 if item.incomplete:
                     self._cancel(call)
@@ -114,10 +114,10 @@ class ToolBlocks:
             self._enqueue(call)
             if server_call_of(call.given_id):  # its result must find it even while it waits in the queue
                 self._calls.assign_id(call)
-        elif call.is_repeated_by(text):
+        elif call.json_complete and call.is_repeated_by(text):
             return call
         if call.arguments and not call.ended:
-            self._buffer_piece(call, call.arguments.add(text))
+            self._add_piece(call, call.arguments.add(text))
             call.json_complete = call.arguments.is_complete
             if call.may_duplicate and call.json_complete:
                 return self._resolve_duplicate(key, call, call.may_duplicate)
@@ -148,7 +148,7 @@ class ToolBlocks:
         # Every earlier call under this key has ended, so this starts another.
         self._end_call(call := self._add_fragment((None, ToolCall), chunk), cut_off=False)
         if chunk.native:
-            self._buffer_piece(call, chunk.native)
+            self._add_piece(call, chunk.native)
 
     def _cancel(self, call: Call) -> None:
         call.cancelled = True
@@ -192,7 +192,7 @@ class ToolBlocks:
             if call.closed:
                 self._numbering.send(replace(note, call=call.id))
             else:
-                self._buffer_piece(call, replace(note, call=None))
+                self._add_piece(call, replace(note, call=None))
         elif len(self._queue) < 2 or isinstance(note, MessageLevel):
             self._numbering.send(note)
         else:
@@ -214,10 +214,12 @@ class ToolBlocks:
             call.has_result_slot = True  # it is never sent, so no result will come for it
         elif call.arguments and not was_ended:
             self._calls.assign_id(call)
-            self._buffer_piece(call, call.arguments.flush(cut_off=cut_off))
+            self._add_piece(call, call.arguments.flush(cut_off=cut_off))
 
-    def _buffer_piece(self, call: Call, piece: str | ProviderData) -> None:
-        if piece:
+    def _add_piece(self, call: Call, piece: str | ProviderData) -> None:
+        if piece and call.opened and not call.closed and isinstance(piece, str) and not call.unsent:
+            self._numbering.write(piece)
+        elif piece:
             call.unsent.append(piece)
             self._buffered_size += _queued_size(piece)
 

@@ -47,7 +47,8 @@ class Job:
         self._held_ending: MessageError | None = None
 
     def start(self) -> None:
-        drains = (self.writer.wait_for_room, self.writer.drain) if self._channel.needs_drain else (None, None)
+        drain = self.writer.drain
+        drains = (partial(drain, flush=False), drain) if self._channel.needs_drain else (None, None)
         driver = self._driver = driver_for(self._plan, self._chain, self._finish, *drains)
         self.stop = driver.stop
         driver.start()

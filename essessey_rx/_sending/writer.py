@@ -117,9 +117,6 @@ class Writer(Stage):
     def has_ended_message(self) -> bool:
         return self._transcript.ended
 
-    async def wait_for_room(self) -> None:
-        await self.drain(flush=False)
-
     async def drain(self, *, flush: bool = True) -> None:
         if self._channel.has_working_sink:
             try:

@@ -64,6 +64,14 @@ def dumps(value: Any) -> bytes:
         return json_text(value).encode()
 
 
+def rough_size(value: Any) -> int:
+    """About the bytes that any value holds."""
+    try:
+        return len(orjson.dumps(value, repr))
+    except TypeError:
+        return len(repr(value))
+
+
 def content_text(value: Any) -> str:
     if isinstance(value, JsonText):
         return value

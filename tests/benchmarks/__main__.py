@@ -6,8 +6,10 @@ import sys
 from statistics import median
 
 from . import contenders as c
-from . import conversations, copies, growth, memory, server, translating, whole_path
+from . import conversations, copies, growth, memory, server, translating
 from . import history as posted
+from . import paced as at_a_pace
+from . import recorded as recordings
 from . import resume as redis
 from .cpu import race
 from .workload import LONG, SHORT
@@ -65,8 +67,12 @@ async def tenfold():
         )
 
 
-async def gateway():
-    await whole_path.check(target)
+async def recorded():
+    await recordings.check(target)
+
+
+async def paced():
+    await at_a_pace.check(target)
 
 
 async def resume():
@@ -102,7 +108,7 @@ async def requests():
     await translating.check(target)
 
 
-for part in [tokens, short, serving, million, tenfold, history, gateway, resume, held, agents, requests]:
+for part in [recorded, paced, tokens, short, serving, million, tenfold, history, resume, held, agents, requests]:
     if part.__name__ in sys.argv or len(sys.argv) == 1:
         asyncio.run(part())
 sys.exit(bool(missed))

@@ -34,7 +34,8 @@ class Dialect(ABC):
     rich = False
     wire: Wire
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
         if "name" in vars(cls):
             DEFINED_DIALECTS[cls.name] = cls
 

@@ -15,6 +15,7 @@ from ..._util.json import loads_fast, to_json_value
 
 Fields = Mapping[str, Any]
 _NOTHING: Fields = {}
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 # What servers send to keep a connection open.
 _KEEP_ALIVE = re.compile(rb'\s*+(:.*|"?(null|ping|keep-?alive|heartbeat|)"?)\s*+', re.IGNORECASE | re.DOTALL)
 _KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
@@ -52,9 +53,9 @@ def as_list(value: Any) -> Sequence[Any]:
 
 def as_int(value: Any) -> int | None:
     """Some servers write a count or an index as a string, or as a float."""
-    if isinstance(value, bool):
+    if type(value) is bool:
         raise TypeError("a number was expected, not bool")
-    return None if value is None else int(value)
+    return value if value is None or type(value) is int else int(value)
 
 
 def as_bool(value: Any) -> bool:
@@ -69,12 +70,14 @@ def sum_counts(*counts: Any) -> int | None:
 
 def as_plain(value: Any) -> Any:
     """An SDK's value as it was in the provider's JSON, so it can be sent back. Bytes become base64 again."""
+    if type(value) in _SCALARS:
+        return value
     if hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, dict):
-        return {name: as_plain(field) for name, field in value.items()}
+        return {name: field if type(field) in _SCALARS else as_plain(field) for name, field in value.items()}
     if isinstance(value, list):
-        return [as_plain(element) for element in value]
+        return [*map(as_plain, value)]
     if isinstance(value, Enum | date):
         return to_json_value(value)
     return base64_text(value) if isinstance(value, bytes) else value

@@ -1,7 +1,7 @@
 """The base of every provider: the library's own, and those that users write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,6 +15,8 @@ from ..._model.chunks import (
     Chunk,
     Citation,
     ProviderData,
+    Text,
+    Thinking,
     TokenUsage,
     ToolCall,
     ToolCallDelta,
@@ -25,9 +27,7 @@ from ..._model.conversation import Round, User
 from ..._model.files import base64_bytes
 from ..._model.turn import Turn
 from ..._util.errors import MIB, PipelineError, require_complete, require_positive
-from ..._util.json import without_none
 from .fields import as_fields, as_int, as_plain, as_text, citation_from
-from .frame_template import TextShortcut
 from .provider_output import ProviderOutput
 from .provider_stage import Framing, ProviderStage, operator_call
 
@@ -43,11 +43,11 @@ class Provider(ABC):
     rich = False
     model: str | None = None
     stop_reason: str | None = None
-    text_shortcut: TextShortcut | None = None
 
     _output: ProviderOutput
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
         if "name" in vars(cls):
             DEFINED_PROVIDERS[cls.name] = cls
 
@@ -162,7 +162,9 @@ class Provider(ABC):
 
     def native_data(self, kind: str, data: object, *repeats: str) -> ProviderData:
         """Make ProviderData that the provider needs back. `repeats` names its keys that repeat the block's content."""
-        return ProviderData(kind, as_plain(data), format=self.name, repeats=repeats)
+        native = ProviderData(kind, as_plain(data))
+        native.format, native.repeats = self.name, repeats
+        return native
 
     def send_call_data(self, key: Hashable, data: ProviderData) -> None:
         """Send ProviderData that belongs to the call with this key, whichever block is open."""
@@ -185,9 +187,12 @@ class Provider(ABC):
         The first two are the provider's own counts, and go on the Finish. `exact` adds or overrides TokenUsage fields.
         """
         if output_tokens is not None or input_tokens is not None:
-            given = without_none(output_tokens=output_tokens, input_tokens=input_tokens) | without_none(**exact)
-            counts: dict[str, Any] = {name: as_int(count) for name, count in given.items()}
-            self._output.usage = replace(self._output.usage or TokenUsage(), **counts, partial=not self.stop_reason)
+            changes: dict[str, Any] = {"model": self.model, "partial": not self.stop_reason}
+            for name, count in ("output_tokens", output_tokens), ("input_tokens", input_tokens), *exact.items():
+                if count is not None:
+                    changes[name] = as_int(count)
+            last = self._output.usage
+            self._output.usage = replace(last, **changes) if last else TokenUsage(**changes)
             self._output.send_finish(None, self.model, as_int(output_tokens), as_int(input_tokens))
 
     def set_model(self, model: str | None) -> None:
@@ -205,6 +210,24 @@ class Provider(ABC):
     def hold(self, size: int, what: str = "What the provider's reader gathers") -> None:
         """Count `size` buffered bytes against `max_held`. A negative size releases them."""
         self._output.hold(size, what)
+
+    def _offer_shortcut(self, text: str, add_text: Callable[[str], object], chunks: int = 1, copies: int = 1) -> None:
+        """This item only added `text`. For frames that differ from it only in that, `add_text` replaces `on_item`."""
+        self._output.shortcut = text, add_text, chunks, copies
+
+    def _withdraw_shortcut(self) -> None:
+        self._output.shortcut = None
+
+    def _send_answer(self, text: str) -> None:
+        self._output.send(Text(text))
+
+    def _send_thinking(self, text: str) -> None:
+        self._output.send(Thinking(text))
+
+    def _send_fragment(self, key: Hashable, arguments: str) -> None:
+        fragment = ToolCallDelta(key, arguments)
+        fragment.response = self._output.response  # a keyword argument doubles the cost of the constructor
+        self._output.send_call(fragment, may_be_placeholder=True)
 
 
 def _make_stage(provider_class: type[Provider], max_held: int, rich: bool, out: Stage | Tail) -> Stage:

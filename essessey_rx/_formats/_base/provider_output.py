@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import Any
 
 from ..._model.chunks import Finish, ProviderData, TokenUsage, ToolCallDelta
-from ..._rules.journal import current_journal
+from ..._rules.journal import Journal, current_journal
 from ..._util.errors import limit_error
 from .call_ids import OWN_ID, SAFE_ID
 
@@ -22,10 +22,10 @@ class ProviderOutput:
         self._usage_key = self.response
         self._first_other_usage: TokenUsage | None = None
         self.usage: TokenUsage | None = None
-        self._withheld_usage: dict[object, Any] = {}  # the Journal's, once the response has begun
+        self._journal: Journal | None = None  # while it holds this response's usage
         self.has_pending_calls = False
         self.count = 0  # of chunks
-        self.last_chunk: Any = None
+        self.shortcut: tuple[Any, ...] | None = None  # the fields of the Shortcut of the item that is being read
         self._last_call: tuple[Hashable, str | None] | None = None  # its key and id
         self._last_call_is_empty = False
         self._odd_id: tuple[Hashable, str] | None = None  # with its call's key
@@ -38,7 +38,6 @@ class ProviderOutput:
         if self._placeholder:
             self.flush_placeholder()
         self.count += 1
-        self.last_chunk = chunk
         self._downstream(chunk)
 
     def send_call_data(self, key: Hashable, data: ProviderData) -> None:
@@ -50,6 +49,10 @@ class ProviderOutput:
 
     def send_call(self, fragment: ToolCallDelta, *, may_be_placeholder: bool) -> None:
         """Some servers open a call with `{}`, and then send its real arguments. So a `{}` waits for the next chunk."""
+        has_begun = fragment.key in self._ids_with_arguments and not (self._placeholder or self._last_call_is_empty)
+        if has_begun and not fragment.name:  # as most fragments are
+            self.send(fragment)
+            return
         self.has_pending_calls |= bool(fragment.name) and not fragment.incomplete
         if fragment.name and (fragment.key, fragment.id) != self._last_call:
             self._last_call, self._last_call_is_empty = (fragment.key, fragment.id), True
@@ -67,7 +70,7 @@ class ProviderOutput:
         if self._track_first_arguments(fragment) and may_be_placeholder and fragment.arguments == NO_ARGUMENTS:
             self.flush_placeholder()
             self.count += 1
-            self.last_chunk = self._placeholder = fragment
+            self._placeholder = fragment
         else:
             self.send(fragment)
             self._flush_placeholder_data()
@@ -105,8 +108,13 @@ class ProviderOutput:
     def begin(self, model: str | None) -> None:
         """A response is billed even if it is stopped before any count. Until it sends a usage, the Journal has one."""
         if self.usage is None:
-            self._withheld_usage = current_journal().withheld_usage
-            self._withheld_usage[self.response] = [TokenUsage(model=str(model) if model else None, partial=True)].copy
+            usage, self._journal = TokenUsage(model=str(model) if model else None, partial=True), current_journal()
+            self._journal.withheld_usage[self.response] = lambda: [usage]
+
+    def _take_back_usage(self) -> None:
+        if self._journal and not self._journal.is_over:  # or else no later usage will reach the Turn
+            del self._journal.withheld_usage[self.response]
+        self._journal = None
 
     def send_finish(
         self, reason: str | None, model: str | None, output_tokens: int | None = None, input_tokens: int | None = None
@@ -115,12 +123,13 @@ class ProviderOutput:
             self.flush_placeholder()
             if self._first_other_usage:  # it has the key that the calls have, and they must end too
                 self.send(Finish(reason, usage=self._first_other_usage, response=self.response))
-        self._withheld_usage.pop(self.response, None)
-        usage = self.usage or TokenUsage(partial=True)
-        self.usage = replace(usage, model=str(model) if model else None, partial=usage.partial and not reason)
+        self._take_back_usage()
+        usage, model = self.usage or TokenUsage(partial=True), str(model) if model else None
+        if usage.model != model or (usage.partial and reason):
+            usage = replace(usage, model=model, partial=usage.partial and not reason)
+        self.usage = usage
         self.count += 1
-        self.last_chunk = Finish(reason, output_tokens, input_tokens, usage=self.usage, response=self._usage_key)
-        self._downstream(self.last_chunk)
+        self._downstream(Finish(reason, output_tokens, input_tokens, usage=self.usage, response=self._usage_key))
 
     def send_other_usage(self, usage: TokenUsage) -> None:
         """Of another model that worked on this response. Send the response's own again afterwards.
@@ -138,7 +147,7 @@ class ProviderOutput:
 
     def next_response(self, model: str | None) -> None:
         self.flush_placeholder()
-        self._withheld_usage.pop(self.response, None)
+        self._take_back_usage()
         if self.usage and self.usage.partial:  # its last count came ahead of its stop reason
             self.usage = replace(self.usage, partial=False)
             self.send_finish(None, self.usage.model)
@@ -155,4 +164,4 @@ class ProviderOutput:
 
     def disconnect(self) -> None:
         """A provider and its helpers refer to one another, and that cycle must not keep the whole run in memory."""
-        self._downstream, self.last_chunk = lambda chunk: None, None
+        self._downstream, self.shortcut = lambda chunk: None, None

@@ -6,13 +6,16 @@ from typing import Any, ClassVar, Protocol
 import orjson
 
 from ..._engine.stage import Stage, Tail
+from ..._framing.json_values import JsonSplitter
 from ..._model.chunks import RichOutput
 from ..._model.events import UNNAMED, Event
 from ..._util.errors import EssesseyError, PipelineError, ProviderError
 from .fields import Fields, parse_event
-from .frame_template import FrameTemplate, FrameTemplates, TemplateBackoff, TextShortcut, templates_of
+from .frame_template import FrameTemplate, Shortcut, TemplateBackoff, templates_of
 from .provider_errors import find_error, possible_error, unfinished_error
 from .provider_output import ProviderOutput
+
+_BODY_TYPES = (bytes, str, bytearray, memoryview)
 
 
 class Framing(Protocol):
@@ -31,7 +34,6 @@ class StreamReader(Protocol):
     rich: bool
     model: str | None
     stop_reason: str | None
-    text_shortcut: TextShortcut | None
 
     @staticmethod
     def item_to_mapping(item: Any, /) -> Fields: ...
@@ -68,31 +70,29 @@ class ProviderStage(Stage):
         self._count = 0  # of items
         self._recognised = False
         self._possible_error: tuple[ProviderError, int] | None = None  # with the number of chunks before it
-        self._templates: FrameTemplates | None = None
         self._backoff = TemplateBackoff()
+        # While the last item has a shortcut: its event's name, and its two templates.
+        self._event_name: str | None = None
+        self._data_template: FrameTemplate | None = None
+        self._frame_template: FrameTemplate | None = None
 
-    def match_frame_template(self, data: bytes, template: FrameTemplate | None = None) -> bool:
-        """If `data` differs from the last item only in its text, send that text and return True.
+    def read_if_alike(self, data: bytes, is_frame: bool = True) -> bool:
+        """If `data` differs from the last item only in its text, add that text and return True.
 
         `decode_sse()` offers each read here before it parses it, in case the read is one whole frame.
         """
-        if template is None:
-            if self._templates is None:
-                return False
-            template = self._templates.frame
-        head, tail, match_end, chunk_type, on_text = template
-        start, end = len(head), data.rfind(tail)
-        if not (end > start and data.startswith(head) and match_end(data, end + len(tail))):
+        template = self._frame_template if is_frame else self._data_template
+        if template is None or (match := template.fullmatch(data)) is None:
+            return False
+        if match.group(*template.literal_groups) != template.literals:
             return False
         try:
-            text = orjson.loads(data[start - 1 : end + 1])
-        except ValueError:  # half of a character, or more than a string
+            text = orjson.loads(match["text"])
+        except ValueError:  # half of a character, or no JSON
             return False
         self._count += 1
         try:
-            self.send(chunk_type(text))
-            if on_text:
-                on_text(text)
+            template.add_text(text)
         except Exception as error:
             self._fail({}, error)
         return True
@@ -103,41 +103,51 @@ class ProviderStage(Stage):
             return
         try:
             if type(item) is Event:
-                last = self._templates
-                if not (last and item.event == last.event and self.match_frame_template(item.data, last.data)):
+                if not (item.event == self._event_name and self.read_if_alike(item.data, False)):
                     self._read_event(item)
-            elif self._framing and isinstance(item, str | bytes | bytearray | memoryview):
-                for data in self._framing.feed(item.encode() if isinstance(item, str) else bytes(item)):
-                    self.on_next(Event(UNNAMED, data))
+            elif self._framing and isinstance(item, _BODY_TYPES):
+                data = item if type(item) is bytes else item.encode() if isinstance(item, str) else bytes(item)
+                self._read_body(self._framing, data)
             else:
                 self._count += 1
-                self._templates = None
+                if self._data_template:
+                    self._forget_templates()
                 self._read_item(self._to_mapping(item))
         except Exception as error:
             self._fail(item, error)
 
+    def _read_body(self, framing: Framing, data: bytes) -> None:
+        if type(framing) is JsonSplitter and framing.would_pass_whole(data) and self.read_if_alike(data, False):
+            return
+        for each in framing.feed(data):
+            if not self.read_if_alike(each, False):
+                self.on_next(Event(UNNAMED, each))
+
     def _read_event(self, event: Event) -> None:
-        provider, output = self._provider, self._output
+        output = self._output
         count = self._count = self._count + 1
-        if self._templates:
-            self._templates = None
+        if self._data_template:
+            self._forget_templates()
             self._backoff.missed(count)
-        chunks_before, provider.text_shortcut = output.count, None
+        chunks_before, output.shortcut = output.count, None
         items = parse_event(event, count)
         for item in items:
             if item is None:
                 self._raise_possible_error()
-                provider.on_done()
+                self._provider.on_done()
             else:
                 self._read_item(self._to_mapping(item))
-        shortcut = provider.text_shortcut
-        if shortcut and count >= self._backoff.next_try and len(items) == 1 and output.count == chunks_before + 1:
-            self._learn_templates(event, shortcut)
+        if output.shortcut and count >= self._backoff.next_try and len(items) == 1:
+            self._learn_templates(event, Shortcut(*output.shortcut), output.count - chunks_before)
 
-    def _learn_templates(self, event: Event, shortcut: TextShortcut) -> None:
-        if text := getattr(self._output.last_chunk, "text", None):
-            self._templates = templates_of(event, text, shortcut)
-            self._backoff.tried(self._count, learned=self._templates is not None)
+    def _learn_templates(self, event: Event, shortcut: Shortcut, chunks_sent: int) -> None:
+        if chunks_sent == shortcut.chunks:  # or else the item has done more
+            if templates := templates_of(event, shortcut):
+                self._event_name, (self._data_template, self._frame_template) = event.event, templates
+            self._backoff.tried(self._count, learned=templates is not None)
+
+    def _forget_templates(self) -> None:
+        self._event_name = self._data_template = self._frame_template = None
 
     def _read_item(self, item: Fields) -> None:
         if self._recognised:
@@ -220,7 +230,7 @@ class ProviderStage(Stage):
         self._output.send_finish("tool_use" if wants_tools else provider.stop_reason, provider.model)
 
     def on_close(self, error: Exception | None) -> None:
-        self._templates = None
+        self._forget_templates()
         if error is not None:
             self._output.flush_placeholder()
             self._report_model()

@@ -14,12 +14,9 @@ class SentText:
         self._chunk_type, self._send, self.length, self._last = chunk_type, send, 0, ""
 
     def send(self, text: str) -> None:
-        self.record(text)
-        self._send(self._chunk_type(text))
-
-    def record(self, text: str) -> None:
         self.length += len(text)
         self._last = text
+        self._send(self._chunk_type(text))
 
     def rest_of(self, whole: str) -> str | None:
         """None if `whole` does not go on from what was sent."""

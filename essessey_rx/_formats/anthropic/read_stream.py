@@ -7,10 +7,10 @@ from io import StringIO
 from typing import Any
 
 from ..._engine.pipeline import Operator
-from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, Text, Thinking, TokenUsage
+from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, WHOLE_BLOCK, Chunk, EndBlock, TokenUsage
 from ..._model.results import PARTS_TYPE, parse_parts
 from ..._model.usage import by_model
-from ..._util.json import loads_writable, parse_object
+from ..._util.json import loads_writable, parse_object, rough_size
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text, sum_counts
 from .._base.message_tracker import MessageTracker
 from .._base.open_blocks import BlockBuffer, OpenBlocks
@@ -112,7 +112,7 @@ class AnthropicProvider(Provider):
 
     def _start_block(self, index: Hashable, whole: Any) -> None:
         block = self._blocks.start(index, whole)
-        self._blocks.grow(block, len(str(start := block.start)))
+        self._blocks.grow(block, rough_size(start := block.start))
         if block.type == "tool_use":
             self._in_block, self._last_call = True, index
             self.send_call(index, "", start.get("id"), start.get("name"))
@@ -125,19 +125,20 @@ class AnthropicProvider(Provider):
         elif block.type in ("text", "thinking"):
             block.citations += as_list(start.get("citations"))
             self._read_delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})
-            self.text_shortcut = None
+            self._withdraw_shortcut()
 
     def _read_delta(self, index: Hashable, delta: Fields, *, is_new: bool = True) -> None:
         """A delta that is not new was shown by the response that this one resumes, but its block still needs it."""
         block = self._blocks.by_index[index]
         text, thinking = as_text(delta.get("text")), as_text(delta.get("thinking"))
         arguments = as_text(delta.get("partial_json"))
+        is_alone = len(delta) - ("type" in delta) == 1
         if block.type == "thinking":
             if is_new and (thinking or text):
                 block.has_content, self._in_block = True, False
-                self.send(Thinking(thinking or text))
-                is_alone = delta.keys() <= {"type", "thinking"}
-                self.text_shortcut = (Thinking, partial(self._buffer_thinking, block)) if is_alone else None
+                self._send_thinking(thinking or text)
+                if thinking and is_alone:
+                    self._offer_shortcut(thinking, partial(self._add_thinking, block))
         elif block.type in ("text", "tool_use"):
             if is_new:
                 self._send_text(block, text, thinking, delta.get("citation"))
@@ -145,29 +146,36 @@ class AnthropicProvider(Provider):
                 if block.type == "text":
                     raise ValueError("arguments came for a block that is no call")
                 block.has_content = True
-                self.send_call(index, arguments)
+                self._send_fragment(index, arguments)
+                self._offer_shortcut(arguments, partial(self._send_fragment, index))
             return
+        elif arguments and is_alone:
+            self._offer_shortcut(arguments, partial(self._buffer, block, "partial_json"), chunks=0)
         for name, piece in delta.items():
             if name != "type" and (isinstance(piece, str) or (name == "signature" and as_text(piece))):
-                self._blocks.grow(block, block.deltas[name].write(piece))
+                self._buffer(block, name, piece)
 
     def _send_text(self, block: _Block, text: str, thinking: str, citation: object) -> None:
         """Some gateways put any kind of delta into the block that happens to be open."""
         if thinking:
-            self.send(Thinking(thinking))
+            self._send_thinking(thinking)
         if text:
             block.has_content |= block.type == "text"
             self._in_block = True
-            self.send(Text(text))
-            self.text_shortcut = Text, None
+            self._send_answer(text)
+            self._offer_shortcut(text, self._send_answer)
         elif citation:
             block.citations.append(citation)
-            self._blocks.grow(block, len(str(citation)))
+            self._blocks.grow(block, rough_size(citation))
         if block.citations and block.has_content:
             self._send_citations(block)
 
-    def _buffer_thinking(self, block: _Block, thinking: str) -> None:
-        self._blocks.grow(block, block.deltas["thinking"].write(thinking))
+    def _add_thinking(self, block: _Block, thinking: str) -> None:
+        self._send_thinking(thinking)
+        self._buffer(block, "thinking", thinking)
+
+    def _buffer(self, block: _Block, name: str, piece: str) -> None:
+        self._blocks.grow(block, block.deltas[name].write(piece))
 
     def _send_citations(self, block: _Block) -> None:
         for citation in block.citations:

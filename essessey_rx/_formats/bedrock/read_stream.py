@@ -1,6 +1,7 @@
 """A Converse stream to chunks, from boto3, aiobotocore or its raw frames."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from io import BytesIO, StringIO
 from typing import Any
 
@@ -13,13 +14,11 @@ from ..._model.chunks import (
     Chunk,
     EndBlock,
     ProviderData,
-    Text,
-    Thinking,
     arguments_text,
 )
 from ..._model.files import base64_bytes
 from ..._util.errors import PipelineError
-from ..._util.json import parse_object
+from ..._util.json import parse_object, rough_size
 from .._base.fields import Fields, as_fields, as_int, as_list, as_plain, as_text, sum_counts
 from .._base.message_tracker import MessageTracker
 from .._base.open_blocks import BlockBuffer, OpenBlocks
@@ -66,22 +65,27 @@ class BedrockProvider(Provider):
             raise PipelineError("This is the response around the stream. Pipe response['stream'].")
         if "output" in item:
             self._read_whole_response(item)
-            return
-        for name, value in item.items():
-            if name == "contentBlockDelta":
-                self._read_delta(as_int(value.get("contentBlockIndex")), as_fields(value["delta"]))
-            elif name == "contentBlockStart":
-                self._start_block(as_int(value.get("contentBlockIndex")), as_fields(value["start"]))
-            elif name == "contentBlockStop":
-                self._blocks.stop(as_int(value.get("contentBlockIndex")))
-            elif name == "messageStart":
-                self._message.start(None)
-            elif name == "messageStop":
-                self._read_stop(as_fields(value))
-            elif name == "metadata":
-                self._read_metadata(as_fields(value))
-            elif name.endswith("Exception"):
-                raise reported_error({"message": value.get("message", value.get("Message")) or name, "code": name})
+        else:
+            for name, value in item.items():
+                self._read_event(name, value)
+        if len(item) > 1 or "contentBlockDelta" not in item:
+            self._withdraw_shortcut()
+
+    def _read_event(self, name: str, value: Any) -> None:
+        if name == "contentBlockDelta":
+            self._read_delta(as_int(value.get("contentBlockIndex")), as_fields(value["delta"]))
+        elif name == "contentBlockStart":
+            self._start_block(as_int(value.get("contentBlockIndex")), as_fields(value["start"]))
+        elif name == "contentBlockStop":
+            self._blocks.stop(as_int(value.get("contentBlockIndex")))
+        elif name == "messageStart":
+            self._message.start(None)
+        elif name == "messageStop":
+            self._read_stop(as_fields(value))
+        elif name == "metadata":
+            self._read_metadata(as_fields(value))
+        elif name.endswith("Exception"):
+            raise reported_error({"message": value.get("message", value.get("Message")) or name, "code": name})
 
     def _read_whole_response(self, response: Fields) -> None:
         content = as_list(as_fields(as_fields(response["output"]).get("message")).get("content"))
@@ -98,7 +102,7 @@ class BedrockProvider(Provider):
 
     def _start_block(self, index: Hashable, start: Fields) -> _Block:
         block = self._blocks.start(index, start)
-        self._blocks.grow(block, len(str(start)))
+        self._blocks.grow(block, rough_size(start))
         if block.is_client_call:
             self._in_block = True
             self.send_call(index, "", block.call.get("toolUseId"), block.call.get("name"))
@@ -109,21 +113,25 @@ class BedrockProvider(Provider):
         if text := as_text(delta.get("text")):
             block.has_content |= not block.call
             self._in_block = True
-            self.send(Text(text))
+            self._send_answer(text)
+            self._offer_shortcut(text, self._send_answer)
         if reasoning := as_fields(delta.get("reasoningContent")):
             if thinking := as_text(reasoning.get("text")):
                 self._in_block = False
-                self.send(Thinking(thinking))
-            signature, redacted = as_text(reasoning.get("signature")), _as_bytes(reasoning.get("redactedContent"))
-            self._blocks.grow(
-                block, block.text.write(thinking) + block.signature.write(signature) + block.bytes.write(redacted)
-            )
+                self._add_thinking(block, thinking)
+                self._offer_shortcut(thinking, partial(self._add_thinking, block))
+            if len(reasoning) > bool(thinking):
+                signature, redacted = as_text(reasoning.get("signature")), _as_bytes(reasoning.get("redactedContent"))
+                self._blocks.grow(block, block.signature.write(signature) + block.bytes.write(redacted))
+                self._withdraw_shortcut()
         if arguments := as_fields(delta.get("toolUse")).get("input"):
             if not block.call:
                 raise ValueError("arguments came for a block that is no call")
             block.has_content = True
             if block.is_client_call:
                 self.send_call(index, arguments)
+                if type(arguments) is str:
+                    self._offer_shortcut(arguments, partial(self._send_fragment, index))
             else:
                 self._blocks.grow(block, block.text.write(arguments_text(as_plain(arguments))))
         if image := as_fields(delta.get("image")):
@@ -134,9 +142,15 @@ class BedrockProvider(Provider):
             self._blocks.grow(block, block.bytes.write(_as_bytes(source.get("bytes"))) + block.text.write(uri))
         if parts := [*as_list(delta.get("toolResult")), *filter(None, [delta.get("citation")])]:
             block.parts += map(as_fields, parts)
-            self._blocks.grow(block, len(str(parts)))
+            self._blocks.grow(block, rough_size(parts))
         if block.parts and block.has_content:
             self._send_citations(block)
+        if len(delta) > 1:
+            self._withdraw_shortcut()
+
+    def _add_thinking(self, block: _Block, thinking: str) -> None:
+        self._send_thinking(thinking)
+        self._blocks.grow(block, block.text.write(thinking))
 
     def _send_citations(self, block: _Block) -> None:
         for citation in block.parts:

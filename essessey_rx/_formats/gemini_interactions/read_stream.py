@@ -8,7 +8,7 @@ from typing import Any
 from ..._engine.pipeline import Operator
 from ..._model.chunks import SIGNATURE, Chunk, EndBlock, Text, Thinking, ToolResult
 from ..._model.files import base64_bytes
-from ..._util.json import without_none
+from ..._util.json import rough_size, without_none
 from .._base.fields import Fields, as_bool, as_fields, as_int, as_list, as_plain, as_text, sum_counts
 from .._base.message_tracker import MessageTracker
 from .._base.open_blocks import BlockBuffer, OpenBlocks
@@ -174,7 +174,7 @@ class InteractionsProvider(Provider):
         given = {
             name: value for name, value in as_plain(without_none(**more)).items() if value or name not in step.whole
         }
-        self._blocks.grow(step, len(str(given)))
+        self._blocks.grow(step, rough_size(given))
         step.whole |= given | {"type": step.type}
 
     def _on_stop(self, index: Hashable, step: _Step) -> None:

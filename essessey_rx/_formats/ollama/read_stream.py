@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._engine.pipeline import Operator
 from ..._framing.json_values import JsonSplitter
-from ..._model.chunks import Chunk, EndBlock, Text, Thinking
+from ..._model.chunks import Chunk, EndBlock
 from .._base.fields import Fields, as_bool, as_fields, as_list, as_plain, as_text
 from .._base.provider import MAX_HELD, Provider
 
@@ -39,12 +39,14 @@ class OllamaProvider(Provider):
             self.stop_reason = None
         self.set_model(item.get("model"))
         if thinking:
-            self.send(Thinking(thinking))
+            self._send_thinking(thinking)
+            self._offer_shortcut(thinking, self._send_thinking)
             if not self._has_thought:
                 self._has_thought = True
                 self.keep(OWN_THINKING, "thinking")
         if text:
-            self.send(Text(text))
+            self._send_answer(text)
+            self._offer_shortcut(text, self._send_answer)
         for call in map(as_fields, calls):
             function, self._call_count = as_fields(call["function"]), self._call_count + 1
             arguments = function.get("arguments") or {}
@@ -52,6 +54,7 @@ class OllamaProvider(Provider):
         for image in images:
             self._send_image(as_plain(as_fields(image)["value"] if hasattr(image, "value") else image))
         if as_bool(item["done"]):
+            self._withdraw_shortcut()
             reason = as_text(item.get("done_reason"))
             self.stop_reason = _REASONS.get(reason, reason)
             self.update_usage(item.get("eval_count"), item.get("prompt_eval_count"))

@@ -1,5 +1,6 @@
 """A Chat Completions stream to chunks."""
 
+from functools import partial
 from typing import Any
 
 from ..._engine.pipeline import Operator
@@ -7,7 +8,6 @@ from ..._model.chunks import CUT_OFF_REASONS, SIGNATURE, Chunk, EndBlock, Text, 
 from ..._model.files import attachment_from_url
 from ..._util.json import json_text
 from .._base.fields import Fields, as_fields, as_int, as_list, as_plain, as_text
-from .._base.frame_template import TextShortcut
 from .._base.message_tracker import IdTracker
 from .._base.provider import MAX_HELD, Provider
 from .._base.provider_errors import reported_error, second_message_error, unfinished_choice_error
@@ -46,10 +46,6 @@ class OpenAiChatProvider(Provider):
         """The state of one response."""
         self._id, self._calls = IdTracker(), ToolCallReader(self)
         self._text, self._thinking = SentText(Text, self.send), SentText(Thinking, self.send)
-        self._shortcuts: dict[type, TextShortcut] = {
-            Text: (Text, self._text.record),
-            Thinking: (Thinking, self._thinking.record),
-        }
         self._item_number = self._last_choices_item = 0
         self._first_usage_item = 0  # below 0 if that was no sign of the end
         self._whole_item = -1  # the item that is a response which was not streamed
@@ -92,7 +88,7 @@ class OpenAiChatProvider(Provider):
         if "base_resp" in item and (status := as_fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported_error({"message": status.get("status_msg"), **status})
         if (id := item.get("id")) and id != self._id.stable_id:  # the next item may show that it is stable
-            self.text_shortcut = None
+            self._withdraw_shortcut()
 
     def _read_if_only_text(self, item: Fields) -> bool:
         """A shortcut for SDK objects, which have no bytes for a frame template. It does just what `on_item` would."""
@@ -115,8 +111,8 @@ class OpenAiChatProvider(Provider):
         ):
             return False
         self._last_choices_item, self._last_had_role = self._item_number, False
-        (self._text if answer else self._thinking).send(text)
-        self.text_shortcut = self._shortcuts[Text if answer else Thinking]
+        (send := (self._text if answer else self._thinking).send)(text)
+        self._offer_shortcut(text, send)
         return True
 
     def _starts_response(self, item: Fields) -> bool:
@@ -168,7 +164,8 @@ class OpenAiChatProvider(Provider):
             self._read_delta({**message, "content": _whole_content(message)})
             # Some servers stream with `message` in place of `delta`, and only a later item shows that.
             if is_first and item.get("object") != "chat.completion.chunk":
-                self._whole_item, self.text_shortcut = self._item_number, None
+                self._whole_item = self._item_number
+                self._withdraw_shortcut()
         else:  # a legacy completion
             self._read_delta({"content": choice.get("text")})
         if choice.get("usage"):
@@ -193,14 +190,14 @@ class OpenAiChatProvider(Provider):
             is_call = name == "tool_calls" or (name == "function_call" and self._calls.has_calls)
             if value and name in _RARE_FIELDS and name not in self._rare_fields_seen and not is_call:
                 self._read_rare_field(name, value)
-        self.text_shortcut = None
+        self._withdraw_shortcut()
 
     def _read_usage(self, usage: Fields, *, has_choices: bool) -> None:
         output = as_int(usage.get("completion_tokens", usage.get("output_tokens")))
         input = as_int(usage.get("prompt_tokens", usage.get("input_tokens")))
         is_running_total = has_choices and output is None and input is None
         self._first_usage_item = self._first_usage_item or (-1 if is_running_total else self._item_number)
-        self.text_shortcut = None  # the next such item may bring new counts
+        self._withdraw_shortcut()  # the next such item may bring new counts
         cached = as_fields(usage.get("prompt_tokens_details"))
         reasoning = as_int(as_fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         # xAI counts reasoning apart from the output, which only the total shows.
@@ -246,14 +243,14 @@ class OpenAiChatProvider(Provider):
             self._read_reasoning_details(delta["reasoning_details"], thinking)
         elif thinking:
             self._thinking.send(thinking)
-            self.text_shortcut = self._shortcuts[Thinking]
+            self._offer_shortcut(thinking, self._thinking.send)
         if thinking and not self._reasoning_field:
             self._set_reasoning_field(next((name for name in REASONING_FIELDS if delta.get(name)), ""))
         if isinstance(content, list):
             self._read_parts(content, self._text)
         elif content is not None and (text := as_text(content)):
             self._text.send(text)
-            self.text_shortcut = self._shortcuts[Text]
+            self._offer_shortcut(text, self._text.send)
         for name, value in delta.items():
             if value:
                 if name in _RARE_FIELDS:
@@ -293,7 +290,8 @@ class OpenAiChatProvider(Provider):
             if not self._calls.has_calls:  # now, since the run may be stopped before the end
                 self._keep_empty_reasoning()
             for fragment in as_list(value):
-                self._calls.read(as_int(as_fields(fragment).get("index")), fragment)
+                if arguments := self._calls.read(key := as_int(as_fields(fragment).get("index")), fragment):
+                    self._offer_shortcut(arguments, partial(self._send_fragment, key))
         elif name == "function_call":
             self._calls.read(name, {"function": value})
         elif name == "refusal":
@@ -356,7 +354,17 @@ class OpenAiChatProvider(Provider):
                 self._thinking.send(text)
             if fields.get("signature"):
                 self.keep(SIGNATURE, as_text(fields["signature"]))
-            self.send(self.native_data("reasoning_detail", detail, "text", "summary"))
+            self._keep_detail(detail)
+            if text and fields.get(name := "text" if fields.get("text") else "summary") == text:
+                add = partial(self._add_detail, fields, name)
+                self._offer_shortcut(text, add, chunks=2, copies=1 + bool(thinking))
+
+    def _add_detail(self, last: Fields, name: str, text: str) -> None:
+        self._thinking.send(text)
+        self._keep_detail({**last, name: text})
+
+    def _keep_detail(self, detail: Any) -> None:
+        self._output.send(self.native_data("reasoning_detail", detail, "text", "summary"))
 
     def _read_parts(self, parts: Any, sent: SentText) -> None:
         for part in [parts] if isinstance(parts, str) else as_list(parts):

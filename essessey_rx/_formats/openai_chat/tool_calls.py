@@ -23,26 +23,28 @@ class ToolCallReader:
         self._last_extras: object = None
         self.has_calls = False
 
-    def read(self, key: Hashable, fragment: Any) -> None:
+    def read(self, key: Hashable, fragment: Any) -> str:
+        """Returns the fragment's arguments, if it has brought nothing else."""
         fields = as_fields(fragment)
         function, has_custom = as_fields(fields.get("function")), any(as_fields(fields.get("custom")).values())
         # Some servers write both `custom` and `function` on every call, and leave the other one empty.
         if has_custom and (fields.get("type") == "custom" or not any(function.values())):
             self._provider.send_data("tool_call", fragment)
-            return
-        id, name = as_text(fields.get("id")), function.get("name")
+            return ""
+        id, name, arguments = as_text(fields.get("id")), function.get("name"), function.get("arguments")
         self.has_calls |= bool(name)
         if id and name:
             self._keys[id] = key
             if len(self._keys) > _MAX_REPEATED_CALLS:
                 del self._keys[next(iter(self._keys))]
-        self._provider.send_call(key, function.get("arguments"), id, name)
+        self._provider.send_call(key, arguments, id, name)
         on_call, on_function = extra_fields(fields), extra_fields(function)
         # Some servers repeat them on every fragment, or leave them empty on all but one.
         is_new = any([*on_call.values(), *on_function.values()]) and (key, on_call, on_function) != self._last_extras
         if (on_call or on_function) and (name or is_new):
             self._last_extras = key, on_call, on_function
             self._keep(key, fragment, on_function)
+        return arguments if type(arguments) is str and not (id or name or on_call or on_function) else ""
 
     def _keep(self, key: Hashable, fragment: Any, on_function: Fields) -> None:
         if on_function:  # a client would lose these if `function` were blanked for it

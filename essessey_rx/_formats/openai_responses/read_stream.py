@@ -4,8 +4,9 @@ Items are known by `output_index`, since some servers change an item's id on eve
 all of it, so the progress events of provider-run tools, and the `done` events of parts, are passed over.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 from ..._engine.pipeline import Operator
@@ -59,7 +60,7 @@ class ResponsesProvider(Provider):
         self._open_block: tuple[object, object, object] | None = None  # the open block's chunk type, item and part
         self._sent_text: dict[type, SentText] = {}
         self._citation_counts: Counter[object] = Counter()
-        self._sent_lengths: Counter[object] = Counter()  # characters of each item
+        self._sent_lengths: defaultdict[object, int] = defaultdict(int)  # characters of each item
         self._seen_types: set[str] = set()  # the types of the items that are not calls
         self._last_done_item: tuple[object, object] | None = None
         self._calls: dict[object, bool] = {}  # in order, each with whether it is done
@@ -81,12 +82,15 @@ class ResponsesProvider(Provider):
             index = self._indexes.index_of(kind, item, index)
         if kind in _DELTAS:
             self._refused |= kind == "refusal.delta"
-            self._send_text(index, _DELTAS[kind], as_text(item["delta"]), as_int(item.get("summary_index")))
+            if text := as_text(item["delta"]):
+                self._send_text(index, _DELTAS[kind], text, as_int(item.get("summary_index")))
+                self._offer_shortcut(text, partial(self._add_text, index, self._sent_text[_DELTAS[kind]]))
         elif kind == "output_item.added":
             self._message.start_block(as_int(item.get("output_index")))  # our own numbers would hide a retry
             self._start_item(index, as_fields(item["item"]))
         elif kind == "function_call_arguments.delta":
-            self._send_arguments(index, as_text(item["delta"]))
+            self._send_arguments(index, text := as_text(item["delta"]))
+            self._offer_shortcut(text, partial(self._send_arguments, index))
         elif kind == "function_call_arguments.done":
             self._send_arguments(index, _arguments_in(item)[self._sent_lengths[index] :])
         elif kind == "output_text.done":
@@ -146,10 +150,13 @@ class ResponsesProvider(Provider):
                 if not self._message.has_blocks:
                     self._message.start_block(index)
                 self._open_block = chunk_type, index, part
-                self._sent_text.setdefault(chunk_type, SentText(chunk_type, self.send))
+                self._sent_text.setdefault(chunk_type, SentText(chunk_type, self._output.send))
                 self._seen_types.add("message" if chunk_type is Text else "reasoning")
-            self._sent_lengths[index] += len(text)
-            self._sent_text[chunk_type].send(text)
+            self._add_text(index, self._sent_text[chunk_type], text)
+
+    def _add_text(self, index: Hashable, sent: SentText, text: str) -> None:
+        self._sent_lengths[index] += len(text)
+        sent.send(text)
 
     def _send_arguments(self, index: Hashable, text: str) -> None:
         # It may be a placeholder for the arguments that the item's `done` event brings.
@@ -157,7 +164,7 @@ class ResponsesProvider(Provider):
             self._placeholder_calls.add(index)
         elif text:
             self._sent_lengths[index] += len(text)
-            self.send_call(index, text)
+            self._send_fragment(index, text)
 
     def _finish_call(self, index: Hashable, item: Fields, whole: Any) -> None:
         sent, arguments = self._sent_lengths.pop(index, 0), _arguments_in(item)

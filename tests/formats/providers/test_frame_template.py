@@ -1,6 +1,10 @@
 """A frame that is not parsed must give exactly what parsing it would."""
 
 import json
+import re
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from random import Random
 
 import pytest
@@ -8,7 +12,11 @@ import pytest
 from essessey_rx import *
 from essessey_rx._formats._base import provider_stage as base
 from tests.formats.providers.items import anth, chat, fails_with, framed, said, turn_of
+from tests.formats.providers.local import aws_frame
+from tests.helpers import send
+from tests.recordings import LONG_RECORDINGS, MORE_RECORDINGS, RECORDINGS, each_of
 
+VARIANTS = 20
 TEXTS = ["a", "m", ",", ":", '"', "\\", "\n", "é", "🚀", "\ud83d", "\ude80", "", '"},"x":{"', "content", " }", "\u2028"]
 
 
@@ -89,15 +97,53 @@ def test_the_limits_hold_for_frames_that_are_not_parsed():
     assert "max_held" in fails_with(thoughts | decode_sse(), anthropic_messages(max_held=5000), LimitError)
 
 
-@pytest.mark.parametrize(
-    ("operator", "frames"),
-    [
-        (openai_chat(), [compact(chat({"content": str(n)}, obfuscation="x" * n)) for n in range(9)] * 11),
-        (anthropic_messages(), [compact(item)[:-1] + b"  }" for item in anth({"type": "text"}, *[{"text": "a"}] * 99)]),
-    ],
-)
-def test_frames_that_differ_only_in_their_text_and_padding_are_not_parsed(operator, frames, monkeypatch):
+@each_of([each for each in LONG_RECORDINGS if each.path.stem != "anthropic-1"])  # its texts are two or three frames
+def test_most_frames_of_a_long_answer_are_not_parsed(recording, monkeypatch):
     parsed, parse_event = [], base.parse_event
     monkeypatch.setattr(base, "parse_event", lambda event, number: parsed.append(number) or parse_event(event, number))
-    assert len(turn_of(framed([*frames, b"[DONE]"]) | decode_sse(), operator).text) == 99
-    assert len(parsed) <= 5
+    turn_of(recording.frames, recording.reader)
+    assert 0 < len(parsed) < len(recording.frames) / 10
+
+
+def outcome(items, operator):
+    """All but the ids that we make up."""
+    turn, events = send(items | operator | blocks() | message("m"), may_raise=EssesseyError)
+    return re.sub(r"(call_|ran_)[0-9a-f]{16,}", "", repr((turn.to_dict(), events, type(turn.exception))))
+
+
+def strings_in(value, path=()):
+    for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(each, str):
+            yield (*path, key), each
+        elif isinstance(each, dict | list):
+            yield from strings_in(each, (*path, key))
+
+
+def with_look_alikes(items, random):
+    """One item comes three times more, with a change to one of its strings, or to each that is equal to that one."""
+    position = random.randrange(len(items))
+    strings = list(strings_in(items[position])) or [((), "")]
+    path, old = random.choice(strings)
+    paths = [path for path, each in strings if each == old] if random.random() < 0.5 else [path]
+    copies = [deepcopy(items[position]) for _ in range(3)]
+    for copy in copies:
+        new = random.choice([*TEXTS, "{}", old])
+        for *parents, key in filter(None, paths):
+            reduce(getitem, parents, copy)[key] = new
+    return [*items[: position + 1], *copies, *items[position + 1 :]]
+
+
+def frames_of(items, format):
+    if format == "bedrock":
+        return [aws_frame(value, event_type=name) for item in items for name, value in item.items()]
+    return [compact(item) + b"\n" for item in items] if format == "ollama" else framed(map(compact, items))
+
+
+@each_of(RECORDINGS + MORE_RECORDINGS + LONG_RECORDINGS)
+def test_bytes_and_dicts_give_the_same_turn_and_the_same_stream(recording):
+    random, whole = Random(recording.name), recording.items
+    stretch = whole[:30] + whole[30:][-10:]
+    for items in whole, *(with_look_alikes(stretch, random) for _ in range(VARIANTS)):
+        frames, expected = frames_of(items, recording.format), outcome(items, recording.operator)
+        for reads in frames, [b"".join(frames)]:
+            assert outcome(reads, recording.reader) == expected

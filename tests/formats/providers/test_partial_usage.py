@@ -12,20 +12,12 @@ from tests.helpers import SdkStream, failing, until
 from tests.recordings import each_in_any_format
 
 
-def decoded(recording, frames):
-    return (
-        frames | recording.operator
-        if recording.format in ("bedrock", "ollama")
-        else frames | decode_sse() | recording.operator
-    )
-
-
 @each_in_any_format
 def test_a_whole_response_has_whole_counts_and_a_cut_one_has_not(recording):
     def usage_after(frames):
         turns = []
         with suppress(ProviderError, ConnectionError):
-            (decoded(recording, frames) | blocks() | message() | to_turn(on_turn=turns.append)).result()
+            (frames | recording.reader | blocks() | message() | to_turn(on_turn=turns.append)).result()
         return turns[0].usages
 
     if not recording.raises and recording.expected["output_tokens"]:
