@@ -73,9 +73,12 @@ class Numbering:
 
     def close(self, *, incomplete: bool = False) -> None:
         if self.is_open:
-            self.is_open, self.upstream_index = False, None
-            self.index += 1
-            self.send(stop_event(self.index - 1, incomplete))
+            self._stop(stop_event(self.index, incomplete))
+
+    def _stop(self, stop: ContentBlockStop) -> None:
+        self.is_open, self.upstream_index = False, None
+        self.index += 1
+        self.send(stop)
 
     def relay(self, item: Any) -> None:
         """Pass an item on, renumbered if it belongs to a block."""
@@ -91,4 +94,4 @@ class Numbering:
         elif kind is ContentBlockDelta:
             self.write(item.text)
         else:
-            self.close(incomplete=item.incomplete)
+            self._stop(item if item.index == self.index else stop_event(self.index, item.incomplete))

@@ -25,10 +25,12 @@ def as_fields(value: Any, /) -> Fields:
     """One level of an item. Dumping a whole SDK object would cost more than all the rest of a pipeline."""
     if type(value) is dict:
         return value
+    if value is None:
+        return _NOTHING
     try:
         extra = value.__pydantic_extra__
     except AttributeError:
-        return _NOTHING if value is None else {**value}
+        return {**value}
     return value.__dict__ | extra if extra else value.__dict__  # type: ignore[no-any-return]
 
 
@@ -36,10 +38,10 @@ def as_text(value: Any) -> str:
     """Servers write "no text" as null, and some as an empty list or object. SDKs give some strings as enums."""
     if type(value) is str:
         return value
-    if isinstance(value, str):
-        return str.__str__(value)
     if value is None or value == [] or value == {}:
         return ""
+    if isinstance(value, str):
+        return str.__str__(value)
     raise TypeError(f"text was expected, not {type(value).__name__}")
 
 

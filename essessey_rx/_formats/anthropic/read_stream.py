@@ -97,18 +97,25 @@ class AnthropicProvider(Provider):
             self.keep("container", message["container"])
 
     def _read_usage(self, usage: Fields) -> None:
-        known = len(_other_models_steps(self._counts))  # each report lists the earlier steps again
-        counts = self._counts = self._counts | {name: count for name, count in usage.items() if count is not None}
-        others = [TokenUsage(**_totals([step]), model=step["model"]) for step in _other_models_steps(counts)[known:]]
-        for other in by_model(others):
-            self._output.send_other_usage(other)
-        reported = counts if others else usage
+        if not usage:
+            return
+        earlier = self._counts
+        counts = self._counts = earlier | {name: count for name, count in usage.items() if count is not None}
+        steps = _steps(counts)
+        reported = counts if steps and self._send_other_models_usage(steps, _steps(earlier)) else usage
         self.update_usage(
             reported.get("output_tokens"),
             reported.get("input_tokens"),
-            **_totals([counts, *(step for step in _steps(counts) if step["type"] == "compaction")]),
+            **_totals([counts, *(step for step in steps if step["type"] == "compaction")]),
             reasoning_tokens=as_fields(counts.get("output_tokens_details")).get("thinking_tokens"),
         )
+
+    def _send_other_models_usage(self, steps: list[Fields], earlier: list[Fields]) -> bool:
+        """Each report lists the earlier steps again. Returns whether there were new ones."""
+        new = _other_models_steps(steps)[len(_other_models_steps(earlier)) :]
+        for usage in by_model([TokenUsage(**_totals([step]), model=step["model"]) for step in new]):
+            self._output.send_other_usage(usage)
+        return bool(new)
 
     def _start_block(self, index: Hashable, whole: Any) -> None:
         block = self._blocks.start(index, whole)
@@ -124,8 +131,10 @@ class AnthropicProvider(Provider):
             self._last_call = None
         elif block.type in ("text", "thinking"):
             block.citations += as_list(start.get("citations"))
-            self._read_delta(index, {name: start.pop(name, None) for name in ("text", "thinking", "signature")})
-            self._withdraw_shortcut()
+            first = {name: start.pop(name, None) for name in ("text", "thinking", "signature")}
+            if block.type == "thinking" or any(first.values()):
+                self._read_delta(index, first)
+                self._withdraw_shortcut()
 
     def _read_delta(self, index: Hashable, delta: Fields, *, is_new: bool = True) -> None:
         """A delta that is not new was shown by the response that this one resumes, but its block still needs it."""
@@ -237,9 +246,8 @@ def _steps(usage: Fields) -> list[Fields]:
     return [{**step, "type": as_text(step["type"]), "model": as_text(step.get("model")) or None} for step in steps]
 
 
-def _other_models_steps(usage: Fields) -> list[Fields]:
+def _other_models_steps(steps: list[Fields]) -> list[Fields]:
     """Those of an advisor, and of each model that declined before a fallback answered."""
-    steps = _steps(usage)
     fallback = next((step["model"] for step in steps if step["type"] == "fallback_message"), None)
     return [
         step
@@ -253,7 +261,7 @@ def _totals(steps: list[Fields]) -> dict[str, Any]:
     """Anthropic counts cached input apart from the rest."""
 
     def summed(*names: str) -> int | None:
-        return sum_counts(*(step.get(name) for step in steps for name in names))
+        return sum_counts(*[step.get(name) for step in steps for name in names])
 
     return {
         "input_tokens": summed("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),

@@ -38,6 +38,8 @@ def camel_case(name: str) -> str:
 
 def _camel_fields(value: Any) -> dict[str, Any]:
     """The SDK spells in snake_case what the wire spells in camelCase."""
+    if value is None:
+        return {}
     return {camel_case(name): field for name, field in as_fields(value).items() if field is not None}
 
 
