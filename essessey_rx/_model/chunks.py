@@ -39,6 +39,7 @@ CUT_OFF_REASONS = frozenset(
     }
 )
 UNFINISHED_REASONS = CUT_OFF_REASONS | {"max_rounds", "pause_turn"}
+PAUSE_REASONS = ("pause_turn", "compaction")  # the provider needs another request to go on
 NOT_RUN = "The call was cut off, so it was not run."
 INTERRUPTED = "This call was interrupted. It may have run, and is not run again."
 

@@ -11,6 +11,7 @@ from .._engine.plan import Step
 from .._engine.stage import Stage, Tail
 from .._model.chunks import (
     CUT_OFF_REASONS,
+    PAUSE_REASONS,
     STOPPED_BY_USER,
     DataPart,
     Finish,
@@ -30,7 +31,7 @@ from .._util.unicode import join_surrogates
 
 _FENCE = re.compile(r"\A\s*```\w*|```\s*\Z")  # a model that is only asked for JSON often writes Markdown
 # After these the answer is not over, or is not wanted.
-_NEED_NO_OBJECT = (StopReason.TOOL_USE, "pause_turn", "compaction", STOPPED_BY_USER)
+_NEED_NO_OBJECT = (StopReason.TOOL_USE, *PAUSE_REASONS, STOPPED_BY_USER)
 _MAX_PROBLEMS = 5
 
 

@@ -6,13 +6,15 @@ from dataclasses import fields, is_dataclass
 from datetime import date, time
 from enum import Enum
 from math import isfinite
-from typing import Any
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 import orjson
 
 from .errors import PipelineError
 from .unicode import fix_surrogates
+
+T = TypeVar("T")
 
 # A quick search for 19 digits in a row, which may be an integer too large for orjson.
 _DIGITS_AS_ZERO, _LARGE_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
@@ -82,9 +84,9 @@ def to_json_value(value: Any) -> Any:
     return loads(json_text(value))
 
 
-def copy_json(value: Any) -> Any:
-    """A quicker `to_json_value`, for a value that has no NaN."""
-    return loads_fast(dumps(value))
+def copy_json(value: T) -> T:
+    """A deep copy with no half of a character. It is quicker than `to_json_value`, but NaN becomes null."""
+    return cast(T, loads_fast(dumps(value)))
 
 
 def with_whole_characters(value: Any) -> Any:

@@ -11,6 +11,7 @@ from .._engine.hooks import ToolLoop
 from .._engine.pipeline import Pipeline, Source, as_pipeline
 from .._model.chunks import (
     CUT_OFF_REASONS,
+    PAUSE_REASONS,
     Approval,
     Chunk,
     EndBlock,
@@ -36,7 +37,6 @@ from ._tool_runs import INSIDE_TOOL, ToolRuns
 from ._toolbox import Outcome, Toolbox, error_outcome
 
 _Ask = Callable[[list[Round]], Source | Awaitable[Source]]
-_PAUSE_REASONS = ("pause_turn", "compaction")  # the provider needs another request to go on
 
 
 @dataclass(slots=True)
@@ -109,7 +109,7 @@ class _Answer:
     async def _answer_calls(self, response: ResponseRecorder, *, is_last: bool) -> AsyncGenerator[Any, None]:
         turn, self._has_ended = response.turn(), True
         calls = turn.tool_calls
-        if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in _PAUSE_REASONS):
+        if turn.stop_reason in CUT_OFF_REASONS or not (calls or turn.stop_reason in PAUSE_REASONS):
             yield Finish(turn.stop_reason or "end_turn", stop_sequence=response.stop_sequence)
             return
         # Ends the calls now, so that the client need not wait for a result to see the last one close.

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from ..._util.json import copy_json
-
 Message = dict[str, Any]
 
 
@@ -19,8 +17,3 @@ def trim_last_answer(messages: list[Message]) -> None:
     """A model may go on from an answer that ends the request, and some refuse one that ends in white space."""
     if messages and messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
         last["text"] = last["text"].rstrip()
-
-
-def json_copy(messages: list[Message]) -> list[Message]:
-    """A copy that shares nothing with the history, and holds no half of a character."""
-    return copy_json(messages)  # type: ignore[no-any-return]

@@ -8,9 +8,10 @@ from ..._model.conversation import User
 from ..._model.events import MessageStart
 from ..._model.kinds import LIBRARY_KEY
 from ..._rules.calls import UniqueIds
+from ..._util.json import copy_json
 from .._base.history import History, as_turn
 from .._base.message_ids import MessageIds
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.replay import replay
 from .._base.tools import declaration
 from .parts import write_part
@@ -35,7 +36,7 @@ def write_messages(history: History) -> list[Message]:
     for message in messages:
         if message["role"] != "user":  # its id is made from its turn's, so it may still be a user's
             message["id"] = taken.take(message["id"])
-    return json_copy(messages)
+    return copy_json(messages)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

@@ -5,10 +5,10 @@ import re
 from ..._model.chunks import SIGNATURE, WHOLE_BLOCK, Attachment, ProviderData, ToolResult
 from ..._model.files import base64_text, is_web_url
 from ..._model.kinds import TEXT, THINKING
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, append_content, json_copy, trim_last_answer
+from .._base.messages import Message, append_content, trim_last_answer
 from .._base.reply import Call, Piece, Reply, text_of_result
 from .._base.tools import declaration
 
@@ -38,7 +38,7 @@ def write_messages(history: History) -> list[Message]:
             append_content(messages, "user", results)
         append_content(messages, "user", [_user_block(part) for part in user.parts] if user else [])
     trim_last_answer(messages)
-    return json_copy(messages)
+    return copy_json(messages)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

@@ -8,11 +8,11 @@ from ..._model.files import base64_bytes, base64_text
 from ..._model.kinds import TEXT, THINKING
 from ..._model.results import Parts
 from ..._rules.calls import UniqueIds
-from ..._util.json import JsonText, loads_writable, without_none
+from ..._util.json import JsonText, copy_json, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.fields import Fields, as_text
 from .._base.history import CONVERSATION_BEGINS, History, group_by_user_message
-from .._base.messages import Message, append_content, json_copy, trim_last_answer
+from .._base.messages import Message, append_content, trim_last_answer
 from .._base.reply import Call, Piece, Reply, text_of_result
 from .._base.tools import PLAIN_NAME, declaration
 from .read_stream import SERVER_CALL, SIGNED_TEXT
@@ -46,7 +46,7 @@ def write_messages(history: History) -> list[Message]:
     if messages and messages[0]["role"] == "assistant":
         messages.insert(0, {"role": "user", "content": [{"text": CONVERSATION_BEGINS}]})
     trim_last_answer(messages)
-    return _with_bytes(json_copy(messages))
+    return _with_bytes(copy_json(messages))
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

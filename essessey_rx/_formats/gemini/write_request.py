@@ -6,10 +6,10 @@ from ..._model.chunks import Attachment, ToolResult
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
 from ..._rules.calls import MADE_UP_ID
-from ..._util.json import JsonText, loads_writable, without_none
+from ..._util.json import JsonText, copy_json, loads_writable, without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.reply import Call, Piece, Reply, attachment_of
 from .._base.tools import declaration
 from .read_stream import camel_case
@@ -43,7 +43,7 @@ def write_messages(history: History) -> list[Message]:
                 )
         if user:
             contents.append({"role": "user", "parts": [_user_part(part) for part in user.parts]})
-    return json_copy(contents)
+    return copy_json(contents)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

@@ -3,11 +3,11 @@
 from ..._model.chunks import SIGNATURE, Attachment, ToolResult
 from ..._model.files import base64_text
 from ..._model.kinds import FILE, TEXT, THINKING
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.attachments import file_as_text, media_type_of, normalize_part
 from .._base.fields import as_text
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.reply import Call, Piece, Reply, attachment_of, text_of_result
 from .._base.tools import declaration
 from ..gemini.write_request import NOT_SIGNED
@@ -28,7 +28,7 @@ def write_messages(history: History) -> list[Message]:
             steps += output + [_result_step(call, result) for call, result in reply.results]
         if user:
             steps.append({"type": "user_input", "content": [_content(part) for part in user.parts]})
-    return json_copy(steps)
+    return copy_json(steps)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

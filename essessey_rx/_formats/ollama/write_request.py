@@ -6,10 +6,10 @@ from ..._model.chunks import Attachment
 from ..._model.conversation import User
 from ..._model.files import base64_text
 from ..._model.kinds import TEXT, THINKING
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.attachments import file_as_text, media_type_in
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.reply import Reply
 from .._base.tools import declaration, resolved, with_rules
 from .read_stream import OWN_THINKING
@@ -31,7 +31,7 @@ def write_messages(history: History) -> list[Message]:
             ]
         if user:
             messages.append(_user(user))
-    return json_copy(messages)
+    return copy_json(messages)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

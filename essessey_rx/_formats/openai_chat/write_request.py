@@ -6,10 +6,10 @@ from ..._model.chunks import Attachment, ProviderData
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import TEXT, THINKING
 from ..._model.request import SystemMessage
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.reply import Call, Reply
 from .._base.tools import PLAIN_NAME, declaration
 from .read_stream import REASONING_FIELDS
@@ -34,7 +34,7 @@ def write_messages(history: History) -> list[Message]:
         elif user:
             is_text = len(user.parts) == 1 and isinstance(user.parts[0], str)  # which is all that some servers take
             messages.append({"role": "user", "content": user.text if is_text else [*map(_user_part, user.parts)]})
-    return json_copy(messages)
+    return copy_json(messages)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

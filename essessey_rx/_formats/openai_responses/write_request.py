@@ -8,10 +8,10 @@ from ..._model.chunks import Attachment
 from ..._model.files import base64_text, is_web_url, url_of
 from ..._model.kinds import FILE, PROVIDER_CALL, TEXT, THINKING
 from ..._model.request import SystemMessage
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.attachments import file_as_text, media_type_of
 from .._base.history import History, group_by_user_message
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.reply import Call, Piece, Reply, attachment_of
 from .._base.tools import PLAIN_NAME, declaration
 from ..openai_chat.write_request import OPENAI_IMAGES
@@ -54,7 +54,7 @@ def write_messages(history: History) -> list[Message]:
         if user:
             role = "developer" if isinstance(user, SystemMessage) else "user"
             writer.items.append({"role": role, "content": [_user_part(part) for part in user.parts]})
-    return json_copy(writer.items)
+    return copy_json(writer.items)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:

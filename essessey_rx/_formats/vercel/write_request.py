@@ -9,10 +9,10 @@ from ..._model.events import MessageStart
 from ..._model.kinds import block_kind
 from ..._model.results import part_value
 from ..._model.turn import Turn
-from ..._util.json import without_none
+from ..._util.json import copy_json, without_none
 from .._base.history import NO_RESULT, History, as_turn
 from .._base.message_ids import MessageIds
-from .._base.messages import Message, json_copy
+from .._base.messages import Message
 from .._base.replay import replay
 from .._base.tools import declaration
 from .write_stream import PROSE_PARTS, VercelDialect
@@ -39,7 +39,7 @@ def write_messages(history: History) -> list[Message]:
             client, start = _ClientState(messages[-1]), start_of_answer(None, messages[-1]["id"])
         for payload in replay(item, VercelDialect(), start):
             client.apply(payload)
-    return json_copy(messages)
+    return copy_json(messages)
 
 
 def write_tools(tools: list[Message]) -> list[Message]:
