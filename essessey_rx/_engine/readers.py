@@ -87,6 +87,11 @@ class Readers:
         self._unopened.pop(position, None)
         return reader
 
+    def open_another(self, source: Source) -> Reader:
+        """A source that was not known at the start."""
+        self.sources += (source,)
+        return self.open(len(self.sources) - 1)
+
     def _on_change(self, position: int) -> None:
         self._changed_positions.add(position)
         self._changed.set()

@@ -25,6 +25,8 @@ class Journal:
         self.sent_ids: dict[ServerCall, str] = {}  # the id under which each such call has reached the Writer
         self.approved_runs: dict[str, Any] = {}  # by the approval's id, for each source that resumes it
         self.withheld_usage: dict[object, Callable[[], list[TokenUsage]]] = {}  # by the object that withholds it
+        self.latest_response: object = None  # the key of the provider's response that began last
+        self._has_ended_early = False
         self.store_step: Callable[[], Awaitable[None]] | None = None  # set if the turn is being recorded
 
     async def checkpoint(self) -> None:
@@ -44,18 +46,22 @@ class Journal:
 
     def note_early_end(self) -> None:
         """An operator has stopped reading, so the chunks of a `tool_rounds` that has ended may still be buffered."""
+        self._has_ended_early = True
         for log in self.tool_logs:
             log.is_delivered = False
 
-    def withheld_usages(self) -> list[TokenUsage]:
-        return [usage for read in list(self.withheld_usage.values()) for usage in read()]
+    def with_withheld(self, usages: list[TokenUsage], *, has_failed: bool = False) -> list[TokenUsage]:
+        """A Turn's model is that of its last usage. So only the response that the ending has cut goes behind these."""
+        withheld = self.withheld_usage.copy()
+        cut = withheld.pop(self.latest_response, list) if has_failed or self._has_ended_early else list
+        return [*(usage for read in withheld.values() for usage in read()), *usages, *cut()]
 
     def complete(self, turn: Turn, *, ends_tools: bool = False) -> None:
         """Add what the Turn of a run that is over lacks. With `ends_tools`, a tool that has no result gets an error."""
         if not (self.tool_logs or self.withheld_usage):
             return
-        if usages := self.withheld_usages():
-            turn.usages[:0] = usages
+        if self.withheld_usage:
+            turn.usages = self.with_withheld(turn.usages, has_failed=turn.error is not None)
             turn.model = sum_usage(turn.usages).model or turn.model
         logs = [log for log in self.tool_logs if turn.error is not None or not log.is_delivered]
         rounds = [[run.ended() if ends_tools else run for run in runs] for log in logs for runs in log.rounds if runs]

@@ -173,7 +173,7 @@ class Writer(Stage):
             if not self._channel.has_working_sink:
                 raise  # otherwise go on: the error event matters more than the block's stop
         self._transcript.add(ending)
-        usages = self._journal.withheld_usages() + self._transcript.usages
+        usages = self._journal.with_withheld(self._transcript.usages, has_failed=isinstance(ending, MessageError))
         try:
             self._channel.send(replace(ending, usages=tuple(usages)) if usages else ending)
         except Exception:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 MIB = 1024 * 1024
 _MAX_PROBLEMS = 20
+_STOP_REASON = "_essessey_stop_reason"
 
 
 class EssesseyError(Exception):
@@ -75,6 +76,16 @@ def mark_transient(error: E) -> E:
 
 def is_marked_transient(error: EssesseyError) -> bool:
     return error._is_transient
+
+
+def note_stop_reason(error: BaseException, reason: str) -> None:
+    """The response that this error broke off had already given its stop reason. The error may be of any class."""
+    vars(error)[_STOP_REASON] = reason
+
+
+def take_stop_reason(error: BaseException) -> str | None:
+    reason: str | None = vars(error).pop(_STOP_REASON, None)
+    return reason
 
 
 def cut_error(what: str) -> ProtocolError:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._formats._base.provider_output import NO_ARGUMENTS
 from .._formats.table import is_bound_thinking
-from .._model.chunks import Chunk, EndBlock, Finish, ProviderData, Text, ToolCallDelta
+from .._model.chunks import Chunk, EndBlock, Finish, ProviderData, Text, Thinking, ToolCallDelta
 from .._model.events import FAILED
 from .._model.kinds import TEXT, THINKING, TOOL_USE
 from .._model.turn import Turn
@@ -22,10 +22,12 @@ class JoinedResponses:
 
     def __init__(self) -> None:
         self.is_finished = False  # a stop reason has come, and no content since
+        self.has_cut_call = False  # in the response that last broke off
         self._builder, self._open_items, self._tallies = TurnBuilder(), OpenItemTracker(), TallyGroup()
         self._number = 0  # of the response
         self._last_content: object = None
         self._keeps_signatures = True
+        self._is_in_text = False  # the last response broke off in a text, and the next has yet to go on with it
         # Some APIs refuse a prefill that ends in white space. `to_messages` trims it, and the model says it again.
         self._space_sent = self._space_repeated = ""
 
@@ -35,6 +37,9 @@ class JoinedResponses:
                 f"recover() takes chunks, not {type(item).__name__}. "
                 "Put it after your provider's operator and before blocks(). The source that again gives needs one too."
             )
+        if self._is_in_text and isinstance(item, Thinking | EndBlock):
+            return  # it would split the text, and a rewriter would not know a secret that spans the break
+        self._is_in_text &= not is_content(item)
         if self._space_sent and isinstance(item, Text | str):
             yield from self._add_first_text(item if isinstance(item, str) else item.text)
             return
@@ -52,22 +57,22 @@ class JoinedResponses:
 
     def break_off(self) -> Iterator[Any]:
         """Close what the response has left open, apart from its text, which the next one continues."""
-        last = self._last_content
-        yield from map(self._pass, self._open_items.cancel_calls(keep_complete=True))
+        last, cancels = self._last_content, self._open_items.cancel_calls(keep_complete=True)
         if isinstance(last, ToolCallDelta) and last.arguments == NO_ARGUMENTS:  # some servers open every call so
-            yield self._pass(ToolCallDelta(last.key, incomplete=True, response=last.response))
+            cancels.append(ToolCallDelta(last.key, incomplete=True, response=last.response))
+        self.has_cut_call = bool(cancels)
+        yield from map(self._pass, cancels)
         turn = self._builder.transcript.turn()
         said = [block for block in turn.blocks if not (block.type == TOOL_USE.name and block.is_error)]
         last_type, text = (said[-1].type, said[-1].text) if said else ("", "")
         if last_type == THINKING.name:  # a later signature does not sign this text
             yield self._pass(EndBlock())
         self._space_sent, self._space_repeated = text[len(text.rstrip()) :] if last_type == TEXT.name else "", ""
+        self._is_in_text = last_type == TEXT.name and said[-1] is turn.blocks[-1]
         # In later requests the next response will follow what goes back of this one, and so other messages than it did
         # when it was made. Thinking that is bound to its past would be refused, so it has to lose its signature.
-        goes_back = any(block.type != THINKING.name for block in said) or any(
-            map(is_bound_thinking, turn.provider_data)
-        )
-        self._keeps_signatures = not goes_back
+        is_signed = any(map(is_bound_thinking, turn.provider_data))
+        self._keeps_signatures = not is_signed and all(block.type == THINKING.name for block in said)
         self._open_items, self._number = OpenItemTracker(), self._number + 1
 
     def turn(self, error: Exception) -> Turn:

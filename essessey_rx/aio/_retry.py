@@ -8,7 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from inspect import isawaitable
 
-from .._formats._base.sdk_errors import has_class, header_of, is_connection_error, is_timeout, report_of
+from .._formats._base.sdk_errors import has_class, header_of, is_connection_error, is_from_sdk, is_timeout, report_of
 from .._util.errors import EssesseyError, PipelineError, ProviderError, is_marked_transient
 
 When = Callable[[Exception], bool | Awaitable[bool]] | None
@@ -27,8 +27,8 @@ def transient(error: BaseException) -> bool:
     """
     if isinstance(error, BaseExceptionGroup):
         return all(map(transient, error.exceptions))
-    if isinstance(error, EssesseyError) and (is_marked_transient(error) or not isinstance(error, ProviderError)):
-        return is_marked_transient(error)
+    if isinstance(error, EssesseyError) and is_marked_transient(error):
+        return True
     status, said, _ = report_of(error)
     if said and said.code == _UNPAID:
         return False
@@ -38,7 +38,8 @@ def transient(error: BaseException) -> bool:
     if is_timeout(error) or is_connection_error(error):
         return not _has_wrong_settings(error)
     # An error in mid-stream follows a request that was accepted. LangChain's errors say for themselves.
-    return bool(getattr(error, "is_retryable", said))
+    is_a_providers = isinstance(error, ProviderError) or is_from_sdk(error)
+    return is_a_providers and bool(getattr(error, "is_retryable", said))
 
 
 def _has_wrong_settings(error: BaseException) -> bool:

@@ -75,7 +75,7 @@ class _SubAgent:
         self.approval: Approval | None = None  # the one that it was stopped at
 
     def usages(self) -> list[TokenUsage]:
-        return self.journal.withheld_usages() + self.transcript.usages
+        return self.journal.with_withheld(self.transcript.usages)
 
     def result(self) -> ToolResult:
         turn = self.transcript.turn()

@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry.context import get_current
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
-from .._util.errors import ProviderError
+from .._formats._base.sdk_errors import report_of
 from .._util.json import without_none
 from .._util.log import log_failure
 
@@ -25,8 +25,10 @@ def logging_faults() -> Iterator[None]:
 
 def error_type_of(error: BaseException) -> str:
     """Never its text or its code, which the provider wrote. Every error in mid-stream has the same class."""
-    status = error.status if isinstance(error, ProviderError) else None
-    return str(status) if isinstance(status, int) else type(error).__name__
+    with logging_faults():
+        if status := report_of(error).status:
+            return str(int(status))
+    return type(error).__name__
 
 
 class Operation:

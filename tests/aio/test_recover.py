@@ -7,9 +7,13 @@ import pytest
 from essessey_rx import *
 from essessey_rx.aio import fallback, recover, tool_rounds
 from essessey_rx.chat import User, to_messages
+from essessey_rx.extend import Provider
 from essessey_rx.testing import assert_marbles, cold
 from tests.aio.test_transient import limited
+from tests.chat.answers import Answer, chat, chat_call, claude, sealed, use
 from tests.chat.models import MODELS, chunks_of
+from tests.chat.raw import issued_in
+from tests.chat.rules import RULES
 from tests.engine.test_endings import in_asyncio_timeout
 from tests.helpers import GatedSink, SdkStream, contents, failing, until
 
@@ -74,7 +78,7 @@ def test_cut_thinking_ends_its_block():
     check("~a #", "- ~b |", "~a ; ~b |")
 
 
-def test_an_answer_that_has_finished_is_not_continued():
+def test_a_failure_after_a_finish_is_passed_on_since_more_may_have_been_due():
     check("a $end_turn #", cold("b |", "-"), "a $end_turn #")
 
 
@@ -171,6 +175,63 @@ async def test_a_timeout_in_the_source_is_recovered_from_though_it_falls_during_
     await asyncio.sleep(0.01)
     sink.gate.set()
     assert (await running).text.endswith("!")
+
+
+@pytest.mark.parametrize("format", MODELS)
+async def test_a_response_that_has_given_its_stop_reason_is_whole(format):
+    turn = await run(broken(format, [("text", "Done.")], None) | recover(lambda *_: [" More."]))
+    assert (turn.text, turn.stop_reason) == ("Done.", "end_turn")
+
+
+@pytest.mark.parametrize(
+    ("items", "operator"),
+    [
+        (claude("No.", use("a"), reason="refusal"), anthropic_messages()),
+        (chat({"refusal": "No."}, chat_call(0, "a")), openai_chat()),
+    ],
+)
+async def test_a_refusal_stays_one_and_its_call_is_not_run(items, operator):
+    ran, source = [], failing(items, CUT) | operator | recover(lambda *_: [" More."])
+    turn = await run(tool_rounds(lambda _: source, {"weather": lambda **_: ran.append(1)}))
+    assert (turn.text, turn.stop_reason, ran) == ("No.", "refusal", [])
+
+
+async def test_a_reader_with_no_sign_of_finishing_is_not_believed_to_have_finished():
+    class Words(Provider):
+        name, stop_reason, recognises = "endless words", "end_turn", classmethod(lambda *_: True)
+
+        def on_item(self, item):
+            self.send(Text(item["word"]))
+
+    assert (await run(failing([{"word": "a"}], CUT) | Words.operator() | recover(lambda *_: ["b"]))).text == "ab"
+
+
+@pytest.mark.parametrize("format", MODELS)
+async def test_thinking_does_not_split_a_text_that_goes_on(format):
+    answer = [("thinking", "Go on.", sealed("s")), ("text", "34."), ("call", "a", "f", "{}")]
+    second = chunks_of(format, answer)
+    turn = await run(failing(["Key 12"], CUT) | recover(lambda *_: second))
+    assert contents(turn) == [("text", "Key 1234."), ("tool_use", "{}")]
+    issued = issued_in([Answer("", format, [MODELS[format][0](answer)])])
+    messages = to_messages([User("Hi"), turn, User("And?")], format)
+    assert [name for name, holds in RULES.get(format, {}).items() if not holds(messages, issued)] == []
+
+
+async def test_a_request_that_again_makes_itself_may_fail_too():
+    results = [ConnectionRefusedError(), ["b"]]
+
+    async def again(*_):
+        if isinstance(result := results.pop(0), Exception):
+            raise result
+        return result
+
+    assert (await run(failing(["a"], CUT) | recover(again))).text == "ab"
+
+
+async def test_the_model_of_a_stopped_turn_is_the_one_that_spoke_last():
+    second = SdkStream([chat({"content": " END"})[0] | {"model": "gpt"}]) | openai_chat()
+    turn = await run(broken("anthropic", [("text", "One")], 3) | recover(lambda *_: second) | stop_at("END"))
+    assert [usage.model for usage in turn.usages][-1] == turn.model == "gpt"
 
 
 async def test_it_follows_fallback():

@@ -143,6 +143,8 @@ async def test_a_mistake_in_the_program_is_not(provider):
     errors.append(await error_of(hello("anthropic") | decode_sse(max_event=9)))
     errors += [
         KeyError("x"),
+        type("OverBudget", (Exception,), {"detail": "The user is over budget."})(),
+        type("Denied", (Exception,), {"response": {"Error": "denied"}})(),
         FileNotFoundError(),
         asyncio.CancelledError(),
         ExceptionGroup("", [KeyError(), TimeoutError()]),

@@ -6,6 +6,7 @@ from random import Random
 from types import SimpleNamespace
 
 import anthropic
+import httpx
 import httpx2
 import nbformat
 import openai
@@ -13,8 +14,10 @@ import pytest
 
 from essessey_rx import *
 from essessey_rx.aio import tool_rounds
+from essessey_rx.gateway import read_request
 from essessey_rx.testing import assert_marbles
 from tests.docs.test_manual import EXAMPLE
+from tests.formats.providers.items import chat
 from tests.helpers import ROOT, SdkStream, contents, cut, failing, send
 from tests.scripted_provider import sse
 
@@ -172,6 +175,29 @@ async def test_tool_rounds_runs_a_tagged_call():
         return [rounds[0].results[0].content if rounds else CALL, Finish("end_turn")] | rewrite(recipes.ToolTags)
 
     assert (await turn_of(tool_rounds(ask, {"f": lambda x: x.upper()}))).text == "A<B"
+
+
+@pytest.mark.parametrize("is_in_call", [False, True])
+async def test_the_gateway_goes_on_with_a_text_but_not_after_a_cut_call(is_in_call):
+    first = {"tool_calls": [{"index": 0, "id": "a", "function": {"name": "f", "arguments": "{"}}]}
+    answers, asked = [[chat(first if is_in_call else {"content": "One"})], [chat({"content": " two"}, "stop")]], []
+
+    def provider(request):
+        asked.append([message["role"] for message in json.loads(request.content)["messages"]])
+        return httpx.Response(200, content=sse(answers.pop(0)).body)
+
+    async def app(scope, receive, send):
+        body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+        async with httpx.AsyncClient(transport=httpx.MockTransport(provider), base_url="http://127.0.0.1") as upstream:
+            await (await recipes.serve(read_request(body, "openai-chat"), upstream))(scope, receive, send)
+
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        body = (await client.post("http://127.0.0.1/")).content
+    turn = await turn_of(body | decode_sse() | openai_chat())
+    if is_in_call:
+        assert (asked, type(turn.exception)) == ([["user"]], ProviderError)
+    else:
+        assert (asked, turn.text, turn.error) == ([["user"], ["user", "assistant", "user"]], "One two", None)
 
 
 START = {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 9, "output_tokens": 1}}}

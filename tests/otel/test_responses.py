@@ -9,8 +9,9 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as co
 from opentelemetry.trace import SpanKind
 
 from essessey_rx import *
-from essessey_rx.aio import fallback, idle_timeout, merge_chunks, race
+from essessey_rx.aio import fallback, idle_timeout, merge_chunks, race, recover
 from essessey_rx.extend import Provider
+from tests.formats.providers.items import chat
 from tests.helpers import SdkStream, send, stream
 from tests.recordings import each_recording
 from tests.scripted_provider import make_app
@@ -155,6 +156,21 @@ async def test_each_try_of_a_fallback_has_a_span(otel, between):
     ]
     assert otel.tokens("input_tokens") == 18
     assert "secret" not in otel.exported_text()
+
+
+@pytest.mark.parametrize("places", ["after", "before and inside", "before and after", "inside and after", "everywhere"])
+@pytest.mark.parametrize("around", [from_chunks, fallback])
+async def test_each_response_of_a_recovery_has_a_span_and_is_counted_once(otel, places, around):
+    def at(place, source):
+        return source | otel.traced if place in places or places == "everywhere" else source
+
+    second = around([{"model": "gpt", "usage": {"prompt_tokens": 20}} | chat({"content": "!"}, "stop")] | openai_chat())
+    source = at("before", around(stream([*events()[:3], OVERLOADED]) | anthropic_messages()))
+    source = at("after", source | recover(lambda *_: at("inside", second)))
+    assert (await (source | blocks() | to_turn())).text == "Hi!"
+    assert otel.endings() == [("chat claude", "error", "529"), ("chat gpt", "end_turn", None)]
+    assert [span.attributes["gen_ai.provider.name"] for span in otel.spans] == ["anthropic", "openai"]
+    assert otel.tokens("input_tokens") == 29
 
 
 async def test_the_loser_of_a_race_is_stopped_and_not_failed(otel):

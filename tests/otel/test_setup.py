@@ -1,5 +1,6 @@
 """With no SDK, half of one or a broken one, and with `traced()` in the wrong place."""
 
+import gc
 import sys
 
 import pytest
@@ -52,11 +53,14 @@ def test_providers_in_the_wrong_order_are_refused(otel):
 
 def calls_in(pipeline):
     calls, before = [], sys.getprofile()
+    gc.collect()
+    gc.disable()  # or the finalizers of other tests' objects would be counted
     sys.setprofile(lambda frame, event, _: calls.append(event))
     try:
         pipeline()
     finally:
         sys.setprofile(before)
+        gc.enable()
     return len(calls)
 
 

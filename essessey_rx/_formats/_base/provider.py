@@ -45,6 +45,7 @@ class Provider(ABC):
     stop_reason: str | None = None
 
     _output: ProviderOutput
+    _is_one_response = True  # as a rule; so once it has a stop reason, a failure has lost none of the answer
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -212,7 +213,10 @@ class Provider(ABC):
         self._output.hold(size, what)
 
     def _offer_shortcut(self, text: str, add_text: Callable[[str], object], chunks: int = 1, copies: int = 1) -> None:
-        """This item only added `text`. For frames that differ from it only in that, `add_text` replaces `on_item`."""
+        """This item only added `text`. For frames that differ from it only in that, `add_text` replaces `on_item`.
+
+        The offer is void if the item has not sent just that many `chunks`, or does not hold that many `copies`.
+        """
         self._output.shortcut = text, add_text, chunks, copies
 
     def _withdraw_shortcut(self) -> None:
@@ -233,4 +237,5 @@ class Provider(ABC):
 def _make_stage(provider_class: type[Provider], max_held: int, rich: bool, out: Stage | Tail) -> Stage:
     provider = provider_class()
     provider.rich, provider._output = rich, ProviderOutput(out.on_next, max_held, operator_call(provider_class))
-    return ProviderStage(provider, provider._output, provider.make_framing(max_held), out)
+    framing = provider.make_framing(max_held)
+    return ProviderStage(provider, provider._output, framing, out, is_one_response=provider._is_one_response)

@@ -107,9 +107,10 @@ class ProviderOutput:
 
     def begin(self, model: str | None) -> None:
         """A response is billed even if it is stopped before any count. Until it sends a usage, the Journal has one."""
+        (journal := current_journal()).latest_response = self.response
         if self.usage is None:
-            usage, self._journal = TokenUsage(model=str(model) if model else None, partial=True), current_journal()
-            self._journal.withheld_usage[self.response] = lambda: [usage]
+            usage, self._journal = TokenUsage(model=str(model) if model else None, partial=True), journal
+            journal.withheld_usage[self.response] = lambda: [usage]
 
     def _take_back_usage(self) -> None:
         if self._journal and not self._journal.is_over:  # or else no later usage will reach the Turn

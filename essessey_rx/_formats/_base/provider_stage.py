@@ -9,7 +9,7 @@ from ..._engine.stage import Stage, Tail
 from ..._framing.json_values import JsonSplitter
 from ..._model.chunks import RichOutput
 from ..._model.events import UNNAMED, Event
-from ..._util.errors import EssesseyError, PipelineError, ProviderError
+from ..._util.errors import EssesseyError, PipelineError, ProviderError, note_stop_reason
 from .fields import Fields, parse_event
 from .frame_template import FrameTemplate, Shortcut, TemplateBackoff, templates_of
 from .provider_errors import find_error, possible_error, unfinished_error
@@ -62,9 +62,17 @@ def operator_call(reader: type[StreamReader]) -> str:
 
 class ProviderStage(Stage):
     def __init__(
-        self, provider: StreamReader, output: ProviderOutput, framing: Framing | None, out: Stage | Tail
+        self,
+        provider: StreamReader,
+        output: ProviderOutput,
+        framing: Framing | None,
+        out: Stage | Tail,
+        *,
+        is_one_response: bool,
     ) -> None:
         super().__init__(out)
+        # A user's reader may have a stop reason from the start, for a format with no sign of finishing.
+        self._trusts_stop_reason = is_one_response and type(provider) in BUILT_IN_READERS
         self._provider, self._output, self._framing = provider, output, framing
         self._to_mapping = provider.item_to_mapping
         self._count = 0  # of items
@@ -211,6 +219,8 @@ class ProviderStage(Stage):
     def on_input_end(self, error: Exception | None) -> None:
         provider = self._provider
         if error is not None:
+            if provider.stop_reason and self._trusts_stop_reason:
+                note_stop_reason(error, provider.stop_reason)
             return
         if self._framing:
             self._framing.close()

@@ -16,6 +16,7 @@ _CONNECTION = re.compile(
     r"TransportError|Connect|ClientPayloadError|ResponseStreamingError|ChunkedEncodingError|IncompleteRead"
     r"|urllib3\S*\.ProtocolError"
 )
+_SDK = re.compile(r"\A(anthropic|openai|google|botocore|ollama|litellm|langchain\w*)\.")
 
 
 class ErrorReport(NamedTuple):
@@ -47,6 +48,10 @@ def is_connection_error(error: BaseException) -> bool:
     return has_class(error, _CONNECTION)
 
 
+def is_from_sdk(error: BaseException) -> bool:
+    return has_class(error, _SDK)
+
+
 def has_class(error: BaseException, name: re.Pattern[str]) -> bool:
     return any(name.search(f"{each.__module__}.{each.__name__}") for each in type(error).__mro__)
 
@@ -69,7 +74,7 @@ def _status_of(error: BaseException) -> int | None:
 def _what_was_said(error: BaseException) -> ProviderError | None:
     response = _response_of(error)
     found = [getattr(error, name, None) for name in ("body", "details", "detail", "error")]
-    if isinstance(response, Mapping) and (fields := response.get("Error")):
+    if isinstance(response, Mapping) and isinstance(fields := response.get("Error"), Mapping):
         found.append({"code": fields.get("Code"), **fields})
     with suppress(Exception):  # httpx has the text only of a response that has been read
         found.append(response.text)

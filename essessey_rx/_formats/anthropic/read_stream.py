@@ -156,7 +156,8 @@ class AnthropicProvider(Provider):
                     raise ValueError("arguments came for a block that is no call")
                 block.has_content = True
                 self._send_fragment(index, arguments)
-                self._offer_shortcut(arguments, partial(self._send_fragment, index))
+                if is_alone and not block.citations:
+                    self._offer_shortcut(arguments, partial(self._send_fragment, index))
             return
         elif arguments and is_alone:
             self._offer_shortcut(arguments, partial(self._buffer, block, "partial_json"), chunks=0)

@@ -77,6 +77,7 @@ def _blocks_in(content: object) -> list[Fields]:
 class LangChainProvider(Provider):
     name, operator_name = "langchain", "langchain_messages"
     item_to_mapping = staticmethod(_message_in)
+    _is_one_response = False  # a graph goes on after a model has finished
 
     def __init__(self) -> None:
         self._live_lane: Hashable = None  # a lane is one model call within the graph

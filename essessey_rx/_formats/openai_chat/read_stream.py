@@ -31,6 +31,7 @@ _RARE_FIELDS = {
     "error",
 }
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_DETAIL_FIELDS = {"type", "format", "index", "id", "text", "summary", "signature"}
 _OTHER_PARTS = ("output_text", "reasoning", "redacted_thinking", "reference", "tool_use", "image")
 
 
@@ -87,7 +88,8 @@ class OpenAiChatProvider(Provider):
             self._read_usage(as_fields(usage), has_choices=bool(item.get("choices")))
         if "base_resp" in item and (status := as_fields(item["base_resp"])).get("status_code"):  # MiniMax's error
             raise reported_error({"message": status.get("status_msg"), **status})
-        if (id := item.get("id")) and id != self._id.stable_id:  # the next item may show that it is stable
+        # The next item may show that the id is stable, or that the response is streamed.
+        if self._item_number == 1 or ((id := item.get("id")) and id != self._id.stable_id):
             self._withdraw_shortcut()
 
     def _read_if_only_text(self, item: Fields) -> bool:
@@ -282,7 +284,8 @@ class OpenAiChatProvider(Provider):
                 check_finish_reason(native := as_text(fields.get("native_finish_reason")))
                 cut_off = cut_off or cut_off_reason(native)
         if reason and self.stop_reason not in CUT_OFF_REASONS:
-            self.stop_reason = cut_off or ("end_turn" if reason_word(reason) in _NORMAL_REASONS else reason)
+            usual = "end_turn" if reason_word(reason) in _NORMAL_REASONS else reason
+            self.stop_reason = "refusal" if self._refused else cut_off or usual
 
     def _read_rare_field(self, name: str, value: Any) -> None:
         self._rare_fields_seen.add(name)
@@ -355,7 +358,8 @@ class OpenAiChatProvider(Provider):
             if fields.get("signature"):
                 self.keep(SIGNATURE, as_text(fields["signature"]))
             self._keep_detail(detail)
-            if text and fields.get(name := "text" if fields.get("text") else "summary") == text:
+            name = "text" if fields.get("text") else "summary"
+            if text and fields.get(name) == text and fields.keys() <= _DETAIL_FIELDS:
                 add = partial(self._add_detail, fields, name)
                 self._offer_shortcut(text, add, chunks=2, copies=1 + bool(thinking))
 

@@ -86,8 +86,10 @@ def _slots(reply: Reply) -> list[_Slot]:
             if kind in _PROSE.values() or (_SENT_BACK_WHOLE.fullmatch(kind) and "role" not in item):
                 # One with no block has no place yet. But llama.cpp ends a message only after the calls that follow it.
                 if not ((piece.block or kind == "message") and kind in unfilled):
-                    slots.append(_Slot(kind))
-                    unfilled[kind] = slots[-1]
+                    # If `recover` has hidden the reasoning, its item is inside the text that it led to.
+                    leads_text = kind == "reasoning" and piece.type == TEXT.name and items[-1]["type"] == "message"
+                    unfilled[kind] = _Slot(kind)
+                    slots.insert(len(slots) - leads_text, unfilled[kind])
                 unfilled.pop(kind).item = _with_image(item, piece, items) if kind == "image_generation_call" else item
     return slots
 

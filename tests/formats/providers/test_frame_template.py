@@ -83,6 +83,18 @@ def test_a_frame_that_does_more_than_add_text_is_always_parsed(items):
     assert turn.parts == turn_of(items, anthropic_messages()).parts
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        [*(chat({"reasoning_details": [{"text": "a", "created_at": n}]}) for n in range(5)), chat({}, "stop")],
+        [*[chat({"content": "a"})] * 4, {"usage": {"completion_tokens": 4}}],
+    ],
+    ids=["noise inside what is kept", "finished by its usage alone"],
+)
+def test_odd_frames_give_what_their_dicts_do(items):
+    assert outcome(framed(map(compact, items)), decode_sse() | openai_chat()) == outcome(items, openai_chat())
+
+
 def test_an_error_event_that_looks_like_text_is_an_error():
     [usual] = framed([compact(chat({"content": "a"}))])
     for reads in [usual, usual, b"event: error\n" + usual], [usual, usual, b"event: error\n", usual]:
