@@ -64,15 +64,16 @@ class JoinedResponses:
         yield from map(self._pass, cancels)
         turn = self._builder.transcript.turn()
         said = [block for block in turn.blocks if not (block.type == TOOL_USE.name and block.is_error)]
-        last_type, text = (said[-1].type, said[-1].text) if said else ("", "")
+        last_type = said[-1].type if said else ""
         if last_type == THINKING.name:  # a later signature does not sign this text
             yield self._pass(EndBlock())
-        self._space_sent, self._space_repeated = text[len(text.rstrip()) :] if last_type == TEXT.name else "", ""
+        shown = [block for block in said if block.type != THINKING.name]
+        text = shown[-1].text if shown and shown[-1].type == TEXT.name else ""
+        self._space_sent, self._space_repeated = text[len(text.rstrip()) :], ""
         self._is_in_text = last_type == TEXT.name and said[-1] is turn.blocks[-1]
         # In later requests the next response will follow what goes back of this one, and so other messages than it did
         # when it was made. Thinking that is bound to its past would be refused, so it has to lose its signature.
-        is_signed = any(map(is_bound_thinking, turn.provider_data))
-        self._keeps_signatures = not is_signed and all(block.type == THINKING.name for block in said)
+        self._keeps_signatures = not (shown or any(map(is_bound_thinking, turn.provider_data)))
         self._open_items, self._number = OpenItemTracker(), self._number + 1
 
     def turn(self, error: Exception) -> Turn:

@@ -98,6 +98,10 @@ async def test_white_space_that_a_prefill_lost_is_not_doubled(said, rest, text):
     assert contents(await run(failing([said], CUT) | recover(lambda *_: rest))) == [("text", text)]
 
 
+async def test_nor_is_it_if_the_break_came_in_later_thinking():
+    assert (await run(failing(["One\n", Thinking("So")], CUT) | recover(lambda *_: ["\ntwo"]))).text == "One\ntwo"
+
+
 async def test_again_gets_all_that_was_said_and_may_be_async(logs):
     asked, errors = [], [ConnectionError("SECRET"), BrokenPipeError()]
 
