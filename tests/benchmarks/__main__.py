@@ -23,12 +23,11 @@ def target(what, figure, holds):
 
 
 async def tokens():
-    field = [c.floor, c.hand_written, c.ours, c.ag_ui, c.pydantic_ai, c.ours_vercel, c.litellm, c.ours_gateway]
+    field = [c.plain_loop, c.hand_written, c.ours, c.ag_ui, c.pydantic_ai, c.ours_vercel, c.litellm, c.ours_gateway]
     times = await race(LONG, [*field, c.litellm_cold, c.ours_gateway_cold], rounds=21)
     for name, seconds in times.items():
-        print(
-            f"       {name}: {seconds / len(LONG.chunks) * 1e6:.2f} µs a chunk, {seconds / times['floor']:.1f} floors"
-        )
+        micros, ratio = seconds / len(LONG.chunks) * 1e6, seconds / times["plain_loop"]
+        print(f"       {name}: {micros:.2f} µs a chunk, {ratio:.1f} times the plain loop's")
     for peer, ours, least in [
         ("hand_written", "ours", 2),
         ("pydantic_ai", "ours_vercel", 5),

@@ -27,7 +27,7 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or it would fetch one
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # likewise
 
 
-def floor(chunks):
+def plain_loop(chunks):
     texts = [text_of(chunk) for chunk in chunks]
 
     async def run(file):
