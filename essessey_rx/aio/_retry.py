@@ -8,7 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from inspect import isawaitable
 
-from .._formats._base.sdk_errors import has_class, header_of, is_connection_error, is_from_sdk, is_timeout, report_of
+from .._formats._base.sdk_errors import has_class, header_of, is_connection_error, is_timeout, report_of
 from .._util.errors import EssesseyError, PipelineError, ProviderError, is_marked_transient
 
 When = Callable[[Exception], bool | Awaitable[bool]] | None
@@ -17,6 +17,7 @@ _TRANSIENT_STATUSES = {408, 409, 424, 429, *range(500, 600)} - {501, 505}  # 424
 _UNPAID = "insufficient_quota"  # it comes as a 429
 # These come as connection errors too, or inside one.
 _WRONG_SETTINGS = re.compile("UnsupportedProtocol|LocalProtocolError|InvalidURL|CertVerification|CertificateError")
+_PROVIDER_SDK = re.compile(r"\A(anthropic|openai|google|botocore|ollama|litellm|langchain\w*)\.")
 _MAX_CAUSES = 8
 
 
@@ -38,7 +39,7 @@ def transient(error: BaseException) -> bool:
     if is_timeout(error) or is_connection_error(error):
         return not _has_wrong_settings(error)
     # An error in mid-stream follows a request that was accepted. LangChain's errors say for themselves.
-    is_a_providers = isinstance(error, ProviderError) or is_from_sdk(error)
+    is_a_providers = isinstance(error, ProviderError) or has_class(error, _PROVIDER_SDK)
     return is_a_providers and bool(getattr(error, "is_retryable", said))
 
 

@@ -15,7 +15,7 @@ from ..._util.unicode import fix_surrogates
 # Fields that change from frame to frame, and that no reader looks at: padding, a frame's number, and its time.
 _NOISE = re.compile(rb'"(?:obfuscation|p|sequence_number|created|created_at)":(?:"[-+.:0-9A-Z_a-z]*+"|[0-9]++)')
 _TEXT = rb'(?P<text>"(?!")[^"\\]*+(?:\\.[^"\\]*+)*+")'
-_LAST_BRACE = rb" *+\}[ \r\n]*+"  # Anthropic pads with spaces ahead of it
+_LAST_BRACE = rb" *+\}[ \r\n]*+"  # some providers pad with spaces ahead of it
 _MAX_FRAME = 2048
 _MAX_BACKOFF = 255
 _MATCHES_TO_PAY = 4

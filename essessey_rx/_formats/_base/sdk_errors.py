@@ -16,7 +16,6 @@ _CONNECTION = re.compile(
     r"TransportError|Connect|ClientPayloadError|ResponseStreamingError|ChunkedEncodingError|IncompleteRead"
     r"|urllib3\S*\.ProtocolError"
 )
-_SDK = re.compile(r"\A(anthropic|openai|google|botocore|ollama|litellm|langchain\w*)\.")
 
 
 class ErrorReport(NamedTuple):
@@ -46,10 +45,6 @@ def is_timeout(error: BaseException) -> bool:
 
 def is_connection_error(error: BaseException) -> bool:
     return has_class(error, _CONNECTION)
-
-
-def is_from_sdk(error: BaseException) -> bool:
-    return has_class(error, _SDK)
 
 
 def has_class(error: BaseException, name: re.Pattern[str]) -> bool:
