@@ -5,7 +5,6 @@ import asyncio
 import pytest
 from anthropic import Anthropic, AsyncAnthropic
 from openai import AsyncOpenAI
-from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
 from opentelemetry.trace import SpanKind
 
 from essessey_rx import *
@@ -21,6 +20,7 @@ from .helpers import OVERLOADED, events
 
 INFERENCE = "gen_ai.client.inference"
 LABELS = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.response.model": "claude"}
+PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gen_ai", "openai-chat": "openai", "openai-responses": "openai"}
 SECONDS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92)
 
 
@@ -35,13 +35,13 @@ def test_a_response_has_a_span(otel):
     [span] = otel.spans
     attributes = dict(span.attributes)
     assert (span.name, span.kind, span.status.is_unset) == ("chat claude", SpanKind.CLIENT, True)
-    assert attributes.pop(conventions.GEN_AI_RESPONSE_TIME_TO_FIRST_CHUNK) > 0
+    assert attributes.pop("gen_ai.response.time_to_first_chunk") > 0
     assert attributes == LABELS | {
-        conventions.GEN_AI_REQUEST_STREAM: True,
-        conventions.GEN_AI_RESPONSE_FINISH_REASONS: ("end_turn",),
-        conventions.GEN_AI_USAGE_INPUT_TOKENS: 129,
-        conventions.GEN_AI_USAGE_OUTPUT_TOKENS: 5,
-        conventions.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 100,
+        "gen_ai.request.stream": True,
+        "gen_ai.response.finish_reasons": ("end_turn",),
+        "gen_ai.usage.input_tokens": 129,
+        "gen_ai.usage.output_tokens": 5,
+        "gen_ai.usage.cache_read.input_tokens": 100,
         "gen_ai.usage.cache_write.input_tokens": 20,
     }
 
@@ -77,8 +77,7 @@ def test_a_real_response_is_reported_as_its_turn_has_it(otel, recording):
     assert span.attributes.get("gen_ai.usage.input_tokens") == turn.usage.input_tokens
     assert otel.tokens("output_tokens") == (turn.usage.output_tokens or 0)
     assert otel.tokens("reasoning.output_tokens") == (turn.usage.reasoning_tokens or 0)
-    providers = {each.value for each in conventions.GenAiProviderNameValues} | {"ollama"}
-    assert span.attributes["gen_ai.provider.name"] in providers
+    assert span.attributes["gen_ai.provider.name"] == PROVIDERS[recording.format]
 
 
 async def test_an_sdks_request_is_a_child_of_the_response(otel):
