@@ -49,6 +49,11 @@ class Process:
         self.child.kill()
         self.child.wait()
 
+    def halt(self, how=signal.SIGSTOP):
+        """Freeze or kill it, and wait for that. Its threads may still answer just after the signal is sent."""
+        self.child.send_signal(how)
+        os.waitid(os.P_PID, self.child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
     __enter__, __exit__ = start, kill
 
 

@@ -101,7 +101,7 @@ async def test_a_turn_over_nats(broker):
 
 async def test_a_nats_server_that_is_frozen_stops_the_source(broker):
     server, client = broker
-    server.child.send_signal(signal.SIGSTOP)
+    server.halt()
     run = (source := SdkStream()) | blocks() | to_sink(Publisher(NatsSink(client, "chat")))
     await until_steady(source)
     stuck_at = source.pulled
@@ -167,7 +167,7 @@ async def test_a_reconnect_fails_the_run_only_if_events_may_be_lost(broker, in_a
 
 async def test_a_cancelled_confirmation_leaves_the_client_working(broker):
     server, client = broker
-    server.child.send_signal(signal.SIGSTOP)
+    server.halt()
     (pub := Publisher(NatsSink(client, "chat"))).send_ping()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(pub.drain(), 0.1)

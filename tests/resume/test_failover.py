@@ -96,7 +96,7 @@ async def test_a_cluster_works_through_slot_moves_and_the_loss_of_a_master(tmp_p
             await crowd.goes_on()
             await eventually(subscribed_where_the_keys_are)
 
-        setup.master.child.send_signal(end)
+        setup.master.halt(end)
         await crowd.goes_on()
         setup.nodes[0] = setup.replica
         await eventually(subscribed_where_the_keys_are)

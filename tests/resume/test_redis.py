@@ -61,7 +61,7 @@ async def test_a_redis_that_loses_the_stream_or_stays_away_fails_clearly(server,
         if fault in ("emptied", "evicted"):
             await redis.delete(*await redis.keys("*" if fault == "emptied" else "*:events"))
         else:
-            server.child.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+            server.halt(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
         assert types((await response).content | decode_sse())[-2:] == ["content_block_delta", "error"]
         assert (await client.get("/s")).status_code == (404 if fault in ("emptied", "evicted") else 503)
     await until(lambda: turns)
@@ -165,7 +165,7 @@ async def test_flushed_scripts_and_forged_notifications_do_no_harm(redis):
 async def test_a_start_that_is_cancelled_while_redis_is_frozen_frees_the_id_when_it_is_back(server, redis):
     await (streams := Streams(RedisStore(redis))).start("other", SdkStream([]) | OPERATORS)
     await read(streams, "other", count=2)
-    server.child.send_signal(signal.SIGSTOP)
+    server.halt()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(streams.start("s", (source := SdkStream([])) | OPERATORS), 0.1)
     server.child.send_signal(signal.SIGCONT)
