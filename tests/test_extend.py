@@ -164,7 +164,7 @@ def test_a_count_keeps_its_last_value_until_the_next_response():
     assert turn.usages == [TokenUsage(10, 2, 4, model="one"), TokenUsage(None, 5, model="two")]
 
 
-def test_a_provider_can_cut_its_own_bytes_and_skip_frames_that_only_add_text():
+def test_a_provider_can_cut_its_own_bytes():
     seen = []
 
     class Lines:

@@ -46,12 +46,12 @@ async def resolve_async(source: Any, stack: AsyncExitStack) -> Any:
                 )
             source = await lazy
         else:
-            source = await call_without_blocking(lazy)
+            source = await call_for_source(lazy)
         source = normalize_source(source)
     return source
 
 
-async def call_without_blocking(function: Callable[[], Any]) -> Any:
+async def call_for_source(function: Callable[[], Any]) -> Any:
     if iscoroutinefunction(function) or isasyncgenfunction(function) or isgeneratorfunction(function):
         return function()
     # It may be a sync client's request, which blocks until the response starts.

@@ -113,11 +113,15 @@ class Readers:
                 timer.cancel()
         self._changed.clear()
 
-    async def has_more(self, reader: Reader) -> bool:
-        """Wait for the reader's next item or its end. If it has failed, raise its error."""
+    async def has_item(self, reader: Reader) -> bool:
+        """Wait for the reader's next item or its end, which may be a failure."""
         while not (reader.ready or reader.is_closed):
             await self.wait()
-        if not reader.ready and reader.error is not None:
+        return bool(reader.ready)
+
+    async def has_more(self, reader: Reader) -> bool:
+        """As `has_item`, but a failure is raised."""
+        if not await self.has_item(reader) and reader.error is not None:
             raise reader.error
         return bool(reader.ready)
 

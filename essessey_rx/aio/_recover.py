@@ -8,7 +8,7 @@ from typing import Any
 
 import reactivex
 
-from .._engine.lazy import call_without_blocking
+from .._engine.lazy import call_for_source
 from .._engine.pipeline import Operator, Source
 from .._engine.plan import Step
 from .._engine.readers import Combination, Readers
@@ -29,10 +29,7 @@ async def _recover(again: _Again, attempts: int, when: When, readers: Readers) -
         reader = readers.open(0)
         yield None
         while True:
-            while not reader.is_exhausted:
-                if not reader.ready:
-                    await readers.wait()
-                    continue
+            while await readers.has_item(reader):
                 for chunk in answer.add(reader.take()):
                     yield chunk
             if (failure := reader.error) is None:
@@ -44,7 +41,8 @@ async def _recover(again: _Again, attempts: int, when: When, readers: Readers) -
             for chunk in answer.break_off():
                 yield chunk
             turn = answer.turn(failure)
-            waiting = [call for call in turn.tool_calls if call.id not in answered_call_ids(turn)]
+            answered = answered_call_ids(turn)
+            waiting = [call for call in turn.tool_calls if call.id not in answered]
             if any(server_call_of(call.id) for call in waiting):  # their tool_rounds has failed, and cannot run them
                 raise last_error(errors)
             log_failure("source failed, so its answer is continued", failure, recovered=True)
@@ -70,7 +68,7 @@ def _reason_to_end(given_reason: str | None, *, has_whole_call: bool, has_cut_ca
 async def _next_source(again: Callable[[], Any]) -> Any:
     """It is called here, and not left to the reader, so that `traced` sees what it gives."""
     try:
-        source = await call_without_blocking(again)
+        source = await call_for_source(again)
         return await source if iscoroutine(source) else source
     except Exception as error:  # it may have made the request itself
         return reactivex.throw(error)

@@ -164,7 +164,7 @@ class Provider(ABC):
     def native_data(self, kind: str, data: object, *repeats: str) -> ProviderData:
         """Make ProviderData that the provider needs back. `repeats` names its keys that repeat the block's content."""
         native = ProviderData(kind, as_plain(data))
-        native.format, native.repeats = self.name, repeats
+        native.format, native.repeats = self.name, repeats  # cheaper than keywords, and some send one for each token
         return native
 
     def send_call_data(self, key: Hashable, data: ProviderData) -> None:
